@@ -1,0 +1,19 @@
+cmake_minimum_required(VERSION 3.22)
+project(tfgraft VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TFGRAFT_TESTS "Build the C++ tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+# Folded constants must round as TensorFlow's kernels do, one operation at a time.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+
+# The build tree holds a runnable copy of the Python package, laid out as the wheel is.
+set(TFGRAFT_PACKAGE_DIR "${PROJECT_BINARY_DIR}/python/tfgraft")
