@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2" CACHE STRING "Flags of the release build")
 project(tfgraft VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TFGRAFT_TESTS "Build the C++ tests" ON)
@@ -10,7 +11,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+
 find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
 # Folded constants must round as TensorFlow's kernels do, one operation at a time.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
