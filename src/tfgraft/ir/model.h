@@ -1,0 +1,110 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "tfgraft/ir/graph.h"
+
+namespace tfgraft {
+
+/// A function of the library. Arguments are _Arg nodes, named as in the file, and results are _Retval nodes.
+struct Function {
+  Graph body;
+  std::vector<Node*> arguments;
+  std::vector<Node*> results;
+  /// An _Effects node, whose control inputs run on every call even if no result needs them.
+  Node* effects = nullptr;
+  Attrs attrs;
+  bool stateful = false;
+
+  /// The encoded definition of a function that cannot be a Graph, such as a generic one. Its body is then empty.
+  std::string verbatim;
+  /// The functions that `verbatim` names.
+  std::vector<std::string> verbatim_callees;
+
+  Function();
+  Function clone() const;
+  Node& add_argument(std::string_view name, DType dtype);
+  Node& add_result(std::string_view name, Value value);
+};
+
+/// An input or output of a signature.
+struct Port {
+  std::string key;
+  /// One tensor name; several for a sparse or composite value.
+  std::vector<std::string> tensors;
+  DType dtype = DType::Unknown;
+  Shape shape;
+  /// How the source file encoded the port.
+  std::string encoding;
+};
+
+struct Signature {
+  std::string name;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  /// Ops to run that give no value.
+  std::vector<std::string> targets;
+  std::string foreign_fields;
+};
+
+struct Asset {
+  std::string tensor;
+  /// Relative to the assets folder.
+  std::string file;
+};
+
+/// What a SavedModel holds besides its graph.
+struct Package {
+  std::filesystem::path folder;
+  std::vector<std::string> tags;
+  std::vector<Asset> assets;
+  /// Run once after the checkpoint is restored.
+  std::string init_op;
+  /// Reads the checkpoint whose prefix is fed to `checkpoint_prefix_tensor`.
+  std::string restore_op;
+  std::string checkpoint_prefix_tensor;
+  std::map<std::string, Tensor> checkpoint;
+  /// The encoded meta graph, less all that the Model holds.
+  std::string foreign_fields;
+  /// Encoded meta graphs with other tags. They pass through, with the whole checkpoint.
+  std::vector<std::string> other_graphs;
+};
+
+struct Model {
+  Graph graph;
+  std::map<std::string, Function, std::less<>> functions;
+  /// A GraphDef has one, made from its feeds and fetches.
+  std::vector<Signature> signatures;
+  /// Absent for a GraphDef.
+  std::optional<Package> package;
+
+  /// The version of TensorFlow's graph format that wrote the model. It decides what some ops mean, so it never rises.
+  int producer = 0;
+  int min_consumer = 0;
+  std::map<std::string, std::string> gradients;
+  std::string foreign_fields;
+
+  Model clone() const;
+  Function* find_function(std::string_view name);
+  const Function* find_function(std::string_view name) const;
+  /// Returns the name it got, which has a suffix if `name` is taken.
+  std::string add_function(const std::string& name, Function function);
+
+  /// Sets `pinned` and `fed` on the nodes of the main graph from the signatures and the package.
+  void pin_interface();
+  /// The ops that a loader runs once: restore, then init.
+  std::vector<Node*> loading_ops() const;
+  /// The functions that the node runs or names.
+  std::vector<std::string> callees(const Node& node) const;
+  /// The functions that the main graph can reach.
+  std::set<std::string> reachable_functions() const;
+  /// Nodes of the main graph and of all functions.
+  size_t node_count() const;
+};
+
+}  // namespace tfgraft
