@@ -13,8 +13,10 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 
 find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
-# Folded constants must round as TensorFlow's kernels do, one operation at a time.
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+# Folded constants must round as TensorFlow's kernels do, one operation at a time, and integers must wrap.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fwrapv)
 
 # The build tree holds a runnable copy of the Python package, laid out as the wheel is.
 set(TFGRAFT_PACKAGE_DIR "${PROJECT_BINARY_DIR}/python/tfgraft")
+
+add_subdirectory(src/tfgraft)

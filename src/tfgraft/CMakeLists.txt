@@ -1,0 +1,18 @@
+find_package(absl REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Protobuf REQUIRED)
+find_library(LEVELDB_LIBRARY leveldb REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(tfgraft STATIC ${sources})
+target_include_directories(tfgraft PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(tfgraft PUBLIC TFGRAFT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tfgraft
+  PUBLIC absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::strings fmt::fmt
+         nlohmann_json::nlohmann_json
+  PRIVATE Eigen3::Eigen protobuf::libprotobuf ${LEVELDB_LIBRARY})
+target_precompile_headers(tfgraft PRIVATE
+  <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h> <absl/container/inlined_vector.h> <algorithm>
+  <filesystem> <fmt/core.h> <functional> <map> <set>)

@@ -1,0 +1,69 @@
+// Ops on images and sound.
+
+#include <bit>
+
+#include "tfgraft/ops/families.h"
+
+namespace tfgraft {
+namespace {
+
+void resize_shape(const Site& site) {
+  const Dims images = site.dims(0, 4);
+  const Dims size = site.elements(1, 2);
+  site.set({images[0], size[0], size[1], images[3]});
+}
+
+void crop_shape(const Site& site) {
+  const Dims size = site.elements(3, 2);
+  site.set({site.dims(1, 2)[0], size[0], size[1], site.dims(0, 4)[3]});
+}
+
+Dim if_positive(const Node& node, std::string_view attr) { return node.integer(attr) > 0 ? Dim(node.integer(attr)) : Dim(); }
+
+void spectrogram_shape(const Site& site) {
+  const Dims sound = site.dims(0, 2);
+  const int64_t window = site.node.integer("window_size");
+  require(window > 1 && window <= std::numeric_limits<int32_t>::max());
+  const Dim spare = sound[0] - window;
+  const Dim frames = spare.non_negative() ? floor_div(spare, site.node.integer("stride")) + 1 : Dim();
+  site.set({sound[1], frames, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(window)) / 2) + 1});
+}
+
+void combined_suppression_shape(const Site& site) {
+  const Dim images = site.dims(0, 4)[0];
+  const Dim kept = Dim::fresh();
+  site.set({images, kept, 4}, 0);
+  site.set({images, kept}, 1);
+  site.set({images, kept}, 2);
+  site.set({images}, 3);
+}
+
+constexpr OpEntry kEntries[] = {
+    {.names = "ResizeBilinear ResizeBicubic ResizeArea", .shape = resize_shape, .follow = first_axis_only},
+    {.names = "ResizeNearestNeighbor", .shape = resize_shape, .follow = first_axis_only, .precision = Precision::Clear},
+    {.names = "CropAndResize", .shape = crop_shape},
+    {.names = "NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5",
+     .shape = [](const Site& site) { site.set(Dims(1)); }},
+    {.names = "CombinedNonMaxSuppression", .shape = combined_suppression_shape},
+    {.names = "DecodeJpeg DecodePng DecodeBmp",
+     .shape = [](const Site& site) { site.set({Dim(), Dim(), if_positive(site.node, "channels")}); }},
+    {.names = "DecodeWav",
+     .shape =
+         [](const Site& site) {
+           site.set({if_positive(site.node, "desired_samples"), if_positive(site.node, "desired_channels")});
+           site.set({}, 1);
+         }},
+    {.names = "AudioSpectrogram", .shape = spectrogram_shape},
+    {.names = "Mfcc",
+     .shape =
+         [](const Site& site) {
+           const Dims spectrogram = site.dims(0, 3);
+           site.set({spectrogram[0], spectrogram[1], if_positive(site.node, "dct_coefficient_count")});
+         }},
+};
+
+}  // namespace
+
+OpFamily image_ops() { return kEntries; }
+
+}  // namespace tfgraft

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <span>
+#include <stdexcept>
+#include <string_view>
+
+#include "tfgraft/ir/graph.h"
+#include "tfgraft/ops/fact.h"
+
+namespace tfgraft {
+
+/// In rising order of how much they bind a rewrite.
+enum class Effects : uint8_t {
+  Pure,
+  /// Not a function of its inputs, but free to move and to go if unused: random numbers, handles, placeholders.
+  Unrepeatable,
+  /// Observes state, so it keeps its order with writes. It may go if unused.
+  Reads,
+  Writes,
+};
+
+/// How an op takes to 16-bit floats.
+enum class Precision : uint8_t {
+  /// Stays as it is, and says nothing of its neighbours.
+  Neutral,
+  /// Gains from narrowing.
+  Allow,
+  /// Arithmetic that is safe unless it carries on from a denied op.
+  Infer,
+  /// Only moves or selects values.
+  Clear,
+  /// Needs float32's digits.
+  Deny,
+  /// Needs float32's range: denied in float16, inferred in bfloat16.
+  DenyNarrowRange,
+};
+
+/// Thrown by a rule for a node that TensorFlow would refuse to run.
+struct Malformed : std::exception {};
+
+inline void require(bool condition) {
+  if (!condition) throw Malformed();
+}
+
+/// Maps a possibly negative axis into [0, rank).
+inline int normalize_axis(int64_t axis, int64_t rank) {
+  require(axis >= -rank && axis < rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+/// A node with what is known of its inputs and outputs: all that a rule of its op gets to see.
+struct Site {
+  const Node& node;
+  std::span<const Fact* const> inputs;
+  std::span<Fact> outputs;
+
+  const Fact& in(int slot) const;
+  int rank(int slot) const { return in(slot).rank(); }
+  /// For an input whose rank is known.
+  const Dims& dims(int slot) const { return in(slot).dims.value(); }
+  /// For an input that the op requires to be of this rank.
+  Dims dims(int slot, int rank) const;
+  const Tensor& constant(int slot) const { return in(slot).constant; }
+  /// For an input that is constant.
+  Ints ints(int slot) const;
+  int64_t scalar(int slot) const;
+  /// The elements of a small integer input of which there must be `count`, each perhaps unknown.
+  Dims elements(int slot, size_t count) const;
+
+  void set(Dims dims, int output = 0) const { outputs[output].dims = std::move(dims); }
+  void set_elements(Dims elements) const { outputs[0].symbolic = std::make_shared<const Dims>(std::move(elements)); }
+  /// The sizes of an output, for a kernel: they are fixed by the time it is called.
+  Ints sizes(int output = 0) const { return to_sizes(outputs[output].dims.value()); }
+};
+
+/// A set of input slots. Negative slots count from the end.
+class Slots {
+ public:
+  constexpr Slots() = default;
+  constexpr Slots(std::initializer_list<int> slots) {
+    for (const int slot : slots) (slot < 0 ? from_end_ : from_start_) |= 1U << (slot < 0 ? -slot - 1 : slot);
+  }
+  static constexpr Slots all_but(Slots excluded) {
+    excluded.inverted_ = true;
+    return excluded;
+  }
+  static constexpr Slots all() { return all_but({}); }
+
+  bool empty() const { return !inverted_ && from_start_ == 0 && from_end_ == 0; }
+  bool contains(int slot, int count) const { return inverted_ != (has(from_start_, slot) || has(from_end_, count - 1 - slot)); }
+
+ private:
+  static bool has(uint32_t bits, int position) { return position < 32 && ((bits >> position) & 1U) != 0; }
+  uint32_t from_start_ = 0;
+  uint32_t from_end_ = 0;
+  bool inverted_ = false;
+};
+
+/// From `OpEntry::follow`: positions along this axis influence one another, or change places.
+constexpr int kMixes = -1;
+
+/// All we know of an op. Every part is optional, and a missing part claims nothing.
+struct OpEntry {
+  /// Separated by spaces.
+  std::string_view names;
+  Effects effects = Effects::Pure;
+
+  /// `shape` and `follow` are called only when these inputs have a known rank, and these are constant.
+  Slots ranked;
+  Slots constants;
+  /// Fills in the output facts. A dimension left unknown gets a fresh name.
+  void (*shape)(const Site&) = nullptr;
+
+  /// Computes an output from constant inputs, once `shape` has fixed its sizes. No tensor declines.
+  Tensor (*evaluate)(const Site&, int output) = nullptr;
+  /// Inputs whose elements the op only rearranges, so that `evaluate` can rearrange symbolic values too.
+  Slots moves;
+
+  /// The output axis whose position i depends on position i of this input axis alone, and in the same way for each i.
+  int (*follow)(const Site&, int input, int axis) = nullptr;
+  /// Inputs that give output sizes, where the number of rows may appear without mixing them.
+  Slots sizes;
+
+  Precision precision = Precision::Neutral;
+  /// Multiply-adds for each output element. Only convolutions and matrix products have it.
+  Dim (*work)(const Site&) = nullptr;
+
+  bool applies(const Site& site) const;
+};
+
+/// For an op with no entry: one that has only its effects, taken from its signature, or Writes if it has none.
+const OpEntry& entry_of(Symbol op);
+
+}  // namespace tfgraft

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tfgraft/ir/graph.h"
+
+namespace tfgraft {
+
+/// A named input or output of an op, which may stand for several tensors.
+struct Argument {
+  std::string name;
+  DType fixed_type = DType::Unknown;
+  std::string type_attr;
+  std::string count_attr;
+  std::string type_list_attr;
+  bool is_ref = false;
+
+  /// How many tensors it stands for on this node.
+  int count(const Node& node) const;
+};
+
+/// What TensorFlow's registry says of an op.
+struct OpSignature {
+  std::vector<Argument> inputs;
+  std::vector<Argument> outputs;
+  Attrs defaults;
+  bool stateful = false;
+
+  /// Throws BadInput if the node lacks an attr that its types depend on.
+  DTypes input_types(const Node& node) const;
+  DTypes output_types(const Node& node) const;
+};
+
+/// Null for an op that TensorFlow does not ship and that we do not write.
+const OpSignature* find_signature(Symbol op);
+
+/// Fills in default attrs and sets the output types, for a node whose op has a signature.
+void complete_from_signature(Graph& graph, Node& node);
+
+/// Gives a node of a known op these inputs, and sets the type and count attrs and the output types that follow.
+void connect(Graph& graph, Node& node, const Values& inputs);
+
+/// Adds a node of a known op. Attrs that follow from the inputs, and defaults, may be left out.
+Node& add_op(Graph& graph, std::string_view name, std::string_view op, const Values& inputs, Attrs attrs = {});
+Node& add_constant(Graph& graph, std::string_view name, const Tensor& value);
+/// Makes `node` another known op in place, keeping its name, its uses and its control edges.
+void become(Graph& graph, Node& node, std::string_view op, const Values& inputs, Attrs attrs = {});
+
+/// The tensor of a Const that is not fed, seen through Identity nodes; else no tensor.
+Tensor literal_value(Value value);
+
+}  // namespace tfgraft

@@ -1,0 +1,130 @@
+// Elementwise ops of one tensor.
+
+#include <algorithm>
+
+#include "tfgraft/ops/families.h"
+#include "tfgraft/ops/kernels.h"
+
+namespace tfgraft {
+namespace {
+
+template <auto Operation>
+Tensor numeric(const Site& site, int /*output*/) {
+  const Tensor& x = site.constant(0);
+  return with_number_type(x.dtype(), [&]<class T>(T) {
+    return map_elements<T>(x.dims(), [](T value) -> std::optional<T> { return Operation(value); }, x);
+  });
+}
+
+template <auto Operation>
+Tensor floating(const Site& site, int output) {
+  return is_float(site.constant(0).dtype()) ? numeric<Operation>(site, output) : Tensor();
+}
+
+/// For functions that TensorFlow approximates in its own way at the edges of their range.
+template <auto Operation>
+Tensor tame(const Site& site, int output) {
+  constexpr auto kChecked = []<class T>(T x) {
+    const auto y = static_cast<T>(Operation(x));
+    return std::isfinite(x) && std::isfinite(y) && (y != 0 || x == 0 || x == 1) ? std::optional<T>(y) : std::nullopt;
+  };
+  return floating<kChecked>(site, output);
+}
+
+constexpr auto kRelu = []<class T>(T x) {
+  return std::isnan(x) || (x == 0 && std::signbit(x)) ? std::nullopt : std::optional<T>(std::max<T>(x, 0));
+};
+
+void cast_shape(const Site& site) {
+  same_shape(site);
+  // Sizes fit either index type.
+  if (is_index(site.node.output().dtype())) site.outputs[0].symbolic = site.in(0).symbolic;
+}
+
+Tensor cast(const Site& site, int /*output*/) {
+  const Tensor& x = site.constant(0);
+  const DType to = site.node.output().dtype();
+  if (x.dtype() == to) return x;
+  if (!x.is_real() || !Tensor::from_bytes(is_float(to) || byte_width(to) > 0 ? to : DType::C64, {}, "").is_real() ||
+      site.node.flag("Truncate") || x.dtype() == DType::U64) {
+    return {};
+  }
+  if (!is_float(x.dtype())) return Tensor::from_ints(to, x.dims(), x.ints());
+  const std::vector<double> numbers = x.doubles();
+  // A float that the integer type cannot hold converts as the hardware pleases.
+  const double limit = std::ldexp(1.0, (8 * static_cast<int>(byte_width(to))) - 1);
+  const double lowest = is_index(to) ? -limit : 0;
+  const auto safe = [&](double number) {
+    if (is_subnormal(static_cast<float>(number))) return false;
+    return is_float(to) || to == DType::Bool || (number >= lowest && number < limit);
+  };
+  return std::ranges::all_of(numbers, safe) ? Tensor::from_doubles(to, x.dims(), numbers) : Tensor();
+}
+
+Tensor fake_quantize(const Site& site, int /*output*/) {
+  if (site.constant(1).size() != 1 || site.constant(2).size() != 1) return {};
+  const float min = site.constant(1).as<float>()[0];
+  const float max = site.constant(2).as<float>()[0];
+  const int64_t bits = site.node.integer("num_bits");
+  if (!(min < max) || bits < 2 || bits > 16) return {};
+  const float first_step = site.node.flag("narrow_range") ? 1 : 0;
+  const auto last_step = static_cast<float>((1 << bits) - 1);
+  const float scale = (max - min) / (last_step - first_step);
+  const float inverse_scale = (last_step - first_step) / (max - min);
+  // The range is shifted so that zero falls exactly on a step.
+  const float zero_step = std::round(std::clamp(first_step - (min / scale), first_step, last_step));
+  const float low = (first_step - zero_step) * scale;
+  const float high = (last_step - zero_step) * scale;
+  const float steps_below_zero = std::floor((-low * inverse_scale) + 0.5F);
+  const auto quantize = [&](float x) -> std::optional<float> {
+    if (std::isnan(x)) return {};
+    return std::floor(((std::clamp(x, low, high) - low) * inverse_scale) - steps_below_zero + 0.5F) * scale;
+  };
+  return map_elements<float>(site.sizes(), quantize, site.constant(0));
+}
+
+constexpr OpEntry unary(std::string_view names, Precision precision, Tensor (*evaluate)(const Site&, int) = nullptr) {
+  return {.names = names, .shape = same_shape, .evaluate = evaluate, .follow = same_axis, .precision = precision};
+}
+
+constexpr OpEntry kEntries[] = {
+    unary("Neg", Precision::Clear, numeric<[](auto x) { return -x; }>),
+    unary("Abs", Precision::Clear, numeric<[](auto x) { return std::signbit(x) ? -x : x; }>),
+    unary("Relu", Precision::Clear, numeric<kRelu>),
+    unary("Square", Precision::DenyNarrowRange, numeric<[](auto x) { return x * x; }>),
+    unary("Floor", Precision::Deny, floating<[](auto x) { return std::floor(x); }>),
+    unary("Ceil", Precision::Deny, floating<[](auto x) { return std::ceil(x); }>),
+    unary("Rint", Precision::Deny, floating<[](auto x) { return std::nearbyint(x); }>),
+    unary("Sqrt", Precision::Infer, tame<[](auto x) { return std::sqrt(x); }>),
+    unary("Rsqrt", Precision::DenyNarrowRange, tame<[](auto x) { return 1 / std::sqrt(x); }>),
+    unary("Reciprocal Inv", Precision::DenyNarrowRange, tame<[](auto x) { return 1 / x; }>),
+    unary("Exp", Precision::Deny, tame<[](auto x) { return std::exp(x); }>),
+    unary("Log", Precision::Deny, tame<[](auto x) { return std::log(x); }>),
+    unary("Sin", Precision::Deny, tame<[](auto x) { return std::sin(x); }>),
+    unary("Cos", Precision::Deny, tame<[](auto x) { return std::cos(x); }>),
+    unary("Tanh", Precision::Infer, tame<[](auto x) { return std::tanh(x); }>),
+    unary("Sigmoid", Precision::Infer, tame<[](auto x) { return 1 / (1 + std::exp(-x)); }>),
+    unary("LogicalNot", Precision::Neutral,
+          [](const Site& site, int) {
+            return map_elements<uint8_t>(site.sizes(), [](uint8_t x) { return x == 0; }, site.constant(0));
+          }),
+    unary("Relu6 Sign", Precision::Clear),
+    unary("LeakyRelu Elu Selu Softplus Softsign Erf Erfc", Precision::Infer),
+    unary("Round Expm1 Log1p Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Lgamma Digamma Erfinv", Precision::Deny),
+    unary("IsNan IsInf IsFinite Invert Real Imag Conj Angle ComplexAbs Bucketize FakeQuantWithMinMaxArgs", Precision::Neutral),
+    unary("AsString StringToNumber StringToHashBucket StringToHashBucketFast StringToHashBucketStrong StringLower "
+          "StringUpper StringStrip StringLength StaticRegexReplace StaticRegexFullMatch RegexReplace DecodeBase64 "
+          "EncodeBase64",
+          Precision::Neutral),
+    unary("FakeQuantWithMinMaxVars", Precision::Neutral, fake_quantize),
+    {.names = "FakeQuantWithMinMaxVarsPerChannel Dequantize", .shape = same_shape, .follow = first_axis_only},
+    {.names = "Cast", .shape = cast_shape, .evaluate = cast, .follow = same_axis},
+    {.names = "QuantizeV2 Requantize QuantizedRelu QuantizedRelu6", .shape = same_shape},
+    {.names = "ReluGrad Relu6Grad SigmoidGrad TanhGrad EluGrad SeluGrad SqrtGrad RsqrtGrad", .shape = same_shape},
+};
+
+}  // namespace
+
+OpFamily unary_ops() { return kEntries; }
+
+}  // namespace tfgraft
