@@ -4,15 +4,17 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Protobuf REQUIRED)
 find_library(LEVELDB_LIBRARY leveldb REQUIRED)
+find_library(ISAL_LIBRARY isal REQUIRED)
 
+protobuf_generate_cpp(schema_source schema_header formats/schema.proto)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-add_library(tfgraft STATIC ${sources})
-target_include_directories(tfgraft PUBLIC ${PROJECT_SOURCE_DIR}/src)
+add_library(tfgraft STATIC ${sources} ${schema_source})
+target_include_directories(tfgraft PUBLIC ${PROJECT_SOURCE_DIR}/src PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(tfgraft PUBLIC TFGRAFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tfgraft
   PUBLIC absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::strings fmt::fmt
          nlohmann_json::nlohmann_json
-  PRIVATE Eigen3::Eigen protobuf::libprotobuf ${LEVELDB_LIBRARY})
+  PRIVATE Eigen3::Eigen protobuf::libprotobuf ${LEVELDB_LIBRARY} ${ISAL_LIBRARY})
 target_precompile_headers(tfgraft PRIVATE
   <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h> <absl/container/inlined_vector.h> <algorithm>
   <filesystem> <fmt/core.h> <functional> <map> <set>)

@@ -100,6 +100,7 @@ void Model::pin_interface() {
   if (!package) return;
   for (const Asset& asset : package->assets) pin(asset.tensor, true, "an asset");
   if (!package->init_op.empty()) pin(package->init_op, false, "the init op");
+  for (const std::string& name : package->table_initializers) pin(name, false, "a table's initialiser");
   if (!package->restore_op.empty()) {
     pin(package->restore_op, false, "the saver");
     pin(package->checkpoint_prefix_tensor, true, "the saver");
@@ -112,6 +113,7 @@ std::vector<Node*> Model::loading_ops() const {
   for (const std::string& name : {package->restore_op, package->init_op}) {
     if (!name.empty()) ops.push_back(graph.find(split_tensor_name(name).first));
   }
+  for (const std::string& name : package->table_initializers) ops.push_back(graph.find(split_tensor_name(name).first));
   return ops;
 }
 

@@ -58,6 +58,13 @@ struct Asset {
   std::string file;
 };
 
+/// A variable as Python's loaders are told of it, so that each loaded copy of the model gets its own.
+struct ListedVariable {
+  std::string handle;
+  std::string value;
+  std::string initializer;
+};
+
 /// What a SavedModel holds besides its graph.
 struct Package {
   std::filesystem::path folder;
@@ -65,10 +72,15 @@ struct Package {
   std::vector<Asset> assets;
   /// Run once after the checkpoint is restored.
   std::string init_op;
+  /// Run in place of a missing init op.
+  std::vector<std::string> table_initializers;
   /// Reads the checkpoint whose prefix is fed to `checkpoint_prefix_tensor`.
   std::string restore_op;
   std::string checkpoint_prefix_tensor;
   std::map<std::string, Tensor> checkpoint;
+  /// These two are made just before the model is written.
+  std::string save_tensor;
+  std::vector<ListedVariable> variables;
   /// The encoded meta graph, less all that the Model holds.
   std::string foreign_fields;
   /// Encoded meta graphs with other tags. They pass through, with the whole checkpoint.

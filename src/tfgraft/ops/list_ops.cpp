@@ -61,33 +61,33 @@ constexpr OpEntry kEntries[] = {
     {.names = "TensorListStack", .shape = stack_shape, .follow = item_axis<1, 0>, .sizes = {1}},
     {.names = "TensorListLength", .shape = scalar_shape},
 
-    // An array's writes and reads are ordered by its flow value, which is an ordinary data edge.
+    // A write counts only if its flow value is used, so it can go when unused, as a read can.
     {.names = "TensorArrayV3", .effects = Effects::Unrepeatable, .shape = new_list<1>},
     {.names = "TensorArrayWriteV3",
-     .effects = Effects::Unrepeatable,
+     .effects = Effects::Reads,
      .shape = [](const Site& site) { add_items(site, 3, site.in(2).dims); },
      .follow = item_axis<0, 2, 3>},
     {.names = "TensorArrayScatterV3",
-     .effects = Effects::Unrepeatable,
+     .effects = Effects::Reads,
      .shape = [](const Site& site) { add_items(site, 3, row_dims(site, 2)); },
      .follow = [](const Site& site, int input, int axis) { return input == 3 ? axis : item_axis<-1, 2>(site, input, axis); }},
     {.names = "TensorArrayReadV3",
-     .effects = Effects::Unrepeatable,
+     .effects = Effects::Reads,
      .shape = [](const Site& site) { site.outputs[0].dims = item_dims(site, 2); },
      .follow = item_axis<0, 2>},
     {.names = "TensorArrayGatherV3",
-     .effects = Effects::Unrepeatable,
+     .effects = Effects::Reads,
      .shape = [](const Site& site) { set_stacked(site, site.dims(1, 1)[0], 2); },
      .follow = item_axis<1, 2>},
     {.names = "TensorArrayConcatV3",
-     .effects = Effects::Unrepeatable,
+     .effects = Effects::Reads,
      .shape =
          [](const Site& site) {
            auto dims = item_dims(site, 1);
            if (dims && !dims->empty()) site.set(concat({Dims(1), std::span(*dims).subspan(1)}));
            site.set(Dims(1), 1);
          }},
-    {.names = "TensorArraySizeV3", .effects = Effects::Unrepeatable, .shape = scalar_shape},
+    {.names = "TensorArraySizeV3", .effects = Effects::Reads, .shape = scalar_shape},
 };
 
 }  // namespace

@@ -35,6 +35,9 @@ struct OpSignature {
 /// Null for an op that TensorFlow does not ship and that we do not write.
 const OpSignature* find_signature(Symbol op);
 
+/// Teaches this thread a custom op, unless it is known already.
+void declare_signature(Symbol op, OpSignature signature);
+
 /// Fills in default attrs and sets the output types, for a node whose op has a signature.
 void complete_from_signature(Graph& graph, Node& node);
 

@@ -1,5 +1,7 @@
 // Variables, tables and checks.
 
+#include <algorithm>
+
 #include "tfgraft/ops/families.h"
 
 namespace tfgraft {
@@ -12,15 +14,26 @@ void find_shape(const Site& site) {
   }
 }
 
-// A variable's declared shape proves nothing: an assignment that does not validate may change it. The analysis gives
-// shapes to the variables that no such assignment reaches.
+void handle_shape(const Site& site) {
+  site.outputs[0] = {.dims = Dims(), .item = std::make_shared<const Fact>(Fact::of(site.node.attr<Shape>("shape")))};
+}
+
+/// The declared shape holds unless an assignment may change it. Old graphs wrote "unknown" as a scalar shape.
+void variable_shape(const Site& site) {
+  const auto& declared = site.node.attr<Shape>("shape");
+  const auto may_reshape = [](Use use) {
+    return use.user->op() == "Assign" ? !use.user->flag("validate_shape") : use.user->op().str().starts_with("Ref");
+  };
+  if (declared.is_fixed() && !declared.dims->empty() && std::ranges::none_of(site.node.output().uses(), may_reshape)) {
+    site.outputs[0] = Fact::of(declared);
+  }
+}
+
 constexpr OpEntry kEntries[] = {
-    {.names = "VarHandleOp HashTableV2 MutableHashTableV2 MutableHashTableOfTensorsV2",
-     .effects = Effects::Unrepeatable,
-     .shape = scalar_shape},
-    {.names = "HashTable", .effects = Effects::Unrepeatable},
-    {.names = "Variable VariableV2 ResourceGather ResourceGatherNd VariableShape RestoreV2 LookupTableExportV2",
-     .effects = Effects::Reads},
+    {.names = "VarHandleOp", .effects = Effects::Unrepeatable, .shape = handle_shape},
+    {.names = "HashTable HashTableV2 MutableHashTableV2 MutableHashTableOfTensorsV2", .effects = Effects::Unrepeatable},
+    {.names = "Variable VariableV2", .effects = Effects::Reads, .shape = variable_shape},
+    {.names = "ResourceGather ResourceGatherNd VariableShape RestoreV2 LookupTableExportV2", .effects = Effects::Reads},
     {.names = "ReadVariableOp",
      .effects = Effects::Reads,
      .shape = [](const Site& site) { site.outputs[0].dims = site.in(0).item ? site.in(0).item->dims : std::nullopt; }},

@@ -45,7 +45,7 @@ Tensor cast(const Site& site, int /*output*/) {
   const Tensor& x = site.constant(0);
   const DType to = site.node.output().dtype();
   if (x.dtype() == to) return x;
-  if (!x.is_real() || !Tensor::from_bytes(is_float(to) || byte_width(to) > 0 ? to : DType::C64, {}, "").is_real() ||
+  if (!x.is_real() || !(is_float(to) || is_index(to) || to == DType::U8 || to == DType::Bool) ||
       site.node.flag("Truncate") || x.dtype() == DType::U64) {
     return {};
   }

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "schema.pb.h"
+#include "tfgraft/ir/attr.h"
+
+namespace tfgraft {
+
+using AttrEntries = google::protobuf::RepeatedPtrField<proto::AttrEntry>;
+
+DType decode(proto::DataType type);
+inline proto::DataType encode(DType type) { return static_cast<proto::DataType>(type); }
+Shape decode(const proto::TensorShape& shape);
+void encode(const Shape& shape, proto::TensorShape& out);
+
+/// These take the bulk of the data out of their argument.
+Attr decode(proto::AttrValue& value);
+Attrs decode(AttrEntries& entries);
+
+void encode(const NamedAttr& attr, proto::AttrEntry& out);
+void encode(const Attrs& attrs, AttrEntries& out);
+
+}  // namespace tfgraft

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "tfgraft/ir/tensor.h"
+
+namespace tfgraft {
+
+using Checkpoint = std::map<std::string, Tensor>;
+
+/// Reads the index of the checkpoint `prefix`.index. Numeric tensors are read, and their checksums checked, on first
+/// use. A tensor that was saved in slices comes back whole.
+Checkpoint read_checkpoint(const std::filesystem::path& prefix);
+
+/// Writes one shard. TensorFlow can restore any slice of a tensor that is stored whole.
+void write_checkpoint(const std::filesystem::path& prefix, const Checkpoint& checkpoint);
+
+}  // namespace tfgraft

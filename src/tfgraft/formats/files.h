@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace tfgraft {
+
+namespace fs = std::filesystem;
+
+/// Both throw BadInput with the path and the system's reason.
+std::string read_file(const fs::path& path);
+void write_file(const fs::path& path, std::string_view bytes);
+
+/// Reads text that a person may have edited, less any byte-order mark.
+std::string read_text_file(const fs::path& path);
+/// ".pbtxt" for "Model.PBTXT".
+std::string lowercase_extension(const fs::path& path);
+
+/// A folder that is deleted with its contents on destruction, and when the process is interrupted.
+class ScratchFolder {
+ public:
+  explicit ScratchFolder(const fs::path& parent = fs::temp_directory_path());
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+  const fs::path& path() const { return path_; }
+
+  /// For a signal handler thread, just before the process ends.
+  static void remove_all_now();
+
+ private:
+  fs::path path_;
+};
+
+/// A file or folder that is built beside its destination and appears there whole, or not at all.
+class StagedOutput {
+ public:
+  /// Throws BadInput if the destination exists and `replace` is false.
+  StagedOutput(const fs::path& destination, bool replace);
+  fs::path path() const { return scratch_.path() / destination_.filename(); }
+  void publish();
+
+ private:
+  fs::path destination_;
+  bool replace_;
+  ScratchFolder scratch_;
+};
+
+}  // namespace tfgraft

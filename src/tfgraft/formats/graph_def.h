@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "tfgraft/ir/model.h"
+
+namespace tfgraft {
+
+using Warn = std::function<void(const std::string&)>;
+
+struct ReadOptions {
+  /// Drops a dangling control edge, and gives a dangling data edge a _Missing node whose "reason" attr names it.
+  bool skip_invalid_edges = false;
+  /// Which meta graph of a SavedModel to read. Default: the only one, or the one tagged "serve".
+  std::vector<std::string> tags;
+  Warn warn = [](const std::string&) {};
+};
+
+/// Reads a binary GraphDef: graph, functions and versions. Throws BadInput, naming the node at fault.
+Model decode_graph_def(std::string_view encoded, const ReadOptions& options = {});
+
+/// Attrs at their default are left out unless asked for, so that older releases of TensorFlow can read the result.
+enum class DefaultAttrs : uint8_t { Omit, Write };
+
+/// Writes the graph and the functions it reaches. Throws BadInput past protobuf's 2 GiB.
+std::string encode_graph_def(const Model& model, DefaultAttrs defaults = DefaultAttrs::Omit);
+
+}  // namespace tfgraft

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "tfgraft/formats/graph_def.h"
+
+namespace tfgraft {
+
+/// Reads a binary MetaGraphDef. The package it returns lacks its folder and checkpoint.
+Model decode_meta_graph(std::string_view encoded, const ReadOptions& options);
+std::string encode_meta_graph(const Model& model);
+std::vector<std::string> tags_of_meta_graph(std::string_view encoded);
+
+}  // namespace tfgraft

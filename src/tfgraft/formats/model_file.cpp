@@ -1,0 +1,139 @@
+#include "tfgraft/formats/model_file.h"
+
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+
+#include "schema.pb.h"
+#include "tfgraft/formats/checkpoint.h"
+#include "tfgraft/formats/files.h"
+#include "tfgraft/formats/meta_graph.h"
+#include "tfgraft/formats/wire.h"
+#include "tfgraft/ir/error.h"
+
+namespace tfgraft {
+namespace {
+
+template <class Read>
+Model naming_the_file(const fs::path& path, Read&& read) {
+  try {
+    return read();
+  } catch (const BadInput& error) {
+    throw BadInput("{}: {}", path.string(), error.what());
+  }
+}
+
+fs::path graph_file_in(const fs::path& folder) {
+  for (const char* name : {"saved_model.pb", "saved_model.pbtxt"}) {
+    if (fs::exists(folder / name)) return folder / name;
+  }
+  return {};
+}
+
+[[noreturn]] void reject_folder(const fs::path& folder) {
+  std::set<fs::path> models;
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    if (entry.is_directory() && !graph_file_in(entry.path()).empty()) models.insert(entry.path());
+  }
+  throw BadInput("{} is not a SavedModel: it has no saved_model.pb{}", folder.string(),
+                 models.empty() ? "" : fmt::format("; give a folder inside it, such as {}", models.rbegin()->string()));
+}
+
+size_t choose_meta_graph(const std::vector<std::string_view>& graphs, const std::vector<std::string>& asked) {
+  if (graphs.empty()) throw BadInput("it holds no meta graph; if it is a frozen GraphDef, give it another name");
+  if (graphs.size() == 1 && asked.empty()) return 0;
+  const std::vector<std::string> wanted = asked.empty() ? std::vector<std::string>{"serve"} : asked;
+  std::vector<std::string> available;
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    const std::vector<std::string> tags = tags_of_meta_graph(graphs[i]);
+    if (std::ranges::is_permutation(tags, wanted)) return i;
+    available.push_back(absl::StrJoin(tags, ","));
+  }
+  throw BadInput("no meta graph is tagged '{}'; give --tags with one of: {}", absl::StrJoin(wanted, ","), absl::StrJoin(available, "; "));
+}
+
+void attach_checkpoint(Package& package, const fs::path& prefix) {
+  if (package.restore_op.empty() && package.other_graphs.empty()) return;
+  if (fs::exists(prefix.string() + ".index")) {
+    package.checkpoint = read_checkpoint(prefix);
+  } else if (fs::is_regular_file(prefix)) {
+    throw BadInput("{} is a checkpoint in TensorFlow 0.x's format; restore it and save it again with a later release", prefix.string());
+  }
+}
+
+Model read_saved_model(const fs::path& folder, const ReadOptions& options) {
+  const fs::path file = graph_file_in(folder);
+  if (file.empty()) reject_folder(folder);
+  Model model = naming_the_file(file, [&] {
+    const std::string encoded = read_encoded(file, proto::SavedModel());
+    std::vector<std::string_view> graphs = split_field(encoded, proto::SavedModel::kMetaGraphsFieldNumber).fields;
+    const size_t chosen = choose_meta_graph(graphs, options.tags);
+    Model decoded = decode_meta_graph(graphs[chosen], options);
+    graphs.erase(graphs.begin() + static_cast<std::ptrdiff_t>(chosen));
+    decoded.package->other_graphs.assign(graphs.begin(), graphs.end());
+    return decoded;
+  });
+  Package& package = *model.package;
+  package.folder = folder;
+  attach_checkpoint(package, folder / "variables/variables");
+  for (const Asset& asset : package.assets) {
+    if (!fs::exists(folder / "assets" / asset.file)) options.warn(fmt::format("the asset {} is missing", (folder / "assets" / asset.file).string()));
+  }
+  return model;
+}
+
+/// Copies contents only: a read-only source must not make a result that cannot be replaced or deleted.
+void copy_tree(const fs::path& from, const fs::path& to) {
+  if (!fs::is_directory(from)) return;
+  fs::create_directories(to);
+  for (const auto& entry : fs::recursive_directory_iterator(from)) {
+    const fs::path target = to / entry.path().lexically_relative(from);
+    if (entry.is_directory()) {
+      fs::create_directories(target);
+    } else if (entry.is_regular_file()) {
+      fs::copy_file(entry.path(), target);
+      fs::permissions(target, fs::perms::owner_write, fs::perm_options::add);
+    }
+  }
+}
+
+void write_saved_model(const Model& model, const fs::path& folder) {
+  const Package& package = *model.package;
+  proto::SavedModel header;
+  header.set_saved_model_schema_version(1);
+  std::string encoded = header.SerializeAsString();
+  append_field(encoded, proto::SavedModel::kMetaGraphsFieldNumber, encode_meta_graph(model));
+  for (const std::string& other : package.other_graphs) append_field(encoded, proto::SavedModel::kMetaGraphsFieldNumber, other);
+  fs::create_directories(folder / "variables");
+  write_file(folder / "saved_model.pb", encoded);
+  if (!package.checkpoint.empty()) write_checkpoint(folder / "variables/variables", package.checkpoint);
+  if (package.folder.empty()) return;
+  for (const char* name : {"assets", "assets.extra"}) copy_tree(package.folder / name, folder / name);
+}
+
+}  // namespace
+
+Model read_model(const fs::path& path, const ReadOptions& options) {
+  if (!fs::exists(path)) throw BadInput("{} does not exist", path.string());
+  if (fs::is_directory(path)) return read_saved_model(path, options);
+  const std::string extension = lowercase_extension(path);
+  if (extension == ".keras" || extension == ".h5" || extension == ".hdf5") {
+    throw BadInput("{} is a Keras file; export it first: keras.saving.load_model(path).export(folder)", path.string());
+  }
+  if (path.stem() == "saved_model") return read_saved_model(fs::absolute(path).parent_path(), options);
+  if (extension != ".meta") {
+    return naming_the_file(path, [&] { return decode_graph_def(read_encoded(path, proto::GraphDef()), options); });
+  }
+  Model model = naming_the_file(path, [&] { return decode_meta_graph(read_file(path), options); });
+  if (model.package->tags.empty()) model.package->tags = {"serve"};
+  attach_checkpoint(*model.package, fs::path(path).replace_extension());
+  return model;
+}
+
+void write_model(const Model& model, const fs::path& path) {
+  if (model.package) return write_saved_model(model, path);
+  const std::string encoded = encode_graph_def(model);
+  is_text_path(path) ? write_file(path, to_text(encoded, proto::GraphDef())) : write_file(path, encoded);
+}
+
+}  // namespace tfgraft
