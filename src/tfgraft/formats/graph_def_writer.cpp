@@ -111,6 +111,12 @@ void encode_function(const std::string& name, const Function& function, DefaultA
 
 }  // namespace
 
+uint64_t fingerprint(const Function& function) {
+  proto::FunctionDef def;
+  encode_function("", function, DefaultAttrs::Omit, def);
+  return std::hash<std::string>()(def.SerializeAsString());
+}
+
 std::string encode_graph_def(const Model& model, DefaultAttrs defaults) {
   const std::vector<Node*> nodes = topological_order(model.graph);
   constexpr size_t kTypicalNodeBytes = 96;

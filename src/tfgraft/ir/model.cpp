@@ -29,6 +29,7 @@ Function Function::clone() const {
   copy.effects = copies[effects->id()];
   copy.attrs = attrs;
   copy.stateful = stateful;
+  copy.exclusive = exclusive;
   copy.verbatim = verbatim;
   copy.verbatim_callees = verbatim_callees;
   return copy;

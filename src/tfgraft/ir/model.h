@@ -20,6 +20,8 @@ struct Function {
   Node* effects = nullptr;
   Attrs attrs;
   bool stateful = false;
+  /// Only one node runs it, so it may be analysed and rewritten for that node's arguments.
+  bool exclusive = false;
 
   /// The encoded definition of a function that cannot be a Graph, such as a generic one. Its body is then empty.
   std::string verbatim;

@@ -1,0 +1,97 @@
+#include "tfgraft/analysis/anchors.h"
+
+#include <algorithm>
+
+#include "tfgraft/analysis/effects.h"
+
+namespace tfgraft {
+namespace {
+
+constexpr size_t kMostListed = 6;
+/// How far a search goes among nodes whose anchors are too many to list. Past that it settles for waiting on a node.
+constexpr size_t kLongestSearch = 32;
+
+bool contains(const auto& items, const auto& item) { return std::ranges::find(items, item) != items.end(); }
+
+void insert(Anchors::Set& set, Value anchor) {
+  if (!contains(set, anchor)) set.push_back(anchor);
+}
+
+}  // namespace
+
+bool Anchors::add_behind(Value value, Set& set) const {
+  const Entry& entry = entries_[*value.node];
+  if (entry.is_anchor) insert(set, value.node->output(is_switch(*value.node) ? value.index : 0));
+  for (const Value anchor : entry.nearest) insert(set, anchor);
+  return !entry.overflowed;
+}
+
+void Anchors::update(const Node& node) {
+  Entry entry;
+  if (node.fed) {
+    // One caller feeds it and another computes it, so it passes on the anchors of its inputs only as a whole.
+    node.for_each_predecessor([&](const Node& source) { entry.is_anchor |= behind(source) != Set(); });
+  } else {
+    const auto add = [&](Value value) {
+      entry.overflowed = entry.overflowed || !add_behind(value, entry.nearest) || entry.nearest.size() > kMostListed;
+    };
+    for (const Value input : node.inputs()) add(input);
+    for (const Node* control : node.controls()) add(control->output());
+    // A constant that enters a loop only joins its frame, which the rewriter sees to by other means.
+    const bool free_constant = is_enter(node) && node.flag("is_constant") && entry.nearest.empty() && !entry.overflowed;
+    entry.is_anchor = (is_flow_primitive(node) && !free_constant) || effects_of(model_, node) >= Effects::Reads;
+  }
+  if (entry.is_anchor || entry.overflowed) entry.nearest.clear();
+  entry.overflowed &= !entry.is_anchor;
+  entries_[node] = std::move(entry);
+}
+
+std::optional<Anchors::Set> Anchors::behind(const Node& node) const {
+  Set set;
+  return add_behind(node.output(), set) ? std::optional(set) : std::nullopt;
+}
+
+bool Anchors::inputs_imply(const Node& node, Value anchor) const {
+  return std::ranges::any_of(node.inputs(), [&](Value input) {
+    Set set;
+    add_behind(input, set);
+    return contains(set, anchor);
+  });
+}
+
+Anchors::Set Anchors::lost(const Node& root, Value replacement, uint32_t first_new) const {
+  const Entry& own = entries_[root];
+  if (!own.is_anchor && !own.overflowed && own.nearest.empty()) return {};
+
+  Set kept_anchors;
+  std::vector<const Node*> kept_nodes;
+  for (Values pending(replacement ? 1 : 0, replacement); !pending.empty();) {
+    const Value value = pending.back();
+    pending.pop_back();
+    const bool listed = add_behind(value, kept_anchors);
+    if (is_switch(*value.node) || contains(kept_nodes, value.node)) continue;
+    kept_nodes.push_back(value.node);
+    if (listed || (value.node->id() < first_new && kept_nodes.size() > kLongestSearch)) continue;
+    pending.insert(pending.end(), value.node->inputs().begin(), value.node->inputs().end());
+    for (const Node* control : value.node->controls()) pending.push_back(control->output());
+  }
+
+  Set needed;
+  Values pending;
+  std::vector<const Node*> searched;
+  const auto search = [&](const Node& node) {
+    searched.push_back(&node);
+    pending.insert(pending.end(), node.inputs().begin(), node.inputs().end());
+    for (const Node* control : node.controls()) pending.push_back(control->output());
+  };
+  for (search(root); !pending.empty();) {
+    const Value value = pending.back();
+    pending.pop_back();
+    if (contains(kept_nodes, value.node) || contains(searched, value.node) || add_behind(value, needed)) continue;
+    searched.size() < kLongestSearch ? search(*value.node) : insert(needed, value.node->output());
+  }
+  needed.erase(std::remove_if(needed.begin(), needed.end(), [&](Value anchor) { return contains(kept_anchors, anchor); }), needed.end());
+  return needed;
+}
+
+}  // namespace tfgraft

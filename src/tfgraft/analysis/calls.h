@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tfgraft/ir/model.h"
+
+namespace tfgraft {
+
+/// A node that runs functions: a call, a branch (If, Case) or a loop (While).
+struct CallSite {
+  enum class Kind : uint8_t { Call, Branch, Loop };
+
+  Kind kind;
+  /// A loop has its body, then its condition. An If has its then branch first.
+  std::vector<Function*> bodies;
+
+  /// The input slot that becomes argument 0. A branch's selector comes before it.
+  int first_argument() const { return kind == Kind::Branch ? 1 : 0; }
+  /// The bodies whose results become the node's outputs.
+  std::span<Function* const> producers() const { return std::span(bodies).first(kind == Kind::Loop ? 1 : bodies.size()); }
+};
+
+/// The attrs that name the bodies of a call site, in the order of `CallSite::bodies`; none for other nodes.
+std::vector<std::string_view> body_attrs(const Node& node);
+
+/// Nothing unless the node runs functions that we can read and whose arguments and results match its own.
+std::optional<CallSite> any_call_site(const Model& model, const Node& node);
+/// Also requires that the functions are the node's alone, as the inline pass leaves them.
+std::optional<CallSite> call_site(const Model& model, const Node& node);
+
+/// The main graph or the body of an exclusive function.
+struct Region {
+  Graph* graph;
+  /// Both null for the main graph.
+  Function* function = nullptr;
+  Node* caller = nullptr;
+  /// Inside a function that XLA must compile, where only stock ops can run.
+  bool compiled_by_xla = false;
+};
+
+/// Callers come before their bodies.
+std::vector<Region> regions_of(const Model& model);
+
+}  // namespace tfgraft

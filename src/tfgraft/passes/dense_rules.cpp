@@ -1,0 +1,107 @@
+// Dense layers and their activations, in the forms that TensorFlow runs fastest.
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "tfgraft/ops/einsum.h"
+#include "tfgraft/ops/kernels.h"
+#include "tfgraft/passes/rules.h"
+
+namespace tfgraft {
+namespace {
+
+/// One matrix product over all rows beats a small product for each, and can be fused with its bias.
+Outcome multiply_rows(Node& root, Rewriter& rw, Value weights, int64_t depth, bool transposed) {
+  const auto target = reshape_target(rw.dims(root.output()));
+  if (!target || depth <= 0) return decline("more than one dimension of the result is free");
+  const Value rows = rw.add("Reshape", {root.input(0), rw.add_ints({-1, depth})});
+  const Value result = rw.add("MatMul", {rows, weights}, {{"transpose_b", transposed}});
+  return rw.replace(root, rw.add("Reshape", {result, rw.add_ints(*target)}));
+}
+
+Outcome flatten_batch_product(Node& root, Rewriter& rw) {
+  const Value weights = root.input(1);
+  if (rw.rank(weights) != 2 || root.flag("adj_x") || !is_float(weights.dtype())) return kNoMatch;
+  const bool transposed = root.flag("adj_y");
+  return multiply_rows(root, rw, weights, to_sizes(*rw.dims(weights))[transposed ? 1 : 0], transposed);
+}
+
+/// rows+depth, depth+columns -> rows+columns, where the weights may list their labels in any order.
+Outcome flatten_einsum(Node& root, Rewriter& rw) {
+  if (root.num_inputs() != 2 || rw.rank(root.output()) < 0 || !is_float(root.output().dtype())) return kNoMatch;
+  const Tensor weights = rw.constant(root.input(1));
+  const auto equation = parse_equation(root.text("equation"), {rw.rank(root.input(0)), rw.rank(root.input(1))});
+  if (!weights || !equation || weights.size() == 0) return kNoMatch;
+  const std::string& left = equation->inputs[0];
+  const std::string& right = equation->inputs[1];
+  const size_t rows = std::min(left.find_first_of(right), left.size());
+  const std::string wanted = left.substr(rows) + equation->output.substr(std::min(rows, equation->output.size()));
+  std::string labels = left.substr(0, rows) + wanted;
+  std::ranges::sort(labels);
+  if (!equation->output.starts_with(left.substr(0, rows)) || !std::ranges::is_permutation(wanted, right) ||
+      std::ranges::adjacent_find(labels) != labels.end() || std::ranges::any_of(right, ::isdigit)) {
+    return decline("it is not one matrix product");
+  }
+  Ints permutation;
+  for (const char label : wanted) permutation.push_back(static_cast<int64_t>(right.find(label)));
+  int64_t depth = 1;
+  for (size_t i = 0; i < left.size() - rows; ++i) depth *= weights.dims()[permutation[i]];
+  const Value ordered = rw.add("Transpose", {root.input(1), rw.add_ints(permutation)});
+  return multiply_rows(root, rw, rw.add("Reshape", {ordered, rw.add_ints({depth, weights.size() / depth})}), depth, false);
+}
+
+Outcome absorb_transpose(Node& root, Rewriter& rw) {
+  const bool batched = root.op() != "MatMul";
+  for (const int slot : {0, 1}) {
+    const Node* transpose = root.input(slot).produced_by("Transpose");
+    const Tensor permutation = transpose ? rw.constant(transpose->input(1)) : Tensor();
+    if (!permutation || permutation.size() < 2 || !is_float(root.output().dtype()) || rw.rank(root.input(slot)) < 0) continue;
+    Ints axes = permutation.ints();
+    std::swap(axes.end()[-1], axes.end()[-2]);
+    if (!std::ranges::is_sorted(axes) || axes[0] < 0) continue;
+    const std::string_view flag = std::array{"transpose_a", "transpose_b", "adj_x", "adj_y"}[slot + (batched ? 2 : 0)];
+    Attrs attrs = root.attrs;
+    attrs.set(flag, !root.flag(flag));
+    Values inputs(root.inputs().begin(), root.inputs().end());
+    inputs[slot] = transpose->input(0);
+    return rw.replace(root, rw.add(root.op().str(), inputs, attrs));
+  }
+  return kNoMatch;
+}
+
+/// GELU is x/2 * erfc(-x/sqrt 2). Erf is several times cheaper than Erfc, and 1 + erf(x/sqrt 2) is off by about 1e-7.
+/// Elsewhere the tail of Erfc may be what the author wanted, so the whole pattern must match.
+Outcome cheapen_gelu(Node& root, Rewriter& rw) {
+  const auto factors = split_operands(root, [](Value each) { return each.produced_by("Erfc"); });
+  if (!factors || root.output().dtype() != DType::F32) return kNoMatch;
+  const auto scaled_by = [&](Value product, double factor) -> Value {
+    const auto near = [&](Value each) { return rw.rank(each) == 0 && rw.constant(each) && std::abs(rw.constant(each).doubles()[0] - factor) < 1e-6; };
+    const auto operands = product.produced_by("Mul") ? split_operands(*product.node, near) : std::nullopt;
+    return operands ? operands->second : Value();
+  };
+  constexpr double kRootOfHalf = std::numbers::sqrt2 / 2;
+  const Value x = scaled_by(factors->second, 0.5);
+  const Value argument = factors->first.node->input(0);
+  const Value negated = scaled_by(argument, kRootOfHalf);
+  const bool spelt_with_neg = negated && negated.produced_by("Neg") && negated.node->input(0) == x;
+  if (!x || (!spelt_with_neg && scaled_by(argument, -kRootOfHalf) != x)) return kNoMatch;
+  const auto number = [&](double value) { return rw.add_constant(Tensor::scalar(DType::F32, value)); };
+  const Value erf = rw.add("Erf", {rw.add("Mul", {x, number(kRootOfHalf)})});
+  return rw.replace(root, rw.add("Mul", {factors->second, rw.add("AddV2", {erf, number(1)})}));
+}
+
+constexpr Rule kProducts[] = {
+    {"MatMul BatchMatMul BatchMatMulV2", absorb_transpose},
+    {"BatchMatMulV2", flatten_batch_product},
+    {"Einsum", flatten_einsum},
+};
+
+constexpr Rule kGelu[] = {{"Mul", cheapen_gelu}};
+
+}  // namespace
+
+Rules matmul_rules() { return kProducts; }
+Rules gelu_rules() { return kGelu; }
+
+}  // namespace tfgraft

@@ -1,0 +1,86 @@
+// Work that can be done now: constants, and arithmetic on shapes.
+
+#include <algorithm>
+
+#include "tfgraft/passes/rules.h"
+
+namespace tfgraft {
+namespace {
+
+/// How much one fold may add to the file.
+constexpr int64_t kAllowedGrowth = 1024;
+/// A constant that is stored as one repeated value is expanded for a kernel only up to this size.
+constexpr int64_t kLargestExpansion = int64_t{64} << 20;
+
+Outcome fold_constants(Node& root, Rewriter& rw) {
+  if (root.inputs().empty() || root.num_outputs() == 0) return kNoMatch;
+  const bool known = static_cast<bool>(rw.facts()[root.output()].constant);
+  const auto is_constant = [&](Value input) { return static_cast<bool>(rw.facts()[input].constant); };
+  if (!known && !std::ranges::all_of(root.inputs(), is_constant)) return kNoMatch;
+  if (is_flow_primitive(root) || (Rewriter::is_gate(root) && !root.dependents().empty())) return kNoMatch;
+  if (!known && !entry_of(root.op()).evaluate) return decline("there is no constant kernel for the op");
+
+  int64_t budget = kAllowedGrowth;
+  for (const Value input : root.inputs()) {
+    // Moving a weight through an Identity gains nothing, and would pull it into loops.
+    if (root.op() != "Identity") budget += rw.bytes_freed_with(input);
+    const Tensor tensor = rw.constant(input);
+    if (!known && tensor.dense_bytes() > std::max(tensor.stored_size(), kLargestExpansion)) return decline("an input is too large to expand");
+  }
+  Values results;
+  for (const Value output : root.outputs()) {
+    Tensor tensor = rw.constant(output);
+    if (!tensor) {
+      const Shape shape = rw.facts()[output].shape();
+      if (!shape.is_fixed()) return decline("the inputs do not fit the op");
+      if (*checked_product(*shape.dims) * static_cast<int64_t>(byte_width(output.dtype())) > budget) return decline("the result would make the file larger");
+      tensor = rw.facts().evaluate(output);
+    }
+    if (!tensor) return decline("TensorFlow's result for these values or this type could differ from ours");
+    budget -= tensor.stored_size();
+    if (budget < 0) return root.op() == "Identity" ? kNoMatch : decline("the result would make the file larger");
+    results.push_back(rw.add_constant(tensor));
+  }
+  return rw.replace(root, results);
+}
+
+Outcome fold_reshape_target(Node& root, Rewriter& rw) {
+  if (rw.constant(root.input(1))) return kNoMatch;
+  const auto target = reshape_target(rw.dims(root.output()));
+  if (!target) return decline("more than one dimension of the result is free");
+  return rw.replace(root, rw.add("Reshape", {root.input(0), rw.add_ints(*target)}));
+}
+
+/// For ops that leave a tensor as it is whenever they leave its shape so.
+Outcome remove_if_shape_stays(Node& root, Rewriter& rw) {
+  const auto& dims = rw.facts()[root.input(0)].dims;
+  if (!dims || dims != rw.facts()[root.output()].dims) return kNoMatch;
+  if (root.op() == "StridedSlice") {
+    const Tensor steps = rw.constant(root.input(3));
+    if (!steps || std::ranges::any_of(steps.ints(), [](int64_t step) { return step != 1; })) return kNoMatch;
+  }
+  return rw.replace(root, root.input(0));
+}
+
+constexpr Rule kConstants[] = {{"", fold_constants}};
+
+constexpr Rule kShapes[] = {
+    {"Reshape Squeeze Slice StridedSlice Tile BroadcastTo Pad PadV2 MirrorPad", remove_if_shape_stays},
+    {"Reshape", fold_reshape_target},
+};
+
+}  // namespace
+
+std::optional<Ints> reshape_target(const std::optional<Dims>& dims) {
+  if (!dims) return std::nullopt;
+  const Ints sizes = to_sizes(*dims);
+  const auto free = std::ranges::count(sizes, -1);
+  const bool fits = std::ranges::all_of(sizes, std::in_range<int32_t, int64_t>);
+  // Beside a zero, -1 could stand for any size.
+  return fits && (free == 0 || (free == 1 && std::ranges::count(sizes, 0) == 0)) ? std::optional(sizes) : std::nullopt;
+}
+
+Rules constant_folding_rules() { return kConstants; }
+Rules shape_folding_rules() { return kShapes; }
+
+}  // namespace tfgraft

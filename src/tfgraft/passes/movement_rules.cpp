@@ -1,0 +1,129 @@
+// Chains of reshapes and transposes.
+
+#include <algorithm>
+
+#include "tfgraft/ops/kernels.h"
+#include "tfgraft/passes/rules.h"
+
+namespace tfgraft {
+namespace {
+
+const Node* reshaped_from(Value value) { return produced_by_any(value, {"Reshape", "Squeeze", "ExpandDims"}); }
+
+Outcome merge_reshapes(Node& root, Rewriter& rw) {
+  const Node* inner = reshaped_from(root.input(0));
+  if (!inner) return kNoMatch;
+  const Value x = inner->input(0);
+  if (rw.rank(x) >= 0 && rw.dims(x) == rw.dims(root.output())) return rw.replace(root, x);
+  const auto target = reshape_target(rw.dims(root.output()));
+  if (target) return rw.replace(root, rw.add("Reshape", {x, rw.add_ints(*target)}));
+  return root.op() == "Reshape" ? rw.replace(root, rw.add("Reshape", {x, root.input(1)})) : kNoMatch;
+}
+
+/// An activation next to its BiasAdd can be fused with it, and the reshapes of successive layers then meet.
+Outcome activate_before_reshape(Node& root, Rewriter& rw) {
+  const Node* reshape = reshaped_from(root.input(0));
+  if (!reshape || !Rewriter::has_one_reader(root.input(0)) || !reshape->input(0).produced_by("BiasAdd")) return kNoMatch;
+  Values inputs(reshape->inputs().begin(), reshape->inputs().end());
+  inputs[0] = rw.add_like(root, {inputs[0]});
+  return rw.replace(root, rw.add_like(*reshape, inputs));
+}
+
+struct Transposed {
+  Value source;
+  Ints permutation;
+};
+
+std::optional<Transposed> as_transposed(Value value, const Rewriter& rw) {
+  const Node* node = value.produced_by("Transpose");
+  const Tensor permutation = node && rw.rank(value) >= 0 ? rw.constant(node->input(1)) : Tensor();
+  if (!permutation) return std::nullopt;
+  Transposed result{node->input(0), permutation.ints()};
+  for (int64_t& axis : result.permutation) axis = normalize_axis(axis, rw.rank(value));
+  return result;
+}
+
+Ints inverse(const Ints& permutation) {
+  Ints result(permutation.size());
+  for (int64_t axis = 0; axis < std::ssize(permutation); ++axis) result[permutation[axis]] = axis;
+  return result;
+}
+
+Outcome merge_transposes(Node& root, Rewriter& rw) {
+  auto outer = as_transposed(root.output(), rw);
+  if (!outer) return decline("the permutation is not constant");
+  const auto inner = as_transposed(outer->source, rw);
+  if (inner) {
+    for (int64_t& axis : outer->permutation) axis = inner->permutation[axis];
+    outer->source = inner->source;
+  }
+  if (std::ranges::is_sorted(outer->permutation)) return rw.replace(root, outer->source);
+  return inner ? rw.replace(root, rw.add("Transpose", {outer->source, rw.add_ints(outer->permutation)})) : kNoMatch;
+}
+
+/// The operands as they were before one common transpose, which each must either come from or be a constant.
+std::optional<std::pair<Values, Ints>> untransposed(std::span<const Value> operands, int rank, Rewriter& rw) {
+  std::optional<Ints> permutation;
+  bool frees_one = false;
+  for (const Value operand : operands) {
+    const auto transposed = as_transposed(operand, rw);
+    const Tensor constant = rw.constant(operand);
+    if (constant && constant.is_plain() && constant.dense_bytes() <= kWeightBytes + rw.bytes_freed_with(operand)) continue;
+    if (!transposed || std::ssize(transposed->permutation) != rank || permutation.value_or(transposed->permutation) != transposed->permutation) {
+      return std::nullopt;
+    }
+    permutation = transposed->permutation;
+    frees_one |= Rewriter::has_one_reader(operand);
+  }
+  if (!permutation || !frees_one) return std::nullopt;
+  Values sources;
+  for (const Value operand : operands) {
+    const Tensor constant = rw.constant(operand);
+    if (const auto transposed = as_transposed(operand, rw); transposed && !constant) {
+      sources.push_back(transposed->source);
+    } else if (constant.rank() == 0) {
+      sources.push_back(operand);
+    } else {
+      Ints sizes = constant.dims();
+      sizes.insert(sizes.begin(), rank - sizes.size(), 1);
+      sources.push_back(rw.add_constant(transpose(constant.reshaped(sizes), inverse(*permutation))));
+    }
+  }
+  return std::pair(sources, *permutation);
+}
+
+/// Moves transposes towards the outputs, where they meet their inverses.
+Outcome sink_transpose(Node& root, Rewriter& rw) {
+  const int rank = rw.rank(root.output());
+  const bool has_parameter = root.op().is_any({"ConcatV2", "Pad", "MirrorPad"});
+  const auto operands = root.inputs().first(root.num_inputs() - (has_parameter ? 1 : 0));
+  const Tensor parameter = has_parameter ? rw.constant(root.inputs().back()) : Tensor();
+  auto moved = rank < 0 || (has_parameter && !parameter) ? std::nullopt : untransposed(operands, rank, rw);
+  if (!moved) return kNoMatch;
+  auto& [inputs, permutation] = *moved;
+  if (root.op() == "ConcatV2") {
+    inputs.push_back(rw.add_constant(Tensor::scalar(DType::I32, static_cast<double>(permutation[normalize_axis(parameter.ints()[0], rank)]))));
+  } else if (has_parameter) {
+    inputs.push_back(rw.add_constant(take(parameter, 0, inverse(permutation))));
+  }
+  return rw.replace(root, rw.add("Transpose", {rw.add_like(root, inputs), rw.add_ints(permutation)}));
+}
+
+constexpr Rule kReshapes[] = {
+    {"Reshape Squeeze ExpandDims", merge_reshapes},
+    {"Relu Relu6 Elu LeakyRelu Tanh Sigmoid", activate_before_reshape},
+};
+
+constexpr Rule kTransposes[] = {
+    {"Transpose", merge_transposes},
+    {"Relu Relu6 Elu Selu LeakyRelu Tanh Sigmoid Softplus Abs Neg Add AddV2 AddN Sub Mul RealDiv Maximum Minimum "
+     "ConcatV2 Pad MirrorPad",
+     sink_transpose},
+};
+
+}  // namespace
+
+Rules reshape_rules() { return kReshapes; }
+Rules transpose_rules() { return kTransposes; }
+
+}  // namespace tfgraft

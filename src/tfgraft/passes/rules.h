@@ -1,0 +1,48 @@
+#pragma once
+
+#include "tfgraft/passes/rewriter.h"
+
+namespace tfgraft {
+
+struct Rule {
+  /// The op types of the nodes it looks at, separated by spaces; empty for all.
+  std::string_view ops;
+  Outcome (*apply)(Node& root, Rewriter& rewriter);
+  /// Rules see only pure nodes unless they ask for the others too.
+  bool takes_effects = false;
+};
+
+using Rules = std::span<const Rule>;
+
+Rules control_edge_rules();
+Rules identity_rules();
+Rules constant_folding_rules();
+Rules shape_folding_rules();
+Rules algebra_rules();
+Rules dropout_rules();
+Rules check_removal_rules();
+Rules reshape_rules();
+Rules transpose_rules();
+Rules scale_folding_rules();
+Rules convolution_rules();
+Rules channels_last_rules();
+Rules matmul_rules();
+Rules gelu_rules();
+
+/// Sizes for a Reshape to these dimensions, with -1 for a free one. Nothing if there are several.
+std::optional<Ints> reshape_target(const std::optional<Dims>& dims);
+
+/// The input of a commutative op that passes the test, and then the other one.
+template <class Test>
+std::optional<std::pair<Value, Value>> split_operands(const Node& node, Test&& test) {
+  for (const int slot : {1, 0}) {
+    if (test(node.input(slot))) return std::pair(node.input(slot), node.input(1 - slot));
+  }
+  return std::nullopt;
+}
+
+inline const Node* produced_by_any(Value value, std::initializer_list<std::string_view> ops) {
+  return value.node->op().is_any(ops) && !value.node->fed ? value.node : nullptr;
+}
+
+}  // namespace tfgraft

@@ -1,0 +1,203 @@
+// Folds a scale and a shift for each channel, such as a batch norm, into the convolution or product before it.
+
+#include <algorithm>
+#include <cmath>
+
+#include "tfgraft/ops/layout.h"
+#include "tfgraft/passes/rules.h"
+
+namespace tfgraft {
+namespace {
+
+using Channels = std::vector<double>;
+
+/// x * scale + shift along the last axis. An empty vector stands for none.
+struct Affine {
+  Value x;
+  Channels scale;
+  Channels shift;
+  /// The shift is one number for all channels, so it may be a guard such as an epsilon.
+  bool uniform_shift = false;
+};
+
+/// The constant as one number for each channel, if broadcasting it does no more than that.
+std::optional<Channels> per_channel(const Tensor& constant, const Dims& dims) {
+  if (!constant || constant.rank() > std::ssize(dims)) return std::nullopt;
+  const int64_t channels = dims.back().number();
+  if (constant.size() == 1) return Channels(channels, constant.doubles()[0]);
+  if (constant.size() != channels || constant.dims().back() != channels) return std::nullopt;
+  return constant.doubles();
+}
+
+std::optional<Affine> batch_norm_affine(const Node& root, const Dims& dims, const Rewriter& rw) {
+  std::vector<Channels> parameters;
+  for (const Value input : root.inputs().subspan(1)) {
+    const auto values = per_channel(rw.constant(input), dims);
+    if (!values) return std::nullopt;
+    parameters.push_back(*values);
+  }
+  Affine affine{root.input(0), parameters[0], parameters[1]};
+  for (size_t c = 0; c < affine.scale.size(); ++c) {
+    affine.scale[c] /= std::sqrt(parameters[3][c] + root.attr<float>("epsilon"));
+    affine.shift[c] -= parameters[2][c] * affine.scale[c];
+  }
+  return affine;
+}
+
+std::optional<Affine> as_affine(const Node& root, const Dims& dims, const Rewriter& rw) {
+  if (root.num_inputs() > 2) return batch_norm_affine(root, dims, rw);
+  const bool commutes = root.op().is_any({"Mul", "Add", "AddV2"});
+  const int constant_slot = commutes && rw.constant(root.input(0)) ? 0 : 1;
+  const Tensor constant = rw.constant(root.input(constant_slot));
+  auto values = per_channel(constant, dims);
+  Affine affine{root.input(1 - constant_slot)};
+  if (!values || rw.dims(affine.x) != dims) return std::nullopt;
+  for (double& value : *values) {
+    if (root.op() == "Sub") value = -value;
+    if (root.op() == "RealDiv") value = 1 / value;
+  }
+  (root.op().is_any({"Mul", "RealDiv"}) ? affine.scale : affine.shift) = *values;
+  affine.uniform_shift = constant.size() == 1;
+  return affine;
+}
+
+/// A convolution or product, perhaps a bias, and then ops that move positions about but leave channels alone.
+struct Layer {
+  const Node* linear = nullptr;
+  const Node* bias = nullptr;
+  std::vector<const Node*> movers;
+  /// Some value on the way has another reader, which needs it unscaled.
+  bool shared = false;
+};
+
+bool keeps_channels(const Node& node, const Rewriter& rw) {
+  if (!node.op().is_any({"Reshape", "Squeeze", "ExpandDims", "BatchToSpaceND"}) || node.fed) return false;
+  const auto from = rw.dims(node.input(0));
+  const auto to = rw.dims(node.output());
+  if (!from || !to || from->empty() || to->empty() || from->back() != to->back()) return false;
+  return node.op() != "BatchToSpaceND" || rw.constant(node.input(1)).size() + 1 < std::ssize(*to);
+}
+
+Layer layer_behind(Value value, const Rewriter& rw) {
+  constexpr size_t kMostMovers = 3;
+  Layer layer;
+  for (;; value = value.node->input(0)) {
+    layer.shared |= !Rewriter::has_one_reader(value);
+    if (!layer.bias && layer.movers.size() < kMostMovers && keeps_channels(*value.node, rw)) {
+      layer.movers.push_back(value.node);
+    } else if (!layer.bias && value.produced_by("BiasAdd") && !channels_first(*value.node) && rw.constant(value.node->input(1))) {
+      layer.bias = value.node;
+    } else {
+      break;
+    }
+  }
+  const Node* linear = produced_by_any(value, {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput", "MatMul", "BatchMatMul", "BatchMatMulV2"});
+  if (linear && !channels_first(*linear) && rw.rank(value) >= 2) layer.linear = linear;
+  return layer;
+}
+
+/// How many consecutive weights belong to one output channel.
+int64_t channel_stride(const Node& linear, const Tensor& weights) {
+  const bool channels_before_last = linear.op() == "Conv2DBackpropInput" || linear.flag("transpose_b") || linear.flag("adj_y");
+  return channels_before_last ? weights.dims().back() : 1;
+}
+
+/// Whether every reader of the weights is about to be scaled as this one is, as the copies of a layer in several
+/// signatures are. The scaled copies then merge, and the file does not grow.
+bool all_readers_scale_alike(const Node& root, const Layer& layer, const Rewriter& rw) {
+  const auto alike = [&](const Node& own, const Node& other) {
+    const auto same_constant = [&](Value a, Value b) { return a == b || !rw.constant(a); };
+    return own.op() == other.op() && own.attrs == other.attrs && std::ranges::equal(own.inputs(), other.inputs(), same_constant);
+  };
+  constexpr size_t kMostCompared = 256;
+  const auto readers = layer.linear->input(1).uses();
+  return readers.size() <= kMostCompared && std::ranges::all_of(readers, [&](Use use) {
+    const Node* own = layer.linear;
+    const Node* other = use.user;
+    while (own != &root && own->op() == other->op() && Rewriter::has_one_reader(other->output())) {
+      own = own->output().uses()[0].user;
+      other = other->output().uses()[0].user;
+    }
+    return own == &root && alike(root, *other);
+  });
+}
+
+Tensor scaled_weights(const Tensor& weights, const Channels& scale, int64_t stride) {
+  bool finite = true;
+  const Tensor result = Tensor::build<float>(weights.dims(), [&](std::span<float> out) {
+    const auto in = weights.as<float>();
+    for (size_t i = 0; i < out.size();) {
+      for (const double factor : scale) {
+        for (const size_t end = i + stride; i < end; ++i) {
+          out[i] = static_cast<float>(in[i] * factor);
+          finite &= std::isfinite(out[i]);
+        }
+      }
+    }
+  });
+  return finite ? result : Tensor();
+}
+
+/// Nothing if a shift would be rounded away, as an epsilon is beside a large bias.
+std::optional<Channels> folded_bias(const Affine& affine, Channels bias) {
+  constexpr double kShiftTolerance = 1e-3;
+  for (size_t c = 0; c < bias.size(); ++c) {
+    if (!affine.scale.empty()) bias[c] *= affine.scale[c];
+    const double shift = affine.shift.empty() ? 0 : affine.shift[c];
+    const auto rounded = static_cast<float>(bias[c] + shift);
+    if (!std::isfinite(rounded)) return std::nullopt;
+    if (affine.uniform_shift && !affine.shift.empty() && std::abs(rounded - bias[c] - shift) > kShiftTolerance * std::abs(shift)) return std::nullopt;
+    if (!affine.shift.empty()) bias[c] += shift;
+  }
+  return bias;
+}
+
+Outcome fold_into_layer(Node& root, Rewriter& rw) {
+  if (root.output().dtype() != DType::F32 || channels_first(root)) return kNoMatch;
+  if (!rw.facts()[root.input(0)].constant && !rw.facts()[root.input(1)].constant) return kNoMatch;
+  const Layer layer = layer_behind(root.input(rw.constant(root.input(0)) ? 1 : 0), rw);
+  if (!layer.linear || (root.op() == "BiasAdd" && !layer.bias && layer.movers.empty())) return kNoMatch;
+  if (root.flag("is_training")) return decline("it normalises with the statistics of each batch");
+  const auto dims = rw.dims(root.output());
+  if (!dims || !dims->back().is_number() || dims->back() == 0) return decline("the number of channels is unknown");
+  const auto affine = as_affine(root, *dims, rw);
+  if (!affine) return decline("its operands are not constants with one value for each channel");
+  if (layer.shared) return decline("another node reads the layer's output");
+
+  Value result = layer.linear->output();
+  if (!affine->scale.empty()) {
+    Values inputs(layer.linear->inputs().begin(), layer.linear->inputs().end());
+    const Tensor weights = rw.constant(inputs[1]);
+    if (!weights || weights.rank() < 2 || weights.size() == 0) return decline("the layer's weights are not constant");
+    if (weights.dense_bytes() > kWeightBytes + rw.bytes_freed_with(inputs[1]) &&
+        (weights.dense_bytes() > weights.stored_size() || !all_readers_scale_alike(root, layer, rw))) {
+      return decline("the weights are shared, and a scaled copy would make the file larger");
+    }
+    // An infinite input times a zero weight is NaN either way, but a tiny factor could flush weights to zero.
+    const auto extreme = [](double factor) { return factor != 0 && !(std::abs(factor) > 1e-20 && std::abs(factor) < 1e20); };
+    const Tensor scaled = std::ranges::any_of(affine->scale, extreme) ? Tensor() : scaled_weights(weights, affine->scale, channel_stride(*layer.linear, weights));
+    if (!scaled) return decline("the scaled weights would overflow or vanish");
+    inputs[1] = rw.add_constant(scaled);
+    result = rw.add_like(*layer.linear, inputs);
+  }
+  if (layer.bias || !affine->shift.empty()) {
+    const auto own = layer.bias ? per_channel(rw.constant(layer.bias->input(1)), *dims) : Channels(dims->back().number(), -0.0);
+    const auto bias = own ? folded_bias(*affine, *own) : std::nullopt;
+    if (!bias) return decline("the shift would be lost in the bias");
+    result = rw.add("BiasAdd", {result, rw.add_constant(Tensor::from_doubles(DType::F32, {std::ssize(*bias)}, *bias))});
+  }
+  for (auto mover = layer.movers.rbegin(); mover != layer.movers.rend(); ++mover) {
+    Values inputs((*mover)->inputs().begin(), (*mover)->inputs().end());
+    inputs[0] = result;
+    result = rw.add_like(**mover, inputs);
+  }
+  return rw.replace(root, result);
+}
+
+constexpr Rule kRules[] = {{"Mul RealDiv Add AddV2 Sub BiasAdd FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", fold_into_layer}};
+
+}  // namespace
+
+Rules scale_folding_rules() { return kRules; }
+
+}  // namespace tfgraft

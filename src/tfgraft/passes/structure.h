@@ -1,0 +1,34 @@
+#pragma once
+
+// Passes that work on a model as a whole. Each returns how many changes it made.
+
+#include <string>
+#include <vector>
+
+#include "tfgraft/ir/model.h"
+
+namespace tfgraft {
+
+/// Why a pass left a node as it was.
+struct Refusal {
+  std::string node;
+  std::string reason;
+};
+using Refusals = std::vector<Refusal>;
+
+/// Removes the nodes and functions that nothing needs.
+int prune(Model& model, Refusals& refusals);
+/// Inlines calls, and gives each remaining loop, branch and call functions of its own.
+int inline_calls(Model& model, Refusals& refusals);
+/// Turns variables that only the checkpoint writes into constants.
+int freeze_variables(Model& model, Refusals& refusals);
+/// Forgets placements on other machines and on accelerators. A plain pin to the CPU stays.
+int clear_devices(Model& model, Refusals& refusals);
+/// Gives an input of unknown rank the only rank at which its consumers can run.
+int learn_ranks(Model& model, Refusals& refusals);
+/// Removes branches whose predicate is constant.
+int fold_branches(Model& model, Refusals& refusals);
+/// Removes the unused arguments and results of loops and branches, and moves small constants into them.
+int trim_calls(Model& model, Refusals& refusals);
+
+}  // namespace tfgraft
