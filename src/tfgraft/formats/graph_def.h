@@ -27,7 +27,8 @@ enum class DefaultAttrs : uint8_t { Omit, Write };
 /// Writes the graph and the functions it reaches. Throws BadInput past protobuf's 2 GiB.
 std::string encode_graph_def(const Model& model, DefaultAttrs defaults = DefaultAttrs::Omit);
 
-/// A hash of all that is written of the function but its name, the same in every run.
-uint64_t fingerprint(const Function& function);
+/// A nameless FunctionDef.
+std::string encode_function(const Function& function);
+Function decode_function(std::string_view encoded);
 
 }  // namespace tfgraft

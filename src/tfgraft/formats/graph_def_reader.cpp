@@ -235,6 +235,13 @@ class Reader {
 
 }  // namespace
 
+Function decode_function(std::string_view encoded) {
+  proto::GraphDef header;
+  header.mutable_versions()->set_producer(kLastWithoutScalarPlaceholders + 1);
+  parse_into(*header.mutable_library()->add_function(), encoded);
+  return std::move(Reader(header, {}).read({}).functions.begin()->second);
+}
+
 Model decode_graph_def(std::string_view encoded, const ReadOptions& options) {
   const SplitMessage split = split_field(encoded, proto::GraphDef::kNodeFieldNumber);
   auto header = parse<proto::GraphDef>(split_field(split.rest, kDebugInfoFieldOfGraph).rest);

@@ -111,10 +111,10 @@ void encode_function(const std::string& name, const Function& function, DefaultA
 
 }  // namespace
 
-uint64_t fingerprint(const Function& function) {
+std::string encode_function(const Function& function) {
   proto::FunctionDef def;
   encode_function("", function, DefaultAttrs::Omit, def);
-  return std::hash<std::string>()(def.SerializeAsString());
+  return def.SerializeAsString();
 }
 
 std::string encode_graph_def(const Model& model, DefaultAttrs defaults) {

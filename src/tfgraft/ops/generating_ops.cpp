@@ -54,7 +54,7 @@ int depth_axis(const Site& site) { return normalize_axis(site.node.integer("axis
 constexpr OpEntry kEntries[] = {
     {.names = "Const", .shape = [](const Site& site) { site.outputs[0] = Fact::of(site.node.attr<Tensor>("value")); }},
     {.names = "Placeholder PlaceholderV2 PlaceholderWithDefault", .effects = Effects::Unrepeatable, .shape = declared_shape},
-    {.names = "Fill", .shape = fill_shape, .sizes = {0}, .precision = Precision::Clear},
+    {.names = "Fill", .shape = fill_shape, .sizes = {0}, .rows = RowRule::Repeat, .precision = Precision::Clear},
     {.names = "ZerosLike", .shape = uniform_like<0>, .follow = same_axis, .precision = Precision::Clear},
     {.names = "OnesLike", .shape = uniform_like<1>, .follow = same_axis, .precision = Precision::Clear},
     {.names = "Range", .shape = range_shape, .evaluate = range},

@@ -178,6 +178,7 @@ constexpr OpEntry kEntries[] = {
      .moves = {0},
      .follow = [](const Site& site, int input, int axis) { return input == 0 && site.elements(1, site.rank(0))[axis] == 1 ? axis : kMixes; },
      .sizes = {1},
+     .rows = RowRule::Repeat,
      .precision = Precision::Clear},
     {.names = "BroadcastTo",
      .shape = broadcast_to_shape,
@@ -185,6 +186,7 @@ constexpr OpEntry kEntries[] = {
      .moves = {0},
      .follow = [](const Site& site, int input, int axis) { return input == 0 ? broadcast_axis(site, input, axis) : kMixes; },
      .sizes = {1},
+     .rows = RowRule::Repeat,
      .precision = Precision::Clear},
     {.names = "DynamicStitch", .shape = stitch_shape, .evaluate = stitch},
 };

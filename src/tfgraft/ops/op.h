@@ -99,6 +99,17 @@ class Slots {
 /// From `OpEntry::follow`: positions along this axis influence one another, or change places.
 constexpr int kMixes = -1;
 
+/// How the rows of a batch pass through an op, where `OpEntry::follow` is not the whole story.
+enum class RowRule : uint8_t {
+  Follow,
+  /// Keeps the elements in order under another shape.
+  Regroup,
+  /// Reads only the shape of its input.
+  Measure,
+  /// Repeats its input to the sizes it is given, so it can make rows out of none.
+  Repeat,
+};
+
 /// All we know of an op. Every part is optional, and a missing part claims nothing.
 struct OpEntry {
   /// Separated by spaces.
@@ -120,6 +131,7 @@ struct OpEntry {
   int (*follow)(const Site&, int input, int axis) = nullptr;
   /// Inputs that give output sizes, where the number of rows may appear without mixing them.
   Slots sizes;
+  RowRule rows = RowRule::Follow;
 
   Precision precision = Precision::Neutral;
   /// Multiply-adds for each output element. Only convolutions and matrix products have it.

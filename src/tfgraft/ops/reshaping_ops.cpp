@@ -147,7 +147,7 @@ void shape_of_each(const Site& site) {
 }
 
 constexpr OpEntry kEntries[] = {
-    {.names = "Reshape", .shape = reshape_shape, .evaluate = same_elements, .moves = {0}, .sizes = {1}, .precision = Precision::Clear},
+    {.names = "Reshape", .shape = reshape_shape, .evaluate = same_elements, .moves = {0}, .sizes = {1}, .rows = RowRule::Regroup, .precision = Precision::Clear},
     {.names = "QuantizedReshape", .shape = reshape_shape},
     {.names = "ExpandDims",
      .ranked = {0},
@@ -193,13 +193,14 @@ constexpr OpEntry kEntries[] = {
     {.names = "SpaceToDepth", .shape = depth_shape<false>, .follow = first_axis_only, .precision = Precision::Clear},
     {.names = "BatchToSpaceND", .ranked = {0}, .constants = {1}, .shape = blocks_shape<true>, .precision = Precision::Clear},
     {.names = "SpaceToBatchND", .ranked = {0}, .constants = {1}, .shape = blocks_shape<false>, .precision = Precision::Clear},
-    {.names = "Shape ShapeN", .shape = shape_of_each, .precision = Precision::Clear},
+    {.names = "Shape ShapeN", .shape = shape_of_each, .rows = RowRule::Measure, .precision = Precision::Clear},
     {.names = "Size",
      .shape =
          [](const Site& site) {
            scalar_shape(site);
            if (site.in(0).dims) site.set_elements({product(site.dims(0))});
          },
+     .rows = RowRule::Measure,
      .precision = Precision::Clear},
     {.names = "Rank",
      .shape =

@@ -1,0 +1,59 @@
+#include <algorithm>
+
+#include "tfgraft/ir/error.h"
+#include "tfgraft/ops/signature.h"
+#include "tfgraft/passes/finish.h"
+#include "tfgraft/passes/saver.h"
+#include "tfgraft/passes/structure.h"
+
+namespace tfgraft {
+
+void convert_to_graph_def(Model& model, const Warn& warn) {
+  if (!model.package) return;
+  trim_saver(model);
+  Graph& graph = model.graph;
+  for (const Node* node : graph.nodes()) {
+    if (node->op() != "RestoreV2" || !checkpoint_read(node->output())) continue;
+    for (const Value output : node->outputs()) {
+      const Tensor value = read_from_checkpoint(*model.package, checkpoint_read(output).value());
+      if (value.is_opaque()) throw BadInput("'{}' in the checkpoint cannot be stored in a GraphDef", checkpoint_read(output)->key);
+      graph.replace_uses(output, add_constant(graph, node->name() + "/value", value).output());
+    }
+  }
+  Signature loading{.name = "loading"};
+  for (const Node* op : model.loading_ops()) {
+    if (op->inputs().empty() && op->controls().empty() && op->op() == "NoOp") continue;
+    loading.targets.push_back(op->name());
+    warn(fmt::format("the model has state: run '{}' once before anything else", op->name()));
+  }
+  for (const Asset& asset : model.package->assets) {
+    if (!graph.find_value(asset.tensor).node->is_used()) continue;
+    loading.inputs.push_back({asset.tensor, {asset.tensor}, DType::String});
+    warn(fmt::format("feed '{}' with the path of the asset {}", asset.tensor, asset.file));
+  }
+  if (!loading.targets.empty() || !loading.inputs.empty()) model.signatures.insert(model.signatures.begin(), loading);
+  model.package.reset();
+  model.pin_interface();
+  Refusals none;
+  prune(model, none);
+}
+
+void convert_to_saved_model(Model& model) {
+  if (!model.package) model.package = Package{.tags = {"serve"}};
+  for (Signature& signature : model.signatures) {
+    if (!signature.targets.empty()) throw BadInput("a signature cannot hold '{}', which gives no tensor; leave it out of --outputs", signature.targets.front());
+    // A key becomes a keyword argument in Python.
+    for (auto* ports : {&signature.inputs, &signature.outputs}) {
+      for (Port& port : *ports) {
+        if (!port.encoding.empty()) continue;
+        std::string key = port.key.ends_with(":0") ? port.key.substr(0, port.key.size() - 2) : port.key;
+        std::ranges::replace_if(key, [](unsigned char c) { return !std::isalnum(c); }, '_');
+        port.key.clear();
+        while (std::ranges::count(*ports, key, &Port::key) > 0) key += '_';
+        port.key = key;
+      }
+    }
+  }
+}
+
+}  // namespace tfgraft

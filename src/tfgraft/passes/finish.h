@@ -1,0 +1,22 @@
+#pragma once
+
+// The last steps before a model is written.
+
+#include "tfgraft/formats/graph_def.h"
+
+namespace tfgraft {
+
+/// Moves weights out of functions and loops into the main graph, and for a SavedModel on into its checkpoint.
+/// Names each rewritten function after its content, so that it cannot clash with the original in one process.
+void finish_for_writing(Model& model);
+
+/// The constants that are worth a place in a checkpoint.
+std::vector<Node*> weights_in(const Graph& graph);
+/// Makes variables of the main graph's weights, and a saver for them and for the state that was there.
+void store_weights(Model& model);
+
+/// Keeps a SavedModel's remaining state as ops to run once, and says which they are.
+void convert_to_graph_def(Model& model, const Warn& warn);
+void convert_to_saved_model(Model& model);
+
+}  // namespace tfgraft

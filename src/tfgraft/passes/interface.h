@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tfgraft/formats/graph_def.h"
+
+namespace tfgraft {
+
+struct InputChoice {
+  /// A tensor name, or for a SavedModel an input key.
+  std::string name;
+  std::optional<Shape> shape;
+};
+
+/// Reads "a:0", "b=1x?x3" or "c=scalar".
+InputChoice parse_input_choice(std::string_view text);
+
+struct InterfaceOptions {
+  std::vector<InputChoice> inputs;
+  std::vector<std::string> outputs;
+  std::vector<std::string> signatures;
+  /// Each is "NAME=VALUE".
+  std::vector<std::string> constants;
+};
+
+/// Decides what the model is fed and asked for, and cuts away whatever a feed hides.
+void select_interface(Model& model, const InterfaceOptions& options, const Warn& warn);
+
+/// Whether `name`, as a user would type it, means this port.
+bool names_port(const Port& port, std::string_view name);
+
+}  // namespace tfgraft

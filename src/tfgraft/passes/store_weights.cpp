@@ -1,0 +1,120 @@
+#include <absl/container/flat_hash_map.h>
+
+#include "tfgraft/analysis/calls.h"
+#include "tfgraft/ir/error.h"
+#include "tfgraft/ops/signature.h"
+#include "tfgraft/passes/finish.h"
+#include "tfgraft/passes/saver.h"
+
+namespace tfgraft {
+namespace {
+
+/// Builds the saver: what the old one restored, and the weights.
+class SaverBuilder {
+ public:
+  explicit SaverBuilder(Model& model) : model_(model), graph_(model.graph), package_(*model.package) {}
+
+  void build() {
+    const std::vector<Node*> weights = weights_in(graph_);
+    if (weights.empty() && package_.restore_op.empty()) return list_variables(package_.init_op);
+    Node& restore = add_op(graph_, "tfgraft_saver/restore_all", "NoOp", {});
+    if (package_.restore_op.empty()) {
+      package_.checkpoint_prefix_tensor = add_op(graph_, "tfgraft_saver/prefix", "Placeholder", {}, {{"dtype", DType::String}, {"shape", Shape{Ints()}}}).output().name();
+    } else {
+      graph_.add_control(*model_.loading_ops().front(), restore);
+    }
+    prefix_ = graph_.find_value(package_.checkpoint_prefix_tensor);
+    package_.restore_op = restore.name();
+    store(weights, restore);
+    list_variables(restore.name());
+    add_save_op();
+  }
+
+ private:
+  Value strings(std::string_view name, const std::vector<std::string>& texts) {
+    return add_constant(graph_, name, Tensor::from_strings({std::ssize(texts)}, texts)).output();
+  }
+
+  void store(const std::vector<Node*>& weights, Node& restore) {
+    absl::flat_hash_map<Tensor, Value, TensorHash> handle_of;
+    Values handles;
+    std::vector<std::string> keys;
+    std::vector<DType> dtypes;
+    for (Node* node : weights) {
+      if (!node->pinned) graph_.rename(*node, "tfgraft_weight_read");
+    }
+    for (Node* node : weights) {
+      const Tensor weight = node->attr<Tensor>("value");
+      Value& handle = handle_of[weight];
+      if (!handle) {
+        std::string key = fmt::format("tfgraft_weight_{}", keys.size());
+        while (package_.checkpoint.contains(key) || graph_.find(key)) key += '_';
+        package_.checkpoint[key] = weight;
+        handle = add_op(graph_, key, "VarHandleOp", {}, {{"dtype", weight.dtype()}, {"shape", Shape{weight.dims()}}, {"shared_name", key}}).output();
+        handle.node->device = node->device;
+        handles.push_back(handle);
+        keys.push_back(key);
+        dtypes.push_back(weight.dtype());
+      }
+      become(graph_, *node, "ReadVariableOp", {handle}, {{"dtype", weight.dtype()}});
+    }
+    if (keys.empty()) return;
+    const Values operands{prefix_, strings("tfgraft_saver/keys", keys), strings("tfgraft_saver/slices", std::vector<std::string>(keys.size()))};
+    const Node& read = add_op(graph_, "tfgraft_saver/RestoreV2", "RestoreV2", operands, {{"dtypes", dtypes}});
+    for (int i = 0; i < std::ssize(handles); ++i) {
+      graph_.add_control(add_op(graph_, keys[i] + "/restore", "AssignVariableOp", {handles[i], read.output(i)}), restore);
+    }
+  }
+
+  Value value_of(Value variable) {
+    if (variable.dtype() != DType::Resource) return variable;
+    for (const Use use : variable.uses()) {
+      if (use.user->op() == "ReadVariableOp" && use.user->controls().empty()) return use.user->output();
+    }
+    return add_op(graph_, variable.node->name() + "/value", "ReadVariableOp", {variable}, {{"dtype", variable.node->attr<DType>("dtype")}}).output();
+  }
+
+  /// A loader gives each listed handle a variable of its own, so handles that share a name must stay unlisted.
+  void list_variables(const std::string& initializer) {
+    if (initializer.empty()) return;
+    std::map<std::string, int> sharers;
+    for (const Region& region : regions_of(model_)) {
+      for (const Node* node : region.graph->nodes()) {
+        if (node->op() == "VarHandleOp") ++sharers[node->text("shared_name")];
+      }
+    }
+    for (const Node* node : graph_.nodes()) {
+      if (node->op() != "VarHandleOp" || !node->controls().empty() || sharers[node->text("shared_name")] > 1) continue;
+      package_.variables.push_back({node->output().name(), value_of(node->output()).name(), initializer});
+    }
+  }
+
+  void add_save_op() {
+    std::vector<std::string> keys;
+    std::vector<std::string> slices;
+    Values values;
+    for (const Node* node : graph_.nodes()) {
+      const auto read = node->op().is_any({"Assign", "AssignVariableOp"}) ? checkpoint_read(node->input(1)) : std::nullopt;
+      if (!read || !node->input(0).node->op().is_any({"VarHandleOp", "Variable", "VariableV2"})) continue;
+      keys.push_back(read->key);
+      slices.push_back(read->slice);
+      values.push_back(value_of(node->input(0)));
+    }
+    Node& saved = add_op(graph_, "tfgraft_saver/saved", "Identity", {prefix_});
+    package_.save_tensor = saved.output().name();
+    if (keys.empty()) return;
+    values.insert(values.begin(), {prefix_, strings("tfgraft_saver/saved_keys", keys), strings("tfgraft_saver/saved_slices", slices)});
+    graph_.add_control(add_op(graph_, "tfgraft_saver/SaveV2", "SaveV2", values), saved);
+  }
+
+  Model& model_;
+  Graph& graph_;
+  Package& package_;
+  Value prefix_;
+};
+
+}  // namespace
+
+void store_weights(Model& model) { SaverBuilder(model).build(); }
+
+}  // namespace tfgraft
