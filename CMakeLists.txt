@@ -18,5 +18,20 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 
 # The build tree holds a runnable copy of the Python package, laid out as the wheel is.
 set(TFGRAFT_PACKAGE_DIR "${PROJECT_BINARY_DIR}/python/tfgraft")
+# From the package's bin and lib folders to the openvino package beside it.
+set(TFGRAFT_OPENVINO_RPATH "$ORIGIN/../../openvino/libs")
+
+# OpenVINO's wheel has its headers and CMake files. Importing it can send telemetry, so it is only located.
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; print(u.find_spec('openvino').submodule_search_locations[0])"
+  OUTPUT_VARIABLE openvino_package OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+set(OpenVINO_DIR "${openvino_package}/cmake")
+find_package(OpenVINO REQUIRED COMPONENTS Runtime)
+find_package(absl REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
 add_subdirectory(src/tfgraft)
+add_subdirectory(src/runtime)
+add_subdirectory(src/openvino)

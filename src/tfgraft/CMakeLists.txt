@@ -1,7 +1,4 @@
-find_package(absl REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
 find_package(Protobuf REQUIRED)
 find_library(LEVELDB_LIBRARY leveldb REQUIRED)
 find_library(ISAL_LIBRARY isal REQUIRED)

@@ -246,7 +246,7 @@ Tensor parse_setting(const std::string& text, DType dtype, const Shape& shape) {
   return Tensor::from_ints(dtype, dims, integers);
 }
 
-void set_constant(Model& model, const std::string& setting) {
+void set_constant(Model& model, const std::string& setting, std::map<std::string, Tensor>& fixed) {
   const size_t equals = setting.find('=');
   if (equals == std::string::npos) throw BadInput("--set: '{}' is not NAME=VALUE", setting);
   const std::string name = trimmed(setting.substr(0, equals));
@@ -258,6 +258,7 @@ void set_constant(Model& model, const std::string& setting) {
     try {
       const Tensor value = parse_setting(trimmed(setting.substr(equals + 1)), placeholder->output().dtype(), declared_shape(model.graph, *port));
       become(model.graph, *placeholder, "Const", {}, {{"dtype", value.dtype()}, {"value", value}});
+      fixed[port->tensors.front()] = value;
     } catch (const BadInput& error) {
       throw BadInput("--set {}: {}", name, error.what());
     }
@@ -300,7 +301,7 @@ bool names_port(const Port& port, std::string_view name) {
   return port.key == name || (port.encoding.empty() && split_tensor_name(port.tensors.front()) == split_tensor_name(name));
 }
 
-void select_interface(Model& model, const InterfaceOptions& options, const Warn& warn) {
+std::map<std::string, Tensor> select_interface(Model& model, const InterfaceOptions& options, const Warn& warn) {
   const bool has_signatures = !model.signatures.empty();
   has_signatures ? keep_signatures(model, options) : make_signature(model, options, warn);
   model.pin_interface();
@@ -308,7 +309,8 @@ void select_interface(Model& model, const InterfaceOptions& options, const Warn&
   for (const InputChoice& input : options.inputs) {
     input.shape ? fix_shape(model, input.name, *input.shape->dims) : static_cast<void>(input_ports(model, input.name, "--inputs"));
   }
-  for (const std::string& setting : options.constants) set_constant(model, setting);
+  std::map<std::string, Tensor> fixed;
+  for (const std::string& setting : options.constants) set_constant(model, setting, fixed);
   model.pin_interface();
   Refusals none;
   prune(model, none);
@@ -326,6 +328,7 @@ void select_interface(Model& model, const InterfaceOptions& options, const Warn&
       if (node->op() == "_Missing") throw BadInput("function '{}': {}, and an output needs it", name, node->text("reason"));
     }
   }
+  return fixed;
 }
 
 }  // namespace tfgraft

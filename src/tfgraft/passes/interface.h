@@ -25,8 +25,9 @@ struct InterfaceOptions {
   std::vector<std::string> constants;
 };
 
-/// Decides what the model is fed and asked for, and cuts away whatever a feed hides.
-void select_interface(Model& model, const InterfaceOptions& options, const Warn& warn);
+/// Decides what the model is fed and asked for, and cuts away whatever a feed hides. Returns the inputs that it made
+/// constant, by tensor name.
+std::map<std::string, Tensor> select_interface(Model& model, const InterfaceOptions& options, const Warn& warn);
 
 /// Whether `name`, as a user would type it, means this port.
 bool names_port(const Port& port, std::string_view name);

@@ -1,0 +1,156 @@
+#include "openvino/conversion.h"
+
+#include <algorithm>
+#include <map>
+#include <openvino/core/graph_util.hpp>
+#include <openvino/frontend/manager.hpp>
+#include <openvino/op/constant.hpp>
+#include <openvino/op/is_nan.hpp>
+#include <openvino/op/logical_and.hpp>
+#include <openvino/op/logical_not.hpp>
+#include <openvino/op/logical_or.hpp>
+#include <openvino/op/reduce_logical_or.hpp>
+#include <openvino/op/select.hpp>
+#include <openvino/op/util/arithmetic_reductions_keep_dims.hpp>
+#include <openvino/pass/serialize.hpp>
+#include <sstream>
+#include <unordered_map>
+
+#include "runtime/stored_form.h"
+
+namespace tfgraft::worker {
+namespace {
+
+using Output = ov::Output<ov::Node>;
+
+template <class Op, class... Arguments>
+Output make(Arguments&&... arguments) {
+  return std::make_shared<Op>(std::forward<Arguments>(arguments)...)->output(0);
+}
+
+bool is_any(const ov::Node& node, std::initializer_list<std::string_view> types) { return std::ranges::count(types, node.get_type_name()) > 0; }
+
+/// Where the node's result should be NaN, or for a comparison, where an operand is. Null if the node needs no help.
+Output nan_positions(const std::shared_ptr<ov::Node>& node) {
+  const auto is_nan = [&](size_t slot) { return make<ov::op::v10::IsNaN>(node->input_value(slot)); };
+  if (is_any(*node, {"Relu", "Clamp", "PRelu", "Elu", "Selu", "Sigmoid", "Tanh", "Exp", "Erf", "SoftPlus", "SoftSign", "Swish", "HSwish", "Gelu", "FakeQuantize"})) {
+    return is_nan(0);
+  }
+  if (is_any(*node, {"Maximum", "Minimum", "Less", "LessEqual", "Greater", "GreaterEqual"})) return make<ov::op::v1::LogicalOr>(is_nan(0), is_nan(1));
+  if (is_any(*node, {"ReduceMax", "ReduceMin"})) {
+    const bool keep_dims = ov::as_type_ptr<ov::op::util::ArithmeticReductionKeepDims>(node)->get_keep_dims();
+    return make<ov::op::v1::ReduceLogicalOr>(is_nan(0), node->input_value(1), keep_dims);
+  }
+  if (is_any(*node, {"Softmax", "LogSoftmax"})) {
+    return make<ov::op::v1::ReduceLogicalOr>(is_nan(0), ov::op::v0::Constant::create(ov::element::i32, {1}, {-1}), true);
+  }
+  return {};
+}
+
+/// Lays constants out as the runtime will, and finds each one's place by its content.
+class ConstantPool {
+ public:
+  explicit ConstantPool(const std::vector<std::string_view>& weights) {
+    for (const std::string_view weight : weights) {
+      weight_offsets_.emplace(weight.size(), std::pair(weight, start_));
+      start_ += stored_form::aligned(std::ssize(weight));
+    }
+  }
+
+  int64_t offset_of(std::string_view bytes) {
+    for (auto [same_size, end] = weight_offsets_.equal_range(bytes.size()); same_size != end; ++same_size) {
+      if (same_size->second.first == bytes) return same_size->second.second;
+    }
+    constexpr size_t kWidestElement = 8;
+    const auto [entry, added] = small_offsets_.try_emplace(std::string(bytes), start_ + small_.size());
+    if (added) small_.append(bytes).append((kWidestElement - bytes.size() % kWidestElement) % kWidestElement, '\0');
+    return entry->second;
+  }
+
+  const std::string& small_constants() const { return small_; }
+
+ private:
+  int64_t start_ = 0;
+  std::multimap<size_t, std::pair<std::string_view, int64_t>> weight_offsets_;
+  std::unordered_map<std::string, int64_t> small_offsets_;
+  std::string small_;
+};
+
+std::string to_ir(const std::shared_ptr<ov::Model>& model, ConstantPool& pool) {
+  // Generated names count up across a process, and would make equal clusters differ.
+  for (int count = 0; const auto& node : model->get_ordered_ops()) {
+    node->set_friendly_name(std::to_string(count++));
+    node->get_rt_info().clear();
+    for (Output output : node->outputs()) output.set_names({});
+  }
+  std::ostringstream xml_stream;
+  std::ostringstream bin_stream;
+  ov::pass::Serialize(xml_stream, bin_stream).run_on_model(model);
+  const std::string xml = std::move(xml_stream).str();
+  const std::string bin = std::move(bin_stream).str();
+
+  constexpr std::string_view kOffset = " offset=\"";
+  constexpr std::string_view kSize = "\" size=\"";
+  std::string ir;
+  size_t copied = 0;
+  for (size_t at = xml.find(kOffset); at != std::string::npos; at = xml.find(kOffset, copied)) {
+    at += kOffset.size();
+    const size_t end = xml.find(kSize, at);
+    const size_t offset = std::stoull(xml.substr(at, end - at));
+    const size_t size = std::stoull(xml.substr(end + kSize.size(), 20));
+    ir.append(xml, copied, at - copied).append(std::to_string(pool.offset_of(std::string_view(bin).substr(offset, size))));
+    copied = end;
+  }
+  ir.append(xml, copied);
+  std::erase_if(ir, [](char c) { return c == '\t' || c == '\n'; });
+  return ir;
+}
+
+}  // namespace
+
+std::shared_ptr<ov::Model> convert(const std::string& graph_file, const std::vector<std::string>& inputs, const std::vector<std::string>& outputs,
+                                   const std::vector<std::string_view>& weights) {
+  // The nodes it makes point into its library, so it must outlive them.
+  static ov::frontend::FrontEndManager manager;
+  static const auto kFrontend = manager.load_by_framework("tf");
+  const std::shared_ptr<ov::Model> model = kFrontend->convert(kFrontend->load(graph_file));
+
+  ov::ParameterVector parameters;
+  for (const std::string& name : inputs) parameters.push_back(ov::as_type_ptr<ov::op::v0::Parameter>(model->input(name).get_node_shared_ptr()));
+  ov::ResultVector results;
+  for (const std::string& name : outputs) results.push_back(std::make_shared<ov::op::v0::Result>(model->output(name).get_node()->input_value(0)));
+  const size_t first_weight = parameters.size() - weights.size();
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const auto& parameter = parameters[first_weight + i];
+    const ov::Tensor view(parameter->get_element_type(), parameter->get_shape(), const_cast<char*>(weights[i].data()));
+    parameter->output(0).replace(make<ov::op::v0::Constant>(view));
+  }
+  parameters.resize(first_weight);
+  return std::make_shared<ov::Model>(results, parameters, "cluster");
+}
+
+bool keep_nan(ov::Model& model) {
+  bool changed = false;
+  for (const auto& node : model.get_ordered_ops()) {
+    if (node->get_input_size() == 0 || node->get_input_element_type(0) != ov::element::f32) continue;
+    const Output positions = nan_positions(node);
+    if (!positions.get_node()) continue;
+    const Output result = node->output(0);
+    const auto readers = result.get_target_inputs();
+    const Output mended = result.get_element_type() == ov::element::boolean
+                              ? make<ov::op::v1::LogicalAnd>(result, make<ov::op::v1::LogicalNot>(positions))
+                              : make<ov::op::v1::Select>(positions, ov::op::v0::Constant::create(ov::element::f32, {}, {NAN}), result);
+    for (const auto& reader : readers) reader.replace_source_output(mended);
+    changed = true;
+  }
+  return changed;
+}
+
+std::string serialize(const std::shared_ptr<ov::Model>& fast, const std::shared_ptr<ov::Model>& nan_keeping, const std::vector<std::string_view>& weights) {
+  ConstantPool pool(weights);
+  const std::string fast_ir = to_ir(fast, pool);
+  const std::string nan_keeping_ir = nan_keeping ? to_ir(nan_keeping, pool) : "";
+  return stored_form::pack({fast_ir, nan_keeping_ir, pool.small_constants()});
+}
+
+}  // namespace tfgraft::worker

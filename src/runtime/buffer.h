@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <vector>
+
+namespace tfgraft::runtime {
+
+using Sizes = std::vector<int64_t>;
+
+/// A dense tensor that someone else owns.
+struct Buffer {
+  Sizes sizes;
+  char* data = nullptr;
+};
+
+/// Gives the memory of an output, once its sizes are known. Called once for each output.
+using Allocate = std::function<char*(size_t output, const Sizes& sizes)>;
+
+inline int64_t element_count(const Sizes& sizes) { return std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies<>()); }
+
+}  // namespace tfgraft::runtime

@@ -1,0 +1,177 @@
+// The TfGraftCluster op and its kernel.
+
+#include <cstdio>
+
+#include "runtime/engine.h"
+#include "runtime/stored_form.h"
+#include "runtime/tensorflow_api.h"
+
+namespace tfgraft::runtime {
+namespace {
+
+using tf::api;
+
+class Status {
+ public:
+  Status() = default;
+  explicit Status(const std::exception& error) {
+    const bool callers_fault = dynamic_cast<const std::invalid_argument*>(&error) != nullptr;
+    api().set_status(get(), callers_fault ? tf::kInvalidArgument : tf::kInternal, (std::string("tfgraft: ") + error.what()).c_str());
+  }
+
+  tf::Status* get() const { return status_.get(); }
+  void check() const {
+    if (api().code(get()) != 0) throw std::runtime_error(api().message(get()));
+  }
+
+ private:
+  std::unique_ptr<tf::Status, void (*)(tf::Status*)> status_{api().new_status(), api().delete_status};
+};
+
+using TensorPointer = std::unique_ptr<tf::Tensor, void (*)(tf::Tensor*)>;
+
+TensorPointer input_of(tf::Context* context, int index, const Status& status) {
+  tf::Tensor* tensor = nullptr;
+  api().get_input(context, index, &tensor, status.get());
+  status.check();
+  return {tensor, api().delete_tensor};
+}
+
+class Kernel {
+ public:
+  explicit Kernel(tf::Construction* construction) {
+    const Status status;
+    const auto length = [&](const char* name) {
+      int32_t count = 0;
+      int32_t bytes = 0;
+      api().attr_size(construction, name, &count, &bytes, status.get());
+      status.check();
+      return std::max(count, 0);
+    };
+    const auto ints = [&](const char* name) {
+      Sizes values(length(name));
+      if (!values.empty()) api().attr_ints(construction, name, values.data(), static_cast<int>(values.size()), status.get());
+      status.check();
+      return values;
+    };
+    const auto integer = [&](const char* name) {
+      int64_t value = 0;
+      api().attr_int(construction, name, &value, status.get());
+      status.check();
+      return value;
+    };
+    if (const int64_t version = integer("format_version"); version > stored_form::kVersion) {
+      throw std::invalid_argument("this model has format version " + std::to_string(version) + ", and this plugin reads up to " +
+                                  std::to_string(stored_form::kVersion) + "; upgrade tfgraft");
+    }
+    data_inputs_ = length("Tin");
+    weight_layout_ = ints("weight_layout");
+    batching_ = {ints("input_batch_axes"), ints("output_batch_axes"), ints("batch_sizes"), integer("chunk_rows")};
+  }
+
+  void compute(tf::Context* context) {
+    const Status status;
+    Engine& engine = engine_for(context, status);
+    std::vector<TensorPointer> held;
+    std::vector<Buffer> inputs(data_inputs_);
+    for (int i = 0; i < data_inputs_; ++i) {
+      const tf::Tensor* tensor = held.emplace_back(input_of(context, i, status)).get();
+      inputs[i].data = static_cast<char*>(api().data(tensor));
+      for (int axis = 0; axis < api().rank(tensor); ++axis) inputs[i].sizes.push_back(api().dim(tensor, axis));
+    }
+    engine.run(inputs, [&](size_t output, const Sizes& sizes) {
+      const auto index = static_cast<int>(output);
+      const size_t bytes = element_count(sizes) * engine.outputs()[output].width;
+      tf::Tensor* tensor = api().allocate_output(context, index, api().output_type(context, index), sizes.data(), static_cast<int>(sizes.size()), bytes, status.get());
+      status.check();
+      return static_cast<char*>(api().data(held.emplace_back(tensor, api().delete_tensor).get()));
+    });
+  }
+
+ private:
+  /// The stored inputs never change, so only the first call looks at them.
+  Engine& engine_for(tf::Context* context, const Status& status) {
+    const std::scoped_lock lock(mutex_);
+    if (engine_) return *engine_;
+    std::vector<TensorPointer> held;
+    std::vector<std::string_view> stored;
+    for (int i = data_inputs_; i < api().input_count(context); ++i) {
+      const tf::Tensor* tensor = held.emplace_back(input_of(context, i, status)).get();
+      stored.emplace_back(static_cast<const char*>(api().data(tensor)), api().byte_size(tensor));
+    }
+    std::vector<std::string_view> weights;
+    for (size_t at = 0; at + 3 <= weight_layout_.size(); at += 3) {
+      const auto tensor = static_cast<size_t>(weight_layout_[at]);
+      const auto offset = static_cast<size_t>(weight_layout_[at + 1]);
+      const auto size = static_cast<size_t>(weight_layout_[at + 2]);
+      if (tensor >= stored.size() || offset > stored[tensor].size() || size > stored[tensor].size() - offset) {
+        throw std::invalid_argument("the node's weight_layout does not fit its stored inputs");
+      }
+      weights.push_back(stored[tensor].substr(offset, size));
+    }
+    auto engine = std::make_unique<Engine>(stored.at(stored_form::kProgramInput), weights, batching_);
+    bool fits = std::ssize(engine->inputs()) == data_inputs_ && std::ssize(engine->outputs()) == api().output_count(context);
+    for (int i = 0; fits && i < data_inputs_; ++i) fits = engine->inputs()[i].width == api().type_width(api().tensor_type(input_of(context, i, status).get()));
+    for (int i = 0; fits && i < api().output_count(context); ++i) fits = engine->outputs()[i].width == api().type_width(api().output_type(context, i));
+    if (!fits) throw std::invalid_argument("the node's inputs and outputs do not fit its stored program");
+    engine_ = std::move(engine);
+    return *engine_;
+  }
+
+  int data_inputs_ = 0;
+  Sizes weight_layout_;
+  Batching batching_;
+  std::mutex mutex_;
+  std::unique_ptr<Engine> engine_;
+};
+
+void* create_kernel(tf::Construction* construction) {
+  try {
+    return new Kernel(construction);
+  } catch (const std::exception& error) {
+    api().fail_construction(construction, Status(error).get());
+    return nullptr;
+  }
+}
+
+void compute_kernel(void* kernel, tf::Context* context) {
+  try {
+    static_cast<Kernel*>(kernel)->compute(context);
+  } catch (const std::exception& error) {
+    api().fail(context, Status(error).get());
+  }
+}
+
+void register_op() {
+  tf::OpBuilder* op = api().new_op(stored_form::kOp);
+  api().add_input(op, "inputs: Tin");
+  api().add_input(op, "stored: Tstored");
+  api().add_output(op, "outputs: Tout");
+  for (const char* attr : {"Tin: list(type)", "Tstored: list(type)", "Tout: list(type)", "format_version: int", "backend: string",
+                           "weight_layout: list(int) = []", "input_batch_axes: list(int) = []", "output_batch_axes: list(int) = []",
+                           "batch_sizes: list(int) = []", "chunk_rows: int = 0"}) {
+    api().add_attr(op, attr);
+  }
+  // A shape function in C cannot read attrs. The node's _output_shapes give the shapes back.
+  api().set_shape_function(op, api().set_unknown_shapes);
+  const Status status;
+  api().register_op(op, status.get());
+  status.check();
+  const auto destroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
+  api().register_kernel(stored_form::kOp, api().new_kernel(stored_form::kOp, "CPU", create_kernel, compute_kernel, destroy), status.get());
+  status.check();
+}
+
+/// Loading the library is all it takes, so tf.load_op_library, TF_LoadLibrary and LD_PRELOAD all work.
+[[gnu::constructor]] void register_on_load() {
+  try {
+    register_op();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tfgraft: cannot register %s: %s\n", stored_form::kOp, error.what());
+  }
+}
+
+}  // namespace
+}  // namespace tfgraft::runtime
+
+extern "C" [[gnu::visibility("default")]] int64_t tfgraft_compilations() { return tfgraft::runtime::Engine::compilations(); }

@@ -1,0 +1,52 @@
+#pragma once
+
+// What the compiler writes into a TfGraftCluster node and the plugin reads back. docs/runtime.md describes it.
+
+#include <cstdint>
+#include <cstring>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tfgraft::stored_form {
+
+constexpr const char* kOp = "TfGraftCluster";
+constexpr int64_t kVersion = 1;
+
+/// Positions among the node's stored inputs. Tensors of weights follow.
+constexpr size_t kProgramInput = 0;
+constexpr size_t kSourceInput = 1;
+/// On a Placeholder of the stored source: which triple of `weight_layout` gives its value.
+constexpr const char* kWeightIndexAttr = "_tfgraft_weight";
+
+/// Sections of the program. The second IR is for inputs that hold a NaN or an infinity; empty if the first serves.
+enum Section : uint8_t { kFastIr, kNanKeepingIr, kSmallConstants, kSectionCount };
+
+/// The IR's offsets count in one buffer: each weight in turn, then the small constants, each starting aligned.
+constexpr int64_t aligned(int64_t offset) { return (offset + 63) / 64 * 64; }
+
+/// Each section is preceded by its length, in 8 little-endian bytes.
+inline std::string pack(const std::vector<std::string_view>& sections) {
+  std::string bytes;
+  for (const std::string_view section : sections) {
+    const uint64_t length = section.size();
+    bytes.append(reinterpret_cast<const char*>(&length), sizeof length).append(section);
+  }
+  return bytes;
+}
+
+inline std::vector<std::string_view> unpack(std::string_view bytes) {
+  std::vector<std::string_view> sections;
+  while (!bytes.empty()) {
+    uint64_t length = 0;
+    if (bytes.copy(reinterpret_cast<char*>(&length), sizeof length) != sizeof length || length > bytes.size() - sizeof length) {
+      throw std::invalid_argument("the stored program is cut short");
+    }
+    sections.push_back(bytes.substr(sizeof length, length));
+    bytes.remove_prefix(sizeof length + length);
+  }
+  return sections;
+}
+
+}  // namespace tfgraft::stored_form

@@ -1,0 +1,93 @@
+#include "tfgraft/analysis/demand.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <set>
+
+#include "tfgraft/analysis/effects.h"
+
+namespace tfgraft {
+namespace {
+
+/// One bit for each fetch.
+using Fetches = absl::InlinedVector<uint64_t, 1>;
+
+bool is_subset(const Fetches& a, const Fetches& b) {
+  return std::ranges::equal(a, b, [](uint64_t x, uint64_t y) { return (x & ~y) == 0; });
+}
+
+struct Fetch {
+  const Node* node;
+  const Signature* signature;
+};
+
+std::vector<Fetch> fetches_of(const Model& model) {
+  std::vector<Fetch> fetches;
+  for (const Node* op : model.loading_ops()) fetches.push_back({op, nullptr});
+  for (const Signature& signature : model.signatures) {
+    for (const Port& port : signature.outputs) {
+      for (const std::string& tensor : port.tensors) fetches.push_back({model.graph.find(split_tensor_name(tensor).first), &signature});
+    }
+    for (const std::string& target : signature.targets) fetches.push_back({model.graph.find(target), &signature});
+  }
+  return fetches;
+}
+
+/// For each node, the fetches that need it.
+std::vector<Fetches> needers_of(const Model& model, const std::vector<Node*>& topological) {
+  const std::vector<Fetch> fetches = fetches_of(model);
+  const Fetches none((fetches.size() + 63) / 64);
+  std::vector<Fetches> needers(model.graph.id_limit(), none);
+  absl::flat_hash_map<const Node*, Fetches> feeders;
+  for (size_t i = 0; i < fetches.size(); ++i) {
+    const uint64_t bit = uint64_t{1} << (i % 64);
+    needers[fetches[i].node->id()][i / 64] |= bit;
+    if (!fetches[i].signature) continue;
+    for (const Port& port : fetches[i].signature->inputs) {
+      for (const std::string& tensor : port.tensors) feeders.try_emplace(model.graph.find_value(tensor).node, none).first->second[i / 64] |= bit;
+    }
+  }
+  for (bool again = true; again;) {
+    again = false;
+    for (const Node* node : std::views::reverse(topological)) {
+      const Fetches& cut = node->fed && feeders.contains(node) ? feeders[node] : none;
+      node->for_each_predecessor([&](const Node& source) {
+        for (size_t word = 0; word < none.size(); ++word) {
+          const uint64_t added = needers[node->id()][word] & ~cut[word] & ~needers[source.id()][word];
+          needers[source.id()][word] |= added;
+          again |= added != 0 && is_back_edge(source, *node);
+        }
+      });
+    }
+  }
+  return needers;
+}
+
+}  // namespace
+
+NodeMap<int> demand_classes(const Model& model, const std::vector<Node*>& topological) {
+  const std::vector<Fetches> needers = needers_of(model, topological);
+  std::set<Fetches> demands;
+  for (const Node* node : topological) {
+    if (node->fed || effects_of(model, *node) >= Effects::Reads) demands.insert(needers[node->id()]);
+  }
+  // A node's class is the set of feeds and effects that every fetch of it has anyway.
+  std::map<std::vector<bool>, int> class_of_allowance;
+  std::map<Fetches, int> class_of_needers;
+  NodeMap<int> classes(model.graph);
+  for (const Node* node : topological) {
+    const auto [entry, added] = class_of_needers.try_emplace(needers[node->id()]);
+    if (added) {
+      std::vector<bool> allowance;
+      for (const Fetches& demand : demands) allowance.push_back(is_subset(entry->first, demand));
+      entry->second = class_of_allowance.try_emplace(allowance, class_of_allowance.size()).first->second;
+    }
+    classes[*node] = entry->second;
+  }
+  return classes;
+}
+
+}  // namespace tfgraft

@@ -1,0 +1,55 @@
+#include "tfgraft/execution/comparison.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+namespace tfgraft {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+Tensor as_real(const Tensor& tensor) {
+  if (tensor.dtype() != DType::C64 && tensor.dtype() != DType::C128) return tensor;
+  return Tensor::from_bytes(tensor.dtype() == DType::C64 ? DType::F32 : DType::F64, {2 * tensor.size()}, std::string(tensor.bytes()));
+}
+
+}  // namespace
+
+double relative_error(const Tensor& actual, const Tensor& expected) {
+  if (actual == expected) return 0;
+  if (actual.dtype() != expected.dtype() || actual.dims() != expected.dims() || !is_float(as_real(expected).dtype())) return kInfinity;
+  const std::vector<double> got = as_real(actual).doubles();
+  const std::vector<double> want = as_real(expected).doubles();
+  double peak = 0;
+  double worst = 0;
+  for (size_t i = 0; i < want.size(); ++i) {
+    if (std::isfinite(got[i]) && std::isfinite(want[i])) {
+      peak = std::max(peak, std::abs(want[i]));
+      worst = std::max(worst, std::abs(got[i] - want[i]));
+    } else if (got[i] != want[i] && !(std::isnan(got[i]) && std::isnan(want[i]))) {
+      return kInfinity;
+    }
+  }
+  return worst == 0 ? 0 : worst / peak;
+}
+
+double relative_error(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected) {
+  if (actual.size() != expected.size()) return kInfinity;
+  double worst = 0;
+  for (size_t i = 0; i < expected.size(); ++i) worst = std::max(worst, relative_error(actual[i], expected[i]));
+  return worst;
+}
+
+Tensor nudged_by_one_ulp(const Tensor& tensor) {
+  // A scalar is usually a setting, such as a keep probability of exactly 1.
+  if (tensor.dtype() != DType::F32 || tensor.size() == 1) return tensor;
+  std::minstd_rand random(static_cast<uint32_t>(tensor.size()));
+  return Tensor::build<float>(tensor.dims(), [&](std::span<float> out) {
+    std::ranges::transform(tensor.as<float>(), out.begin(), [&](float x) {
+      return std::isnormal(x) ? std::nextafter(x, (random() & 256U) == 0 ? 0 : 2 * x) : x;
+    });
+  });
+}
+
+}  // namespace tfgraft

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "tfgraft/execution/examples.h"
+
+namespace tfgraft {
+
+/// A model on disk, and how to call it.
+struct Callable {
+  ModelFile file;
+  std::vector<Signature> signatures;
+  /// Fed on every run: the inputs that --set made constant in the rewritten model.
+  NamedTensors fixed_feeds;
+};
+
+struct Verdict {
+  enum class Status : uint8_t { Passed, Failed, Unchecked };
+
+  Status status = Status::Unchecked;
+  double error = 0;
+  double bound = 0;
+  /// Where the worst error is, or what went wrong.
+  std::string detail;
+  /// The examples that the original could not answer, and why.
+  std::vector<std::string> unchecked;
+};
+
+/// The answers of an original model, against which rewritten ones are judged. Each example runs twice in a row, so
+/// that lost state shows.
+class Reference {
+ public:
+  /// Runs the original, and sets aside the examples on which it fails, hangs or disagrees with itself.
+  Reference(TensorFlow& tensorflow, Callable original, std::vector<Example> examples);
+
+  const std::vector<Example>& usable_examples() const { return examples_; }
+
+  enum class Bound : uint8_t { Strict, WidenedForSensitiveModels };
+  Verdict judge(const Callable& rewritten, double max_error, Bound bound);
+
+ private:
+  /// The outputs of the first run, then those of the second.
+  using Answer = std::vector<Tensor>;
+
+  Answer answer(const Callable& model, const Example& example);
+  std::vector<Answer> answer_all(const Callable& model, const std::vector<Example>& examples);
+  void try_examples(std::vector<Example> candidates);
+  double sensitivity();
+
+  TensorFlow& tensorflow_;
+  Callable original_;
+  std::vector<Example> examples_;
+  std::vector<Answer> answers_;
+  std::vector<std::string> unchecked_;
+  std::optional<double> sensitivity_;
+};
+
+}  // namespace tfgraft

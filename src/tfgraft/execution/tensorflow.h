@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <stdexcept>
+
+#include "tfgraft/execution/process.h"
+#include "tfgraft/ir/tensor.h"
+
+namespace tfgraft {
+
+/// TensorFlow refused, crashed or ran out of time.
+class RunError : public std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+/// A model on disk.
+struct ModelFile {
+  std::filesystem::path path;
+  std::vector<std::string> tags;
+  /// Ops to run once after loading.
+  std::vector<std::string> setup;
+  /// Runs it as a user would, with Grappler on. A reference has it off, since it gives wrong answers on some graphs.
+  bool optimized = false;
+};
+
+/// Runs models in a Python child, which is started again after a crash or a timeout.
+class TensorFlow {
+ public:
+  /// Starts the child at once, so that it imports TensorFlow while we do other work.
+  TensorFlow(std::filesystem::path folder, Seconds timeout);
+  ~TensorFlow();
+
+  /// Throws BadInput if the file cannot be read.
+  NamedTensors read_samples(const std::filesystem::path& npz);
+  /// Loads the model unless it is loaded. Throws RunError.
+  std::vector<Tensor> run(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches,
+                          const std::vector<std::string>& targets = {});
+  /// The median seconds of a run, over about `duration`.
+  double time(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches, Seconds duration);
+  /// The next run loads it afresh, with its state as it was saved.
+  void unload(const ModelFile& model);
+
+  /// The interpreter that has tfgraft and TensorFlow.
+  static std::string python();
+
+ private:
+  void start();
+  nlohmann::ordered_json request(nlohmann::ordered_json message);
+  nlohmann::ordered_json describe_run(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches);
+
+  std::filesystem::path folder_;
+  Seconds timeout_;
+  std::unique_ptr<Process> child_;
+};
+
+}  // namespace tfgraft

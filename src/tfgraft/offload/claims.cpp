@@ -1,0 +1,63 @@
+#include "tfgraft/offload/claims.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "tfgraft/analysis/effects.h"
+
+namespace tfgraft {
+
+bool is_listed(std::string_view names, Symbol op) {
+  for (size_t at = names.find(op.str()); at != std::string_view::npos; at = names.find(op.str(), at + 1)) {
+    const size_t end = at + op.str().size();
+    if ((at == 0 || names[at - 1] == ' ') && (end == names.size() || names[end] == ' ')) return true;
+  }
+  return false;
+}
+
+bool matches_any(const std::vector<std::string>& patterns, const Node& node) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    return strcasecmp(pattern.c_str(), node.op().str().c_str()) == 0 || fnmatch(pattern.c_str(), node.name().c_str(), 0) == 0;
+  });
+}
+
+bool is_computation(const Node& node) {
+  return !is_flow_primitive(node) && !node.op().str().starts_with("Placeholder") &&
+         !node.op().is_any({"Const", "NoOp", "Identity", "IdentityN", "_Arg", "_Retval", "_Effects"});
+}
+
+std::string_view Claims::refusal(const Node& node, const Region& region, const Facts& facts) const {
+  if (!is_computation(node)) return "it computes nothing";
+  if (matches_any(options_.excluded, node)) return "--exclude names it";
+  if (region.compiled_by_xla) return "it is in a function that XLA must compile";
+  if (node.fed) return "it is fed";
+  if (!model_.callees(node).empty()) return "it runs functions, whose bodies are offloaded on their own";
+  const bool forced = matches_any(options_.forced, node);
+  if (options_.supported_ops && !forced && std::ranges::count(*options_.supported_ops, node.op().str()) == 0) return "--supported-ops does not list the op";
+  if (!options_.supported_ops && !forced && !backend_.supports(node.op())) return "the backend does not take the op";
+  if (effects_of(model_, node) != Effects::Pure) return "it reads or writes state, or is random";
+  if (node.num_outputs() == 0 || (node.pinned && node.num_outputs() > 1)) return "its outputs are fetched by position";
+  Values touched(node.inputs().begin(), node.inputs().end());
+  std::ranges::copy_if(node.outputs(), std::back_inserter(touched), [](Value output) { return output.index == 0 || !output.uses().empty(); });
+  for (const Value value : touched) {
+    if (byte_width(value.dtype()) == 0) return "it handles strings, lists or handles";
+    if (facts[value].rank() < 0 && (!forced || value.node != &node)) return "the rank of an input or output is unknown";
+  }
+  if (facts.is_malformed(node)) return "its inputs do not fit the op";
+  return forced ? "" : backend_.objection(node, facts);
+}
+
+std::string_view Claims::refusal(const std::vector<Node*>& members, const Facts& facts) const {
+  const std::set<const Node*> inside(members.begin(), members.end());
+  const auto reads_input = [&](const Node* node) {
+    return std::ranges::any_of(node->inputs(), [&](Value input) { return !inside.contains(input.node) && !facts[input].constant; });
+  };
+  if (std::ranges::none_of(members, reads_input)) return "its cluster depends on no input";
+  if (std::ranges::any_of(members, [&](const Node* node) { return matches_any(options_.forced, *node); })) return "";
+  if (std::ssize(members) < options_.min_cluster_size) return "its cluster is smaller than --min-cluster-size";
+  const auto is_heavy = [](const Node* node) { return entry_of(node->op()).work != nullptr; };
+  return std::ranges::any_of(members, is_heavy) ? "" : "its cluster has no convolution or matrix product to repay the call";
+}
+
+}  // namespace tfgraft

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "tfgraft/offload/backend.h"
+
+namespace tfgraft {
+
+struct ClaimOptions {
+  /// Op types, or patterns for node names with * and ?.
+  std::vector<std::string> excluded;
+  std::vector<std::string> forced;
+  /// Takes the place of the backend's list of op types.
+  std::optional<std::vector<std::string>> supported_ops;
+  int min_cluster_size = 1;
+};
+
+/// Whether one of the patterns is the node's op type or matches its name.
+bool matches_any(const std::vector<std::string>& patterns, const Node& node);
+
+/// Decides which nodes are offered to a backend, and which clusters are worth a call to it.
+class Claims {
+ public:
+  Claims(const Model& model, const Backend& backend, ClaimOptions options) : model_(model), backend_(backend), options_(std::move(options)) {}
+
+  /// Why the node stays in TensorFlow; empty if it is claimed.
+  std::string_view refusal(const Node& node, const Region& region, const Facts& facts) const;
+  /// Why these claimed nodes stay in TensorFlow; empty if they are to be compiled.
+  std::string_view refusal(const std::vector<Node*>& members, const Facts& facts) const;
+
+ private:
+  const Model& model_;
+  const Backend& backend_;
+  ClaimOptions options_;
+};
+
+/// Whether a node computes anything, as inputs, constants and the plumbing of control flow do not.
+bool is_computation(const Node& node);
+
+}  // namespace tfgraft

@@ -1,0 +1,184 @@
+#include "tfgraft/offload/cluster.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "tfgraft/ir/error.h"
+#include "tfgraft/ops/layout.h"
+#include "tfgraft/ops/signature.h"
+#include "tfgraft/passes/finish.h"
+
+namespace tfgraft {
+namespace {
+
+constexpr std::string_view kPortablePrefix = "tfgraft_node_";
+
+/// A backend needs to know a convolution's channels, and the filter tells them.
+void learn_channels(Value input, Fact& fact, const Facts& facts) {
+  for (const Use use : input.uses()) {
+    const Node& conv = *use.user;
+    if (use.slot != 0 || !conv.op().is_any({"Conv2D", "DepthwiseConv2dNative"}) || fact.rank() != 4 || facts[conv.input(1)].rank() != 4) continue;
+    Dim& channels = (*fact.dims)[channel_axis(conv, 4)];
+    if (!channels.is_number()) channels = (*facts[conv.input(1)].dims)[2];
+  }
+}
+
+/// Whether nothing is lost by no longer waiting for a constant: it comes straight from outside all branches.
+bool arrives_freely(Value constant) {
+  while (constant.produced_by("Enter") && constant.node->flag("is_constant") && constant.node->controls().empty()) constant = constant.node->input(0);
+  return constant.node->op().is_any({"Const", "_Arg"}) && constant.node->controls().empty();
+}
+
+class Replacer {
+ public:
+  Replacer(const Cluster& cluster, Graph& graph) : graph_(graph) {
+    const auto find = [&](Value value) { return graph.find(value.node->name())->output(value.index); };
+    for (const Node* member : cluster.members) members_.push_back(graph.find(member->name()));
+    DTypes types;
+    for (const Value output : cluster.outputs) {
+      outputs_.push_back(find(output));
+      types.push_back(output.dtype());
+    }
+    node_ = &graph.add(cluster.name() + "/cluster", Symbol(), types);
+    node_->device = members_.front()->device;
+    for (const Value input : cluster.inputs) graph.add_input(*node_, find(input));
+    const absl::flat_hash_set<const Node*> inside(members_.begin(), members_.end());
+    const auto take_controls = [&](const Node& from) {
+      for (Node* control : from.controls()) {
+        if (!inside.contains(control)) graph.add_control(*control, *node_);
+      }
+    };
+    for (const Node* member : members_) take_controls(*member);
+    for (const Value original : cluster.copied_constants) {
+      const Value constant = find(original);
+      if (constant.node->op() == "Const") {
+        take_controls(*constant.node);
+      } else if (!arrives_freely(constant)) {
+        graph.add_control(add_op(graph, constant.node->name() + "/ready", "Identity", {constant}), *node_);
+      }
+    }
+  }
+
+  /// Only once every cluster has its node, since one may read from another.
+  void redirect() {
+    for (int i = 0; i < std::ssize(outputs_); ++i) graph_.replace_uses(outputs_[i], node_->output(i));
+    for (Node* member : members_) graph_.move_dependents(*member, *node_);
+  }
+
+  std::pair<Graph*, Node*> erase_members() {
+    graph_.erase_all(members_);
+    for (int i = 0; i < std::ssize(outputs_); ++i) {
+      if (outputs_[i].node->pinned) add_op(graph_, outputs_[i].node->name(), "Identity", {node_->output(i)}).pinned = true;
+    }
+    return {&graph_, node_};
+  }
+
+ private:
+  Graph& graph_;
+  Node* node_;
+  std::vector<Node*> members_;
+  Values outputs_;
+};
+
+}  // namespace
+
+Cluster extract_cluster(const Model& model, const Region& region, const Facts& facts, std::vector<Node*> members) {
+  Cluster cluster{.region = region, .members = std::move(members)};
+  Graph& body = cluster.source.body;
+  absl::flat_hash_map<const Node*, Node*> copies;
+  for (const Node* member : cluster.members) copies[member] = &body.add_like(*member, member->name());
+  absl::flat_hash_map<Value, Value> outside;
+  const auto bring_in = [&](Value value) {
+    if (const Tensor constant = facts[value].constant) {
+      cluster.copied_constants.push_back(value);
+      return add_constant(body, value.node->name(), constant).output();
+    }
+    cluster.inputs.push_back(value);
+    learn_channels(value, cluster.input_facts.emplace_back(Fact{facts[value].dims}), facts);
+    cluster.input_shapes.push_back(cluster.input_facts.back().shape());
+    return cluster.source.add_argument(fmt::format("tfgraft_input_{}", cluster.inputs.size() - 1), value.dtype()).output();
+  };
+  for (const Node* member : cluster.members) {
+    Node& copy = *copies[member];
+    cluster.work += facts.work(*member);
+    for (const Value input : member->inputs()) {
+      if (!copies.contains(input.node) && !outside.contains(input)) outside[input] = bring_in(input);
+      body.add_input(copy, copies.contains(input.node) ? copies[input.node]->output(input.index) : outside[input]);
+    }
+    for (const Node* control : member->controls()) {
+      if (copies.contains(control)) body.add_control(*copies[control], copy);
+    }
+    for (const Value output : member->outputs()) {
+      if (!member->pinned && std::ranges::all_of(output.uses(), [&](Use use) { return copies.contains(use.user); })) continue;
+      cluster.source.add_result(fmt::format("tfgraft_output_{}", cluster.outputs.size()), copy.output(output.index));
+      cluster.outputs.push_back(output);
+      cluster.output_shapes.push_back(facts[output].shape());
+    }
+  }
+  cluster.batch = judge_function(model, cluster.source, cluster.input_facts);
+  return cluster;
+}
+
+Model as_model(const Function& function, const std::vector<Shape>& argument_shapes, int producer) {
+  Model model{.signatures = {{.name = "cluster"}}, .producer = producer};
+  const std::vector<Node*> copies = model.graph.import(function.body);
+  model.graph.erase(*copies[function.effects->id()]);
+  const auto port = [](const Node& node) { return Port{node.name(), {node.output().name()}, node.output().dtype()}; };
+  for (size_t i = 0; i < function.arguments.size(); ++i) {
+    Node& node = *copies[function.arguments[i]->id()];
+    become(model.graph, node, "Placeholder", {}, {{"dtype", node.output().dtype()}, {"shape", argument_shapes[i]}});
+    model.signatures[0].inputs.push_back(port(node));
+  }
+  for (const Node* result : function.results) {
+    Node& node = *copies[result->id()];
+    model.graph.rename(node, result->text("name"));
+    become(model.graph, node, "Identity", {node.input(0)});
+    model.signatures[0].outputs.push_back(port(node));
+  }
+  model.pin_interface();
+  return model;
+}
+
+PortableCluster make_portable(const Cluster& cluster, int producer) {
+  PortableCluster portable{as_model(cluster.source, cluster.input_shapes, producer)};
+  Graph& graph = portable.model.graph;
+  // The members were copied first, so a member's number is its position.
+  for (int count = 0; Node* node : graph.nodes()) {
+    node->device = Symbol();
+    node->attrs.erase("_class");
+    if (!node->pinned) graph.rename(*node, fmt::format("{}{}_", kPortablePrefix, count++));
+  }
+  for (Node* node : weights_in(graph)) {
+    const Tensor& weight = portable.weights.emplace_back(node->attr<Tensor>("value"));
+    become(graph, *node, "Placeholder", {}, {{"dtype", weight.dtype()}, {"shape", Shape{weight.dims()}}});
+    portable.model.signatures[0].inputs.push_back({node->name(), {node->output().name()}, weight.dtype()});
+  }
+  return portable;
+}
+
+std::vector<Node*> members_named_in(const Cluster& cluster, std::string_view text) {
+  std::vector<Node*> named;
+  for (size_t at = text.find(kPortablePrefix); at != std::string_view::npos; at = text.find(kPortablePrefix, at + 1)) {
+    size_t position = cluster.members.size();
+    std::from_chars(text.data() + at + kPortablePrefix.size(), text.data() + text.size(), position);
+    if (position < cluster.members.size()) named.push_back(cluster.members[position]);
+  }
+  return named;
+}
+
+std::vector<std::pair<Graph*, Node*>> replace_clusters(const Model& original, Model& copy, const std::vector<const Cluster*>& clusters) {
+  absl::flat_hash_map<const Graph*, Graph*> counterpart{{&original.graph, &copy.graph}};
+  for (const auto& [name, function] : original.functions) counterpart[&function.body] = &copy.find_function(name)->body;
+  std::vector<Replacer> replacers;
+  replacers.reserve(clusters.size());
+  for (const Cluster* cluster : clusters) replacers.emplace_back(*cluster, *counterpart[cluster->region.graph]);
+  for (Replacer& replacer : replacers) replacer.redirect();
+  std::vector<std::pair<Graph*, Node*>> nodes;
+  nodes.reserve(clusters.size());
+  for (Replacer& replacer : replacers) nodes.push_back(replacer.erase_members());
+  return nodes;
+}
+
+}  // namespace tfgraft

@@ -1,0 +1,151 @@
+#include "tfgraft/offload/clustering.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "tfgraft/analysis/deadness.h"
+#include "tfgraft/analysis/demand.h"
+
+namespace tfgraft {
+namespace {
+
+using Vertex = uint32_t;
+
+/// The graph without back edges, and with a vertex for each loop that all its Exits follow and all its Enters precede:
+/// any Exit may depend on any Enter through a later iteration.
+class Contraction {
+ public:
+  Contraction(const Graph& graph, const Frames& frames, std::vector<int> kinds)
+      : kinds_(std::move(kinds)), successors_(graph.id_limit() + frames.count()), groups_(successors_.size()), seen_(successors_.size()) {
+    kinds_.resize(successors_.size(), kUnclaimed);
+    for (const Node* node : graph.nodes()) {
+      node->for_each_successor([&](const Node& user) {
+        if (!is_back_edge(*node, user)) successors_[node->id()].push_back(user.id());
+      });
+      for (const Value input : node->inputs()) {
+        if (kinds_[node->id()] != kUnclaimed && kinds_[node->id()] == kinds_[input.node->id()]) candidates_.emplace_back(input.node->id(), node->id());
+      }
+      if (is_enter(*node)) successors_[node->id()].push_back(graph.id_limit() + frames.of(*node));
+      if (is_exit(*node)) successors_[graph.id_limit() + frames.of(*node->input(0).node)].push_back(node->id());
+    }
+  }
+
+  /// A path that leaves a cluster's kind gains a stage, so it cannot come back to the stage it left. Merging within
+  /// stages therefore needs no search, and does nearly all the work.
+  void merge_within_stages() {
+    std::vector<int> waiting(successors_.size());
+    for (const auto& successors : successors_) {
+      for (const Vertex next : successors) ++waiting[next];
+    }
+    std::vector<int> stage(successors_.size());
+    std::vector<Vertex> ready;
+    for (Vertex vertex = 0; vertex < waiting.size(); ++vertex) {
+      if (waiting[vertex] == 0) ready.push_back(vertex);
+    }
+    while (!ready.empty()) {
+      const Vertex vertex = ready.back();
+      ready.pop_back();
+      for (const Vertex next : successors_[vertex]) {
+        const bool leaves = kinds_[vertex] != kUnclaimed && kinds_[vertex] != kinds_[next];
+        stage[next] = std::max(stage[next], stage[vertex] + (leaves ? 1 : 0));
+        if (--waiting[next] == 0) ready.push_back(next);
+      }
+    }
+    for (const auto& [from, to] : candidates_) {
+      if (stage[from] == stage[to] && waiting[to] == 0) merge(from, to);
+    }
+  }
+
+  /// Merges what stages kept apart for no reason, by searching for a path between the two. The searches share a budget
+  /// that is linear in the size of the graph.
+  void merge_by_search() {
+    constexpr int64_t kStepsPerVertex = 256;
+    budget_ = kStepsPerVertex * (std::ssize(successors_) + 4096);
+    for (bool merged = true; merged && budget_ > 0;) {
+      merged = false;
+      absl::flat_hash_set<std::pair<Vertex, Vertex>> tried;
+      for (const auto& [producer, user] : candidates_) {
+        const Vertex from = groups_.find(producer);
+        const Vertex to = groups_.find(user);
+        if (from == to || !tried.emplace(from, to).second || may_reach_indirectly(from, to)) continue;
+        merge(from, to);
+        merged = true;
+      }
+    }
+  }
+
+  Vertex group_of(const Node& node) { return groups_.find(node.id()); }
+
+ private:
+  void merge(Vertex a, Vertex b) {
+    a = groups_.find(a);
+    b = groups_.find(b);
+    if (a == b) return;
+    if (successors_[a].size() < successors_[b].size()) std::swap(a, b);
+    std::vector<Vertex> joined = std::move(successors_[a]);
+    joined.insert(joined.end(), successors_[b].begin(), successors_[b].end());
+    successors_[a] = successors_[b] = {};
+    successors_[groups_.unite(a, b)] = std::move(joined);
+  }
+
+  bool may_reach_indirectly(Vertex from, Vertex to) {
+    ++search_;
+    for (std::vector<Vertex> pending{from}; !pending.empty();) {
+      const Vertex vertex = pending.back();
+      pending.pop_back();
+      budget_ -= std::ssize(successors_[vertex]);
+      if (budget_ < 0) return true;
+      std::erase_if(successors_[vertex], [&](Vertex next) { return groups_.find(next) == vertex; });
+      for (const Vertex successor : successors_[vertex]) {
+        const Vertex next = groups_.find(successor);
+        if (next == to && vertex != from) return true;
+        if (next != to && std::exchange(seen_[next], search_) != search_) pending.push_back(next);
+      }
+    }
+    return false;
+  }
+
+  std::vector<int> kinds_;
+  std::vector<std::vector<Vertex>> successors_;
+  std::vector<std::pair<Vertex, Vertex>> candidates_;
+  UnionFind groups_;
+  std::vector<uint32_t> seen_;
+  uint32_t search_ = 0;
+  int64_t budget_ = 0;
+};
+
+}  // namespace
+
+std::vector<std::vector<Node*>> find_clusters(const Model& model, const Region& region, const Colours& colours) {
+  const Graph& graph = *region.graph;
+  const std::vector<Node*> order = topological_order(graph);
+  const Frames frames(graph, order);
+  const NodeMap<int> liveness = liveness_classes(graph, order, frames);
+  const NodeMap<int> demand = region.function ? NodeMap<int>() : demand_classes(model, order);
+  std::map<std::array<int, 5>, int> kind_ids;
+  std::vector<int> kinds(graph.id_limit(), kUnclaimed);
+  for (const Node* node : order) {
+    if (colours[*node] == kUnclaimed) continue;
+    const std::array kind{colours[*node], frames.of(*node), liveness[*node], demand[*node], static_cast<int>(node->device.id())};
+    kinds[node->id()] = kind_ids.try_emplace(kind, kind_ids.size() + 1).first->second;
+  }
+
+  Contraction contraction(graph, frames, std::move(kinds));
+  contraction.merge_within_stages();
+  contraction.merge_by_search();
+  std::vector<std::vector<Node*>> clusters;
+  std::vector<int> position(graph.id_limit(), -1);
+  for (Node* node : order) {
+    if (colours[*node] == kUnclaimed) continue;
+    int& index = position[contraction.group_of(*node)];
+    if (index < 0) index = static_cast<int>(clusters.size());
+    if (index == std::ssize(clusters)) clusters.emplace_back();
+    clusters[index].push_back(node);
+  }
+  return clusters;
+}
+
+}  // namespace tfgraft

@@ -1,0 +1,232 @@
+#include "tfgraft/offload/offloader.h"
+
+#include <algorithm>
+#include <list>
+#include <thread>
+
+#include "tfgraft/execution/comparison.h"
+#include "tfgraft/formats/files.h"
+#include "tfgraft/formats/graph_def.h"
+#include "tfgraft/ir/error.h"
+#include "tfgraft/passes/structure.h"
+
+namespace tfgraft {
+namespace {
+
+/// How many failures are followed up before failing clusters are left to TensorFlow whole. A timeout counts for more.
+constexpr int kPatience = 40;
+constexpr int kCostOfTimeout = 5;
+
+std::vector<Node*> members_whose_op_is_named(const Cluster& cluster, std::string log) {
+  std::ranges::replace_if(log, [](unsigned char c) { return !std::isalnum(c) && c != '_'; }, ' ');
+  std::vector<Node*> named = cluster.members;
+  std::erase_if(named, [&](const Node* node) { return !is_listed(log, node->op()); });
+  return named;
+}
+
+}  // namespace
+
+struct Offloader::Attempt {
+  CompiledCluster result;
+  std::string encoded;
+  std::optional<Trial> trial;
+  std::optional<Command> command;
+  /// An earlier attempt on an equal cluster, as each signature's copy of one network is.
+  std::optional<size_t> twin;
+  std::string failure;
+  bool timed_out = false;
+};
+
+Offloader::Offloader(const Model& model, const Backend& backend, OffloadOptions options, Trials* trials)
+    : model_(model), backend_(backend), options_(std::move(options)), trials_(trials), facts_(model), claims_(model, backend, options_.claims) {
+  for (const Region& region : facts_.regions()) {
+    for (const Node* node : region.graph->nodes()) {
+      const std::string_view reason = claims_.refusal(*node, region, facts_.of(*region.graph));
+      if (!reason.empty()) excluded_[node] = reason;
+    }
+  }
+}
+
+std::string_view Offloader::reason_for(const Node& node) const {
+  if (const auto found = excluded_.find(&node); found != excluded_.end()) return found->second;
+  const auto found = not_worthwhile_.find(&node);
+  return found == not_worthwhile_.end() ? "" : found->second;
+}
+
+std::vector<std::pair<Region, Offloader::Members>> Offloader::cluster_all() {
+  not_worthwhile_.clear();
+  std::vector<std::pair<Region, Members>> clusters;
+  for (const Region& region : facts_.regions()) {
+    Colours colours(*region.graph);
+    for (const Node* node : region.graph->nodes()) {
+      if (!excluded_.contains(node)) colours[*node] = colours_.contains(node) ? colours_[node] : 1;
+    }
+    for (Members& members : find_clusters(model_, region, colours)) {
+      const std::string_view reason = claims_.refusal(members, facts_.of(*region.graph));
+      for (const Node* node : reason.empty() ? Members() : members) not_worthwhile_[node] = reason;
+      if (reason.empty()) clusters.emplace_back(region, std::move(members));
+    }
+  }
+  return clusters;
+}
+
+std::vector<Cluster> Offloader::plan() {
+  std::vector<Cluster> clusters;
+  for (auto& [region, members] : cluster_all()) clusters.push_back(extract_cluster(model_, region, facts_.of(*region.graph), std::move(members)));
+  return clusters;
+}
+
+std::vector<Offloader::Attempt> Offloader::prepare_attempts(const std::vector<std::pair<Region, Members>>& clusters) {
+  std::vector<Attempt> attempts;
+  std::multimap<std::string, size_t> by_encoding;
+  for (const auto& [region, members] : clusters) {
+    if (compiled_.contains(members)) continue;
+    Attempt& attempt = attempts.emplace_back();
+    Job& job = attempt.result.job;
+    job.cluster = extract_cluster(model_, region, facts_.of(*region.graph), members);
+    job.portable = make_portable(job.cluster, model_.producer);
+    attempt.encoded = encode_graph_def(job.portable.model, DefaultAttrs::Write);
+    for (auto [same, end] = by_encoding.equal_range(attempt.encoded); same != end && backend_.runs_here(); ++same) {
+      if (attempts[same->second].result.job.portable.weights == job.portable.weights) attempt.twin = same->second;
+    }
+    if (attempt.twin) continue;
+    by_encoding.emplace(attempt.encoded, attempts.size() - 1);
+
+    options_.progress(fmt::format("preparing the cluster of {} nodes that ends in '{}'", members.size(), job.cluster.name()));
+    job.folder = options_.folder / fmt::format("cluster-{}", folders_++);
+    fs::remove_all(job.folder);
+    fs::create_directories(job.folder);
+    write_file(job.folder / "cluster.pb", attempt.encoded);
+    if (trials_ && backend_.runs_here()) attempt.trial = trials_->prepare(job);
+    if (attempt.trial) job.trial_inputs = attempt.trial->inputs;
+    try {
+      attempt.command = backend_.prepare(job);
+      attempt.command->folder = job.folder;
+      attempt.command->log = job.folder / "compiler.log";
+    } catch (const Failure& failure) {
+      attempt.failure = failure.what();
+    }
+  }
+  return attempts;
+}
+
+void Offloader::run_attempts(std::vector<Attempt>& attempts) const {
+  std::list<std::pair<Attempt*, Process>> running;
+  size_t finished = 0;
+  for (auto next = attempts.begin(); next != attempts.end() || !running.empty();) {
+    for (; next != attempts.end() && std::ssize(running) < options_.jobs; ++next) {
+      if (!next->command) continue;
+      options_.progress(fmt::format("compiling with {}: {} of {} clusters done", backend_.name(), finished, attempts.size()));
+      running.emplace_back(&*next, *next->command);
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    finished += running.remove_if([&](auto& entry) {
+      auto& [attempt, process] = entry;
+      const auto ending = process.poll();
+      attempt->timed_out = !ending && process.age() > options_.timeout;
+      if (attempt->timed_out) attempt->failure = fmt::format("the compiler took more than {:g} s", options_.timeout.count());
+      if (ending && !ending->empty()) attempt->failure = fmt::format("the compiler {}: {}", *ending, log_tail(attempt->command->log));
+      return ending || attempt->timed_out;
+    });
+  }
+}
+
+void Offloader::judge(Attempt& attempt) {
+  CompiledCluster& result = attempt.result;
+  try {
+    result.artifact = backend_.collect(result.job);
+  } catch (const std::exception& error) {
+    attempt.failure = error.what();
+    return;
+  }
+  if (!attempt.trial || !result.artifact.trial_outputs) return;
+  result.real_inputs = attempt.trial->real;
+  result.error = relative_error(*result.artifact.trial_outputs, attempt.trial->expected);
+  result.bound = options_.max_error;
+  if (*result.error > result.bound && options_.widen_error) {
+    result.bound = std::max(result.bound, kUlpMovementsAllowed * trials_->sensitivity(result.job, *attempt.trial));
+  }
+  if (*result.error > result.bound) attempt.failure = fmt::format("the backend's answer is off by {:.2g}, where {:.2g} is allowed", *result.error, result.bound);
+}
+
+void Offloader::exclude(const Members& nodes, const std::string& reason) {
+  for (const Node* node : nodes) excluded_[node] = reason;
+}
+
+/// Cuts by node name if the compiler gave one, else by op type, else bisects.
+void Offloader::react_to_failure(const Attempt& attempt) {
+  const Cluster& cluster = attempt.result.job.cluster;
+  if (options_.must_compile) throw Failure("the cluster that ends in '{}' failed, and --must-compile is given: {}", cluster.name(), attempt.failure);
+  failures_.push_back({cluster.name(), cluster.members.size(), attempt.failure});
+  const Members& members = cluster.members;
+  if (!attempt.command || patience_ <= 0 || members.size() == 1) return exclude(members, attempt.failure);
+
+  const std::string log = fs::exists(attempt.command->log) ? read_file(attempt.command->log) : "";
+  Members culprits = members_named_in(cluster, log);
+  std::ranges::copy_if(members, std::back_inserter(culprits), [&](const Node* node) { return log.find('\'' + node->name() + '\'') != std::string::npos; });
+  if (culprits.empty() && !attempt.result.error) culprits = members_whose_op_is_named(cluster, log);
+  exclude(culprits, attempt.failure);
+  if (!culprits.empty()) return;
+  for (size_t i = 0; i < members.size(); ++i) colours_[members[i]] = last_colour_ + (i < members.size() / 2 ? 1 : 2);
+  last_colour_ += 2;
+}
+
+std::vector<const CompiledCluster*> Offloader::compile() {
+  patience_ = kPatience;
+  size_t excluded_before_bisecting = excluded_.size();
+  for (;;) {
+    const auto clusters = cluster_all();
+    std::vector<Attempt> attempts = prepare_attempts(clusters);
+    run_attempts(attempts);
+    bool failed = false;
+    for (Attempt& attempt : attempts) {
+      if (attempt.twin) {
+        const Attempt& twin = attempts[*attempt.twin];
+        attempt.result = {std::move(attempt.result.job), twin.result.artifact, twin.result.error, twin.result.bound, twin.result.real_inputs};
+        attempt.command = twin.command;
+        attempt.failure = twin.failure;
+      } else if (attempt.failure.empty()) {
+        judge(attempt);
+      }
+    }
+    for (Attempt& attempt : attempts) {
+      if (!attempt.failure.empty()) react_to_failure(attempt);
+    }
+    for (Attempt& attempt : attempts) {
+      failed |= !attempt.failure.empty();
+      if (!attempt.failure.empty() && !attempt.twin) patience_ -= attempt.timed_out ? kCostOfTimeout : 1;
+      if (attempt.failure.empty()) compiled_.try_emplace(Members(attempt.result.job.cluster.members), std::move(attempt.result));
+    }
+    if (failed) continue;
+    // Bisecting has found its culprits, so the pieces between them may join up again.
+    if (!colours_.empty() && patience_ > 0 && std::exchange(excluded_before_bisecting, excluded_.size()) < excluded_.size()) {
+      colours_.clear();
+      continue;
+    }
+    std::vector<const CompiledCluster*> good;
+    good.reserve(clusters.size());
+    for (const auto& [region, members] : clusters) good.push_back(&compiled_.at(members));
+    return good;
+  }
+}
+
+void Offloader::withdraw(const CompiledCluster& compiled, const std::string& reason) { exclude(compiled.job.cluster.members, reason); }
+
+Model Offloader::build(const std::vector<const CompiledCluster*>& clusters) const {
+  Model copy = model_.clone();
+  std::vector<const Cluster*> sources;
+  sources.reserve(clusters.size());
+  for (const CompiledCluster* each : clusters) sources.push_back(&each->job.cluster);
+  std::vector<Installation> installations;
+  for (size_t i = 0; const auto& [graph, node] : replace_clusters(model_, copy, sources)) {
+    installations.push_back({graph, node, &clusters[i]->job, &clusters[i]->artifact});
+    ++i;
+  }
+  backend_.install(copy, installations);
+  Refusals none;
+  trim_calls(copy, none);
+  prune(copy, none);
+  return copy;
+}
+
+}  // namespace tfgraft

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <deque>
+
+#include "tfgraft/offload/claims.h"
+#include "tfgraft/offload/clustering.h"
+#include "tfgraft/offload/trials.h"
+
+namespace tfgraft {
+
+struct OffloadOptions {
+  ClaimOptions claims;
+  int jobs = 1;
+  Seconds timeout{600};
+  double max_error = 1e-3;
+  /// Allows more error in a cluster whose answer a one-ulp change moves further than `max_error`.
+  bool widen_error = true;
+  bool must_compile = false;
+  /// Each attempt gets a folder in here.
+  std::filesystem::path folder;
+  std::function<void(const std::string&)> progress = [](const std::string&) {};
+};
+
+struct CompiledCluster {
+  Job job;
+  Artifact artifact;
+  /// Against TensorFlow; absent if no inputs could be had.
+  std::optional<double> error;
+  double bound = 0;
+  bool real_inputs = false;
+};
+
+struct ClusterFailure {
+  std::string cluster;
+  size_t nodes;
+  std::string reason;
+};
+
+/// Clusters a model and compiles the clusters, cutting out the nodes that a failure points to and trying the rest again.
+class Offloader {
+ public:
+  /// `trials` is null if numbers are not to be checked. The model must outlive this, unchanged.
+  Offloader(const Model& model, const Backend& backend, OffloadOptions options, Trials* trials);
+
+  /// The clusters that would be tried first.
+  std::vector<Cluster> plan();
+  /// Throws Failure at the first failure if everything must compile.
+  std::vector<const CompiledCluster*> compile();
+  /// Leaves a compiled cluster in TensorFlow after all.
+  void withdraw(const CompiledCluster& compiled, const std::string& reason);
+
+  /// A copy of the model with these clusters offloaded.
+  Model build(const std::vector<const CompiledCluster*>& clusters) const;
+
+  const ModelFacts& facts() const { return facts_; }
+  /// Why a node is not offloaded; empty if it is.
+  std::string_view reason_for(const Node& node) const;
+  const std::vector<ClusterFailure>& failures() const { return failures_; }
+
+ private:
+  struct Attempt;
+  using Members = std::vector<Node*>;
+
+  std::vector<std::pair<Region, Members>> cluster_all();
+  std::vector<Attempt> prepare_attempts(const std::vector<std::pair<Region, Members>>& clusters);
+  void run_attempts(std::vector<Attempt>& attempts) const;
+  void judge(Attempt& attempt);
+  void react_to_failure(const Attempt& attempt);
+  void exclude(const Members& nodes, const std::string& reason);
+
+  const Model& model_;
+  const Backend& backend_;
+  OffloadOptions options_;
+  Trials* trials_;
+  ModelFacts facts_;
+  Claims claims_;
+
+  /// Nodes that are out for good, and nodes whose present cluster is not worth compiling.
+  absl::flat_hash_map<const Node*, std::string> excluded_;
+  absl::flat_hash_map<const Node*, std::string_view> not_worthwhile_;
+  /// While a failed cluster is bisected, its halves have different colours.
+  absl::flat_hash_map<const Node*, int> colours_;
+  int last_colour_ = 1;
+  int patience_ = 0;
+  int folders_ = 0;
+  std::map<Members, CompiledCluster> compiled_;
+  std::vector<ClusterFailure> failures_;
+};
+
+}  // namespace tfgraft

@@ -1,0 +1,131 @@
+#include "tfgraft/offload/openvino_claims.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tfgraft/offload/backend.h"
+#include "tfgraft/ops/layout.h"
+
+namespace tfgraft {
+namespace {
+
+constexpr std::string_view kArithmetic =
+    "Abs Add AddN AddV2 AvgPool AvgPool3D BatchMatMul BatchMatMulV2 BatchMatMulV3 BiasAdd Ceil ClipByValue Conv2D "
+    "Conv2DBackpropInput Conv3D Cos Cumsum DepthwiseConv2dNative Div DivNoNan Einsum Elu Equal Erf Exp "
+    "FakeQuantWithMinMaxVars Floor FloorDiv FloorMod FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 Greater "
+    "GreaterEqual LRN LeakyRelu Less LessEqual Log LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul Max MaxPool "
+    "MaxPool3D Maximum Mean Min Minimum Mul Neg NotEqual Pow Prod Range RealDiv Reciprocal Relu Relu6 ResizeBilinear "
+    "ResizeNearestNeighbor Rsqrt Select SelectV2 Selu Sigmoid Sin Softmax Softplus Softsign Sqrt Square "
+    "SquaredDifference Sub Sum Tanh _FusedConv2D _FusedMatMul";
+
+constexpr std::string_view kMovement =
+    "BatchToSpaceND BroadcastTo Cast ConcatV2 DepthToSpace ExpandDims Fill Gather GatherV2 MirrorPad OnesLike Pack Pad "
+    "PadV2 Reshape ReverseV2 Shape Slice SpaceToBatchND SpaceToDepth Split SplitV Squeeze StridedSlice Tile Transpose "
+    "Unpack ZerosLike";
+
+/// Integers that are sizes, or small constants, are safe: OpenVINO holds int64 in 32 bits and does sums in float32.
+bool is_small_integer(const Fact& fact) {
+  constexpr int64_t kExactInFloat = 1 << 24;
+  if (!fact.constant) return fact.has_known_elements();
+  return std::ranges::all_of(fact.constant.ints(), [](int64_t number) { return std::abs(number) <= kExactInFloat; });
+}
+
+std::string_view type_objection(const Node& node, const Facts& facts) {
+  const bool moves = is_listed(kMovement, node.op());
+  const auto judge = [&](Value value, bool is_data) -> std::string_view {
+    const DType dtype = value.dtype();
+    if (dtype == DType::F32 || dtype == DType::Bool || (dtype == DType::U8 && node.op() == "Cast" && value.node != &node)) return "";
+    if (dtype == DType::F64) return "OpenVINO would compute float64 in float32";
+    if (!is_index(dtype)) return "OpenVINO is given only float32, bool and integers";
+    if (!is_data || is_small_integer(facts[value])) return "";
+    if (dtype == DType::I64) return "OpenVINO would cut int64 values to 32 bits";
+    return moves ? "" : "OpenVINO would do integer arithmetic in float32";
+  };
+  for (int slot = 0; slot < node.num_inputs(); ++slot) {
+    const Value input = node.input(slot);
+    // Axes, sizes and bounds are 32-bit in spirit, whatever computes them.
+    const bool is_data = input.dtype() == DType::I64 || node.op() == "Cast" || !node.attrs.find("T") || input.dtype() == node.attr<DType>("T");
+    if (const std::string_view reason = judge(input, is_data); !reason.empty()) return reason;
+  }
+  const bool rounds = node.op() == "Cast" && is_float(node.input(0).dtype()) && node.output().dtype() != DType::F32;
+  return rounds ? "OpenVINO rounds and saturates casts from floats in its own way" : judge(node.output(), true);
+}
+
+std::string_view pooling_objection(const Node& node) {
+  const int channels = channel_axis(node, static_cast<int>(node.ints("ksize").size()));
+  for (const Ints& sizes : {node.ints("ksize"), node.ints("strides")}) {
+    if (sizes.at(0) != 1 || sizes.at(channels) != 1) return "OpenVINO cannot pool over rows or channels";
+  }
+  return "";
+}
+
+std::string_view gather_objection(const Node& node, const Facts& facts) {
+  const Tensor indices = facts[node.input(1)].constant;
+  const Tensor axis = node.num_inputs() > 2 ? facts[node.input(2)].constant : Tensor::scalar(DType::I32, 0);
+  if (indices && axis) {
+    const Dims& dims = *facts[node.input(0)].dims;
+    const Dim& length = dims[normalize_axis(axis.ints().front(), std::ssize(dims))];
+    const auto in_range = [&](int64_t index) { return index >= 0 && length.is_number() && index < length.number(); };
+    if (std::ranges::all_of(indices.ints(), in_range)) return "";
+  }
+  return "OpenVINO would answer an index out of range, where TensorFlow reports it";
+}
+
+enum class Sign : uint8_t { Any, NonNegative, Positive };
+
+Sign sign_of(const Node& node, const NodeMap<Sign>& signs) {
+  if (node.op() == "Const") {
+    const auto& value = node.attr<Tensor>("value");
+    if (value.dtype() != DType::F32 || value.size() == 0) return Sign::Any;
+    const float least = std::ranges::min(value.as<float>());
+    return least > 0 ? Sign::Positive : static_cast<Sign>(least == 0);
+  }
+  if (node.op().is_any({"Square", "SquaredDifference", "Abs", "Relu", "Relu6", "Exp", "Sigmoid", "Softmax"})) return Sign::NonNegative;
+  if (node.inputs().empty()) return Sign::Any;
+  const Sign first = signs[*node.input(0).node];
+  if (node.op().is_any({"Sqrt", "Rsqrt", "Mean", "Sum", "Max", "Reshape", "ExpandDims", "Squeeze", "Transpose"})) return first;
+  if (node.num_inputs() != 2) return Sign::Any;
+  const Sign second = signs[*node.input(1).node];
+  if (node.op() == "Maximum") return std::max(first, second);
+  if (node.op().is_any({"Mul", "RealDiv"})) return std::min(first, second);
+  return node.op().is_any({"Add", "AddV2"}) && std::min(first, second) != Sign::Any ? std::max(first, second) : Sign::Any;
+}
+
+}  // namespace
+
+bool openvino_supports(Symbol op) { return is_listed(kArithmetic, op) || is_listed(kMovement, op); }
+
+std::string_view openvino_objection(const Node& node, const Facts& facts) {
+  if (const std::string_view reason = type_objection(node, facts); !reason.empty()) return reason;
+  const Symbol op = node.op();
+  if (op.is_any({"MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"})) return pooling_objection(node);
+  if (op.is_any({"Gather", "GatherV2"})) return gather_objection(node, facts);
+  if (op.str().starts_with("FusedBatchNorm")) {
+    const auto is_statistic = [](Value output) { return output.index > 0 && !output.uses().empty(); };
+    return std::ranges::any_of(node.outputs(), is_statistic) ? "its batch statistics are used" : "";
+  }
+  if (op.is_any({"FloorDiv", "FloorMod", "Range", "Div"}) && is_float(node.output().dtype()) == (op != "Div")) {
+    return "OpenVINO rounds this op differently for this type";
+  }
+  const auto& dims = facts[node.output()].dims;
+  return dims && std::ranges::count(*dims, Dim(0)) > 0 ? "its result is empty" : "";
+}
+
+bool may_leave_finite_numbers(const Function& function) {
+  NodeMap<Sign> signs(function.body);
+  for (const Node* node : topological_order(function.body)) {
+    signs[*node] = sign_of(*node, signs);
+    if (node->num_outputs() == 0 || node->output().dtype() != DType::F32) continue;
+    const auto sign = [&](int slot) { return signs[*node->input(slot).node]; };
+    if (node->op() == "Const" && !std::ranges::all_of(node->attr<Tensor>("value").as<float>(), [](float x) { return std::isfinite(x); })) return true;
+    if (node->op() == "Sqrt" && sign(0) == Sign::Any) return true;
+    if (node->op().is_any({"Rsqrt", "Log", "Reciprocal", "Pow"}) && sign(0) != Sign::Positive) {
+      const Tensor exponent = node->op() == "Pow" && node->input(1).produced_by("Const") ? node->input(1).node->attr<Tensor>("value").uniform() : Tensor();
+      if (!exponent || exponent.doubles()[0] < 0 || exponent.doubles()[0] != std::floor(exponent.doubles()[0])) return true;
+    }
+    if (node->op() == "Exp" || (node->op().is_any({"RealDiv", "Div"}) && sign(1) != Sign::Positive)) return true;
+  }
+  return false;
+}
+
+}  // namespace tfgraft

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "tfgraft/formats/graph_def.h"
+
+namespace tfgraft {
+
+struct RestoreOptions {
+  /// Otherwise only the clusters that have no executable.
+  bool all = false;
+  /// The model that a Neuron graph was compiled from, frozen. It has what the stored copies of clusters lack.
+  const Model* original = nullptr;
+  Warn warn = [](const std::string&) {};
+};
+
+bool is_cluster(const Node& node);
+int count_clusters(const Model& model);
+
+/// Puts clusters back as the nodes they were made from, and returns how many. The model must be inlined and frozen.
+int restore_clusters(Model& model, const RestoreOptions& options);
+
+}  // namespace tfgraft

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "tfgraft/execution/examples.h"
+#include "tfgraft/offload/backend.h"
+
+namespace tfgraft {
+
+/// Inputs for a cluster, and TensorFlow's answer to them.
+struct Trial {
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> expected;
+  /// The inputs are what the model really gives the cluster on an example.
+  bool real = false;
+};
+
+/// Finds inputs for clusters, and judges a backend's answers.
+class Trials {
+ public:
+  Trials(TensorFlow& tensorflow, const Model& model, std::vector<Example> examples, std::filesystem::path folder);
+
+  /// Takes the inputs from a run of the model where they can be fetched, and else makes them up from their shapes.
+  /// Nothing if TensorFlow cannot run the cluster on either.
+  std::optional<Trial> prepare(const Job& job);
+  /// How far a one-ulp change of the inputs and weights moves TensorFlow's own answer.
+  double sensitivity(const Job& job, const Trial& trial);
+
+ private:
+  std::optional<std::vector<Tensor>> fetch_inputs(const Cluster& cluster);
+  std::vector<Tensor> run(const Job& job, std::vector<Tensor> inputs, bool nudged);
+  const ModelFile& probe();
+
+  TensorFlow& tensorflow_;
+  const Model& model_;
+  std::vector<Example> examples_;
+  std::filesystem::path folder_;
+  std::optional<ModelFile> probe_;
+};
+
+}  // namespace tfgraft
