@@ -12,7 +12,13 @@ constexpr Seconds kStartUp{120};
 
 }  // namespace
 
-TensorFlow::TensorFlow(fs::path folder, Seconds timeout) : folder_(std::move(folder)), timeout_(timeout) { start(); }
+double quantile(std::vector<double> samples, double share) {
+  const auto nth = samples.begin() + std::min(static_cast<int64_t>(share * static_cast<double>(samples.size())), std::ssize(samples) - 1);
+  std::ranges::nth_element(samples, nth);
+  return *nth;
+}
+
+TensorFlow::TensorFlow(fs::path folder, Seconds timeout, std::vector<std::string> environment) : folder_(std::move(folder)), timeout_(timeout), environment_(std::move(environment)) { start(); }
 TensorFlow::~TensorFlow() = default;
 
 std::string TensorFlow::python() {
@@ -21,7 +27,7 @@ std::string TensorFlow::python() {
 }
 
 void TensorFlow::start() {
-  child_ = std::make_unique<Process>(Command{.words = {python(), "-m", "tfgraft._runner"}, .log = folder_ / "tensorflow.log"}, Process::Talk::ByLines);
+  child_ = std::make_unique<Process>(Command{.words = {python(), "-m", "tfgraft._runner"}, .environment = environment_, .log = folder_ / "tensorflow.log"}, Process::Talk::ByLines);
 }
 
 Json TensorFlow::request(Json message) {
@@ -71,10 +77,11 @@ std::vector<Tensor> TensorFlow::run(const ModelFile& model, const NamedTensors& 
   return read_tensors(request(std::move(message))["tensors"]);
 }
 
-double TensorFlow::time(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches, Seconds duration) {
+Timing TensorFlow::time(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches, Seconds duration, int callers) {
   Json message = describe_run(model, feeds, fetches);
-  message.update({{"do", "time"}, {"seconds", duration.count()}});
-  return request(std::move(message))["seconds"];
+  message.update({{"do", "time"}, {"seconds", duration.count()}, {"callers", callers}});
+  const Json reply = request(std::move(message));
+  return {reply["latencies"], reply["calls_per_second"], reply["load_seconds"], reply["peak_bytes"]};
 }
 
 void TensorFlow::unload(const ModelFile& model) {

@@ -27,11 +27,23 @@ struct ModelFile {
   bool optimized = false;
 };
 
+struct Timing {
+  /// The seconds of each call.
+  std::vector<double> latencies;
+  double calls_per_second = 0;
+  /// Loading and the first call.
+  double load_seconds = 0;
+  int64_t peak_bytes = 0;
+};
+
+/// The value below which this share of the samples lie.
+double quantile(std::vector<double> samples, double share);
+
 /// Runs models in a Python child, which is started again after a crash or a timeout.
 class TensorFlow {
  public:
   /// Starts the child at once, so that it imports TensorFlow while we do other work.
-  TensorFlow(std::filesystem::path folder, Seconds timeout);
+  TensorFlow(std::filesystem::path folder, Seconds timeout, std::vector<std::string> environment = {});
   ~TensorFlow();
 
   /// Throws BadInput if the file cannot be read.
@@ -39,8 +51,8 @@ class TensorFlow {
   /// Loads the model unless it is loaded. Throws RunError.
   std::vector<Tensor> run(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches,
                           const std::vector<std::string>& targets = {});
-  /// The median seconds of a run, over about `duration`.
-  double time(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches, Seconds duration);
+  /// Calls the model over and over, from `callers` threads.
+  Timing time(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches, Seconds duration, int callers = 1);
   /// The next run loads it afresh, with its state as it was saved.
   void unload(const ModelFile& model);
 
@@ -54,6 +66,7 @@ class TensorFlow {
 
   std::filesystem::path folder_;
   Seconds timeout_;
+  std::vector<std::string> environment_;
   std::unique_ptr<Process> child_;
 };
 

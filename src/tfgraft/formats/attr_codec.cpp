@@ -152,11 +152,7 @@ Attr decode(proto::AttrValue& value) {
 Attrs decode(AttrEntries& entries) {
   Attrs attrs;
   attrs.reserve(entries.size());
-  for (proto::AttrEntry& entry : entries) {
-    // Shape hints go stale with any rewrite, and TensorFlow refuses a graph with a wrong one.
-    if (entry.key() == "_output_shapes" || entry.key() == "_input_shapes") continue;
-    attrs.set(entry.key(), decode(*entry.mutable_value()));
-  }
+  for (proto::AttrEntry& entry : entries) attrs.set(entry.key(), decode(*entry.mutable_value()));
   return attrs;
 }
 

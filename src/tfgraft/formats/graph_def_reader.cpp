@@ -78,6 +78,8 @@ class Reader {
     Node& node = graph.add(def.name(), Symbol(def.op()), {});
     try {
       node.attrs = decode(*def.mutable_attr());
+      // Shape hints go stale with any rewrite, and TensorFlow refuses a graph with a wrong one. A cluster has no others.
+      if (node.op() != "TfGraftCluster") node.attrs.erase("_output_shapes");
     } catch (const BadInput& error) {
       throw BadInput("node '{}': {}", def.name(), error.what());
     }
@@ -200,13 +202,16 @@ class Reader {
     Function function;
     Graph& body = function.body;
     function.attrs = decode(*def.mutable_attr());
+    function.attrs.erase("_input_shapes");
     function.stateful = def.signature().is_stateful();
     BodyNames names;
     for (const auto& argument : def.signature().input_arg()) {
       names.arguments[argument.name()] = &function.add_argument(argument.name(), decode(argument.type()));
     }
     for (auto& entry : *def.mutable_arg_attr()) {
-      if (entry.key() < function.arguments.size()) function.arguments[entry.key()]->attrs = decode(*entry.mutable_value()->mutable_attr());
+      if (entry.key() >= function.arguments.size()) continue;
+      Attrs& attrs = function.arguments[entry.key()]->attrs = decode(*entry.mutable_value()->mutable_attr());
+      attrs.erase("_output_shapes");
     }
     for (proto::NodeDef& node : *def.mutable_node_def()) {
       if (!names.nodes.try_emplace(node.name(), &add_node(body, node), &node).second) throw BadInput("two nodes are named '{}'", node.name());

@@ -20,7 +20,7 @@ void convert_to_graph_def(Model& model, const Warn& warn) {
       graph.replace_uses(output, add_constant(graph, node->name() + "/value", value).output());
     }
   }
-  Signature loading{.name = "loading"};
+  Signature loading{.name = kLoadingSignature};
   for (const Node* op : model.loading_ops()) {
     if (op->inputs().empty() && op->controls().empty() && op->op() == "NoOp") continue;
     loading.targets.push_back(op->name());
@@ -31,7 +31,7 @@ void convert_to_graph_def(Model& model, const Warn& warn) {
     loading.inputs.push_back({asset.tensor, {asset.tensor}, DType::String});
     warn(fmt::format("feed '{}' with the path of the asset {}", asset.tensor, asset.file));
   }
-  if (!loading.targets.empty() || !loading.inputs.empty()) model.signatures.insert(model.signatures.begin(), loading);
+  if (!loading.targets.empty() || !loading.inputs.empty()) model.signatures.push_back(loading);
   model.package.reset();
   model.pin_interface();
   Refusals none;

@@ -15,6 +15,9 @@ std::vector<Node*> weights_in(const Graph& graph);
 /// Makes variables of the main graph's weights, and a saver for them and for the state that was there.
 void store_weights(Model& model);
 
+/// Holds the ops that a GraphDef made from a SavedModel must run once.
+constexpr const char* kLoadingSignature = "__loading";
+
 /// Keeps a SavedModel's remaining state as ops to run once, and says which they are.
 void convert_to_graph_def(Model& model, const Warn& warn);
 void convert_to_saved_model(Model& model);

@@ -1,0 +1,131 @@
+"""Runs models in TensorFlow for the executable: one JSON request on each line of stdin, one reply on stdout."""
+
+import json
+import os
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfgraft._sessions import load_session
+from tfgraft._tensors import read_tensor, write_tensor
+
+Message = dict[str, Any]
+LONGEST_ERROR = 300
+SHARE_OF_MEMORY = 0.9
+
+
+@dataclass
+class Loaded:
+    session: Any
+    seconds: float
+    warm: bool = False
+
+
+class Runner:
+    def __init__(self) -> None:
+        self.models: dict[str, Loaded] = {}
+
+    def load(self, model: Message) -> Loaded:
+        if model["path"] not in self.models:
+            start = time.perf_counter()
+            session = load_session(Path(model["path"]), model["tags"], model["optimized"])
+            for op in model["setup"]:
+                session.run(op)
+            self.models[model["path"]] = Loaded(session, time.perf_counter() - start)
+        return self.models[model["path"]]
+
+    def call(self, request: Message) -> Callable[[], list[Any]]:
+        session = self.load(request["model"]).session
+        feeds = dict(zip(request["feeds"], map(read_tensor, request["values"]), strict=True))
+        fetches = request["fetches"] + request.get("targets", [])
+        return lambda: session.run(fetches, feeds)[: len(request["fetches"])]
+
+    @staticmethod
+    def reply_with(values: list[Any], request: Message) -> Message:
+        folder = Path(request["folder"])
+        return {"tensors": [write_tensor(value, folder / f"tensor-{i}") for i, value in enumerate(values)]}
+
+    def nothing(self, _: Message) -> Message:
+        return {}
+
+    def run(self, request: Message) -> Message:
+        return self.reply_with(self.call(request)(), request)
+
+    def unload(self, request: Message) -> Message:
+        if loaded := self.models.pop(request["path"], None):
+            loaded.session.close()
+        return {}
+
+    def read_samples(self, request: Message) -> Message:
+        archive = np.load(request["path"], allow_pickle=False)
+        if not isinstance(archive, np.lib.npyio.NpzFile):
+            raise ValueError("it holds one bare array; save the inputs by name with numpy.savez")
+        return {"names": archive.files, **self.reply_with([archive[name] for name in archive.files], request)}
+
+    def time(self, request: Message) -> Message:
+        call, loaded = self.call(request), self.load(request["model"])
+
+        def timed_call() -> float:
+            start = time.perf_counter()
+            call()
+            return time.perf_counter() - start
+
+        def keep_calling(deadline: float) -> list[float]:
+            latencies = [timed_call()]
+            while time.perf_counter() < deadline:
+                latencies.append(timed_call())
+            return latencies
+
+        if not loaded.warm:
+            loaded.seconds += timed_call()
+            loaded.warm = True
+        start = time.perf_counter()
+        with ThreadPoolExecutor(request["callers"]) as pool:
+            each_caller = pool.map(keep_calling, [start + request["seconds"]] * request["callers"])
+            latencies = [latency for own in each_caller for latency in own]
+        return {
+            "latencies": latencies,
+            "calls_per_second": len(latencies) / (time.perf_counter() - start),
+            "load_seconds": loaded.seconds,
+            "peak_bytes": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
+        }
+
+
+def describe(error: Exception) -> str:
+    """TensorFlow puts the cause after a Python traceback."""
+    message = str(getattr(error.__context__, "message", None) or getattr(error, "message", None) or error)
+    return " ".join(message.split())[:LONGEST_ERROR] or type(error).__name__
+
+
+def limit_memory() -> None:
+    """Made-up inputs can ask for any amount, and that must fail here and not take the machine down."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if soft == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_DATA, (int(SHARE_OF_MEMORY * physical), hard))
+
+
+def main() -> None:
+    # A model may print, and that must not be taken for a reply.
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    limit_memory()
+    runner = Runner()
+    for line in sys.stdin:
+        request = json.loads(line)
+        try:
+            reply = getattr(runner, request["do"])(request)
+        except Exception as error:
+            reply = {"error": describe(error)}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""Loads a model into a Session, as TensorFlow Serving holds it."""
+
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from google.protobuf import text_format
+from tensorflow.python.saved_model.loader_impl import SavedModelLoader
+
+v1 = tf.compat.v1
+TEXT_SUFFIXES = (".pbtxt", ".txt", ".textproto")
+
+
+def session_config(optimized: bool) -> Any:
+    config = v1.ConfigProto(allow_soft_placement=True, isolate_session_state=True)
+    if not optimized:
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
+    return config
+
+
+def prepare(graph_def: Any, optimized: bool) -> None:
+    """Runs everything here, and gives call nodes, which carry their own settings, those of the Session."""
+    config = session_config(optimized).SerializeToString()
+    for node in (*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)):
+        node.ClearField("device")
+        if node.op.endswith("PartitionedCall") and not optimized:
+            node.attr["config_proto"].s = config
+
+
+def load_session(path: Path, tags: list[str], optimized: bool) -> Any:
+    session = v1.Session(graph=tf.Graph(), config=session_config(optimized))
+    with session.graph.as_default():
+        if path.is_dir():
+            loader = SavedModelLoader(str(path))
+            prepare(loader.get_meta_graph_def_from_tags(tags).graph_def, optimized)
+            loader.load(session, tags)
+        elif path.suffix.lower() == ".meta":
+            meta_graph = v1.MetaGraphDef.FromString(path.read_bytes())
+            prepare(meta_graph.graph_def, optimized)
+            if saver := v1.train.import_meta_graph(meta_graph):
+                saver.restore(session, str(path.with_suffix("")))
+        else:
+            if path.suffix.lower() in TEXT_SUFFIXES:
+                graph_def = text_format.Parse(path.read_text(encoding="utf-8-sig"), v1.GraphDef())
+            else:
+                graph_def = v1.GraphDef.FromString(path.read_bytes())
+            prepare(graph_def, optimized)
+            tf.import_graph_def(graph_def, name="")
+    return session

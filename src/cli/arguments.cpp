@@ -1,0 +1,224 @@
+#include "cli/arguments.h"
+
+#include <absl/strings/str_split.h>
+
+#include <CLI/CLI.hpp>
+#include <thread>
+
+#include "tfgraft/formats/files.h"
+#include "tfgraft/ir/error.h"
+
+namespace tfgraft::cli {
+namespace {
+
+using Words = std::vector<std::string>;
+
+/// Repeatable, and takes one word each time, so that it never swallows the model's path.
+template <class Values>
+CLI::Option* add_repeated(CLI::App& command, const std::string& name, Values& values, const std::string& help) {
+  return command.add_option(name, values, help)->allow_extra_args(false);
+}
+
+CLI::Option* add_list(CLI::App& command, const std::string& name, const std::function<void(const std::string&)>& take, const std::string& help) {
+  const auto take_all = [take](const Words& words) {
+    for (const std::string& word : words) {
+      if (const std::string trimmed = CLI::detail::trim_copy(word); !trimmed.empty()) take(trimmed);
+    }
+  };
+  return command.add_option_function<Words>(name, take_all, help)->delimiter(',')->allow_extra_args(false)->type_name("A,B");
+}
+
+CLI::Option* add_list(CLI::App& command, const std::string& name, Words& words, const std::string& help) {
+  return add_list(command, name, [&words](const std::string& word) { words.push_back(word); }, help);
+}
+
+const CLI::Validator kPositive(
+    [](const std::string& text) {
+      double number = 0;
+      return CLI::detail::lexical_cast(text, number) && number > 0 ? "" : "'" + text + "' is not a number above 0";
+    },
+    "");
+
+void add_seconds(CLI::App& command, const std::string& name, Seconds& seconds, const std::string& help) {
+  command.add_option_function<double>(name, [&seconds](double count) { seconds = Seconds(count); }, fmt::format("{} (default {:g})", help, seconds.count()))
+      ->check(kPositive)->type_name("SECONDS");
+}
+
+void add_interface(CLI::App& command, SourceOptions& source) {
+  InterfaceOptions& interface = source.interface;
+  add_list(command, "--inputs", [&](const std::string& word) { interface.inputs.push_back(parse_input_choice(word)); },
+           "Feeds, each with an optional shape: a:0,b=1x?x3,c=scalar. For a SavedModel, shapes by input key");
+  add_list(command, "--outputs", interface.outputs, "A GraphDef's fetches, or ops to run (default: the nodes that nothing reads)");
+  add_repeated(command, "--signature", interface.signatures, "Keep only this signature; repeatable")->type_name("NAME");
+  add_repeated(command, "--set", interface.constants, "Make an input a constant; repeatable")->type_name("NAME=VALUE");
+  add_list(command, "--tags", source.tags, "The meta graph of a SavedModel to take (default: the only one, or serve)");
+  command.add_flag("--skip-invalid-edges", source.skip_invalid_edges, "Warn of dangling edges, and drop them");
+}
+
+void add_source(CLI::App& command, SourceOptions& source, const std::string& name = "MODEL") {
+  command.add_option(name, source.path, "A SavedModel folder, a GraphDef (.pb, .pbtxt), or a .meta with its checkpoint")->required()->type_name("");
+  add_interface(command, source);
+}
+
+void add_output(CLI::App& command, OutputOptions& output) {
+  command.add_option("-o,--output", output.path, "Where to write the result")->required()->type_name("OUT");
+  const auto choose = [&](const std::string& name) { output.format = name == "graphdef" ? OutputOptions::Format::GraphDef : OutputOptions::Format::SavedModel; };
+  command.add_option_function<std::string>("--format", choose, "Convert to this format")->transform(CLI::IsMember({"savedmodel", "graphdef"}, CLI::ignore_case));
+  command.add_flag("--force", output.force, "Replace OUT if it exists");
+}
+
+void add_samples(CLI::App& command, std::vector<fs::path>& samples) {
+  add_repeated(command, "--samples", samples, "Real inputs, by input key or tensor name; repeatable")->check(CLI::ExistingFile.description(""))->type_name("FILE.npz");
+}
+
+void add_check(CLI::App& command, CheckOptions& check) {
+  add_samples(command, check.samples);
+  command.add_option("--max-error", check.max_error, "Bound on max|new - old| / max|old| for each float output (default 1e-3)")
+      ->check(CLI::NonNegativeNumber.description(""))->type_name("E");
+  add_seconds(command, "--run-timeout", check.timeout, "Limit on each run in TensorFlow");
+}
+
+void add_optional_check(CLI::App& command, CheckOptions& check) {
+  add_check(command, check);
+  command.add_flag("--verify", check.enabled, "Check the result in TensorFlow; --samples and --max-error imply it");
+  command.parse_complete_callback([&check] { check.enabled |= !check.samples.empty() || check.max_error; });
+}
+
+void add_passes(CLI::App& command, OptimizeOptions& options) {
+  const auto list_passes = [] {
+    for (const Pass& pass : all_passes()) fmt::print("{:<15} {}{}\n", pass.name, pass.summary, pass.on_by_default ? "" : " (only with --enable)");
+    throw CLI::Success();
+  };
+  command.add_flag_callback("--list-passes", list_passes, "List the passes and exit")->trigger_on_parse();
+  add_list(command, "--passes", options.passes.only, "Run only these passes");
+  add_list(command, "--enable", options.passes.enabled, "Also run these passes");
+  add_list(command, "--disable", options.passes.disabled, "Do not run these passes");
+  command.add_option("--dump-dir", options.dump_folder, "Write the graph as text after each step")->type_name("DIR");
+  command.add_flag("--verify-each", options.passes.verify_each, "Check the graph's structure after each step");
+}
+
+void add_backend(CLI::App& command, std::string& backend, BackendOptions& options, ClaimOptions& claims) {
+  command.add_option("--backend", backend, "What to offload to")->transform(CLI::IsMember({"openvino", "neuron"}, CLI::ignore_case))->capture_default_str();
+  command.add_option("--compiler", options.compiler, "The program to run in place of the backend's own")->type_name("PATH");
+  command.add_option_function<std::string>("--compiler-args", [&](const std::string& words) { options.compiler_arguments = CLI::detail::split_up(words); },
+                                           "More arguments for it, in one string")->type_name("WORDS");
+  command.add_option("--min-cluster-size", claims.min_cluster_size, "Leave smaller clusters in TensorFlow")->check(kPositive)->type_name("NODES");
+  add_list(command, "--exclude", claims.excluded, "Op types or name patterns to leave in TensorFlow");
+  add_list(command, "--force-offload", claims.forced, "Op types or name patterns to offload against our advice");
+  const auto support = [&](const std::string& word) {
+    Words& ops = claims.supported_ops ? *claims.supported_ops : claims.supported_ops.emplace();
+    const std::string listing = fs::is_regular_file(word) ? read_text_file(word) : word;
+    for (const auto op : absl::StrSplit(listing, absl::ByAnyChar(", \t\r\n"), absl::SkipEmpty())) ops.emplace_back(op);
+  };
+  add_list(command, "--supported-ops", support, "The op types that the backend takes, or a file of them, in place of its own list");
+}
+
+class Parser {
+ public:
+  Parser() {
+    app_.set_version_flag("--version", "tfgraft " TFGRAFT_VERSION);
+    app_.require_subcommand(1);
+    app_.failure_message([](const CLI::App*, const CLI::Error& error) { return fmt::format("tfgraft: error: {}; see --help\n", error.what()); });
+    add_inspect();
+    add_optimize();
+    add_compile();
+    add_restore();
+    add_verify();
+    add_bench();
+  }
+
+  std::variant<Invocation, int> parse(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+      return invocation_;
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : 2;
+    }
+  }
+
+ private:
+  /// The options outlive the parser, in the invocation.
+  template <class Options>
+  std::pair<CLI::App&, Options&> add_command(const std::string& name, const std::string& help, Report (*run)(const Options&, const Console&)) {
+    const auto options = std::make_shared<Options>();
+    CLI::App& command = *app_.add_subcommand(name, help);
+    command.final_callback([this, options, run] { invocation_.run = [options, run](const Console& console) { return run(*options, console); }; });
+    command.add_flag("--json", invocation_.json, "Print the report, not its summary")->group("Reporting");
+    command.add_option("--report", invocation_.report_file, "Write every decision and its reason")->type_name("FILE.json")->group("Reporting");
+    return {command, *options};
+  }
+
+  void add_inspect() {
+    const auto [command, options] = add_command("inspect", "Show signatures, ops, shapes, the batch axis, and what would be offloaded", inspect);
+    add_source(command, options.source);
+    add_backend(command, options.backend, options.backend_options, options.claims);
+  }
+
+  void add_optimize() {
+    const auto [command, options] = add_command("optimize", "Freeze, inline, fold and simplify, leaving stock ops only", optimize);
+    add_source(command, options.source);
+    add_output(command, options.output);
+    add_passes(command, options);
+    add_optional_check(command, options.check);
+  }
+
+  void add_compile() {
+    const auto [command, options] = add_command("compile", "Optimise, offload to a backend, restore what fails, and check the answers", compile);
+    options.check.enabled = true;
+    options.jobs = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
+    add_source(command, options.source);
+    add_output(command, options.output);
+    add_backend(command, options.backend, options.backend_options, options.claims);
+    add_repeated(command, "--batch-size", options.backend_options.batch_sizes, "Compile splittable clusters for these sizes only")
+        ->delimiter(',')->check(kPositive)->type_name("N,N");
+    command.add_option("--jobs", options.jobs, "Clusters to compile at once (default: the cores)")->check(kPositive)->type_name("N");
+    add_seconds(command, "--timeout", options.timeout, "Limit on compiling one cluster");
+    command.add_option("--workdir", options.workdir, "Keep the compiler's files here")->type_name("DIR");
+    command.add_flag("--must-compile", options.must_compile, "Fail if any cluster does");
+    command.add_flag("--strip", options.backend_options.strip, "Leave out what `restore` needs");
+    add_passes(command, options);
+    add_check(command, options.check);
+    command.add_flag("!--no-verify", options.check.enabled, "Do not check answers in TensorFlow");
+  }
+
+  void add_restore() {
+    const auto [command, options] = add_command("restore", "Put failed clusters, or all, back as plain ops", restore);
+    add_source(command, options.source);
+    add_output(command, options.output);
+    command.add_flag("--all", options.all, "Restore every cluster");
+    command.add_option("--original", options.original, "The model that a Neuron graph was compiled from")->type_name("MODEL");
+    add_optional_check(command, options.check);
+  }
+
+  void add_verify() {
+    const auto [command, options] = add_command<VerifyOptions>("verify", "Check that two models give the same answers", verify);
+    add_source(command, options.original, "ORIGINAL");
+    command.add_option("REWRITTEN", options.rewritten, "The model to compare with it")->required()->type_name("");
+    add_check(command, options.check);
+  }
+
+  void add_bench() {
+    const auto [command, options] = add_command("bench", "Time models side by side", bench);
+    command.add_option("MODEL", bench_paths_, "The first is the baseline")->required()->type_name("");
+    add_interface(command, bench_source_);
+    add_samples(command, options.samples);
+    command.add_option("--batch-size", options.batch_size, "Rows in each call (default: those of the samples, or 1)")->check(kPositive)->type_name("N");
+    command.add_option("--threads", options.threads, "Threads for each op (default: the cores)")->check(kPositive)->type_name("N");
+    command.add_option("--callers", options.callers, "Threads that call at once")->check(kPositive)->type_name("N");
+    add_seconds(command, "--seconds", options.duration, "Time for each model");
+    command.parse_complete_callback([this, &models = options.models] {
+      for (const fs::path& path : bench_paths_) models.emplace_back(bench_source_).path = path;
+    });
+  }
+
+  CLI::App app_{"An ahead-of-time compiler for TensorFlow graphs.", "tfgraft"};
+  Invocation invocation_;
+  std::vector<fs::path> bench_paths_;
+  SourceOptions bench_source_;
+};
+
+}  // namespace
+
+std::variant<Invocation, int> parse_arguments(int argc, char** argv) { return Parser().parse(argc, argv); }
+
+}  // namespace tfgraft::cli

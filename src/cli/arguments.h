@@ -1,0 +1,20 @@
+#pragma once
+
+#include <variant>
+
+#include "tfgraft/workflows/workflows.h"
+
+namespace tfgraft::cli {
+
+/// A command, ready to run.
+struct Invocation {
+  std::function<Report(const Console&)> run;
+  /// Prints the report in place of its summary.
+  bool json = false;
+  std::filesystem::path report_file;
+};
+
+/// An exit status if there is nothing to run: help was printed, or an error.
+std::variant<Invocation, int> parse_arguments(int argc, char** argv);
+
+}  // namespace tfgraft::cli

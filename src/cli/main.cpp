@@ -1,0 +1,90 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <thread>
+
+#include "cli/arguments.h"
+#include "cli/summary.h"
+#include "tfgraft/execution/tensor_file.h"
+#include "tfgraft/formats/files.h"
+#include "tfgraft/ir/error.h"
+
+namespace tfgraft::cli {
+namespace {
+
+constexpr int kCheckFailed = 1;
+constexpr int kBadInput = 2;
+
+/// Writes to stderr. On a terminal, progress is one line that keeps being replaced.
+void say(std::string_view label, std::string message, bool transient = false) {
+  static const bool kTerminal = isatty(STDERR_FILENO) != 0;
+  constexpr size_t kWidth = 78;
+  if (transient && !kTerminal) return;
+  std::ranges::replace_if(message, [](unsigned char c) { return c < ' '; }, '?');
+  if (transient) message.resize(std::min(message.size(), kWidth));
+  fmt::print(stderr, "{}{}{}{}", kTerminal ? "\r\033[K" : "", label, message, transient ? "" : "\n");
+}
+
+/// Ends our children and removes our unfinished files before an interrupt ends us.
+void clean_up_on_interrupt() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int each : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction current {};
+    // As under nohup.
+    if (sigaction(each, nullptr, &current) == 0 && current.sa_handler != SIG_IGN) sigaddset(&signals, each);
+  }
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::thread([signals] {
+    int received = 0;
+    sigwait(&signals, &received);
+    Process::kill_all_now();
+    ScratchFolder::remove_all_now();
+    pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+    std::raise(received);
+  }).detach();
+}
+
+int run(const Invocation& invocation) {
+  clean_up_on_interrupt();
+  std::optional<StagedOutput> report_file;
+  if (fs::is_directory(invocation.report_file)) throw BadInput("--report {} is a folder", invocation.report_file.string());
+  if (!invocation.report_file.empty()) report_file.emplace(invocation.report_file, true);
+  const Report report = invocation.run({.warn = [](const std::string& message) { say("tfgraft: warning: ", message); },
+                                        .progress = [](const std::string& message) { say("", message, true); }});
+  say("", "", true);
+  if (report_file) {
+    write_file(report_file->path(), to_json_text(report, 1) + '\n');
+    report_file->publish();
+  }
+  fmt::print("{}", invocation.json ? to_json_text(report, 1) + '\n' : summarize(report));
+  return report["command"] == "verify" && report["check"]["status"] != "passed" ? kCheckFailed : 0;
+}
+
+int fail(int status, const std::string& message) {
+  say("tfgraft: error: ", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace tfgraft::cli
+
+int main(int argc, char** argv) {
+  using namespace tfgraft::cli;
+  try {
+    const auto parsed = parse_arguments(argc, argv);
+    return std::holds_alternative<int>(parsed) ? std::get<int>(parsed) : run(std::get<Invocation>(parsed));
+  } catch (const tfgraft::BadInput& error) {
+    return fail(kBadInput, error.what());
+  } catch (const std::filesystem::filesystem_error& error) {
+    return fail(kBadInput, error.path1().string() + ": " + error.code().message());
+  } catch (const tfgraft::Failure& error) {
+    return fail(kCheckFailed, error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(kCheckFailed, "out of memory");
+  } catch (const std::exception& error) {
+    return fail(kCheckFailed, std::string("internal error, please report it: ") + error.what());
+  }
+}

@@ -1,0 +1,152 @@
+#include "cli/summary.h"
+
+#include <absl/strings/str_join.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace tfgraft::cli {
+namespace {
+
+constexpr size_t kMostListed = 6;
+
+std::string text(const Report& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }
+
+std::string counted(size_t count, std::string_view noun) { return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s"); }
+
+std::string scaled(double amount, std::string_view unit) {
+  constexpr std::array kPrefixes{"", "k", "M", "G", "T", "P"};
+  size_t step = 0;
+  for (; amount >= 999.5 && step + 1 < kPrefixes.size(); ++step) amount /= 1000;
+  const std::string suffix = kPrefixes[step] + std::string(unit);
+  return fmt::format("{:.3g}{}{}", amount, suffix.empty() ? "" : " ", suffix);
+}
+
+/// "12 Conv2D, 3 Relu", the commonest first.
+std::string commonest(const std::map<std::string, int>& counts, size_t most) {
+  std::vector<std::pair<std::string, int>> sorted(counts.begin(), counts.end());
+  std::ranges::stable_sort(sorted, std::greater(), &std::pair<std::string, int>::second);
+  std::vector<std::string> parts;
+  for (const auto& [name, count] : std::span(sorted).first(std::min(most, sorted.size()))) parts.push_back(fmt::format("{} {}", count, name));
+  if (sorted.size() > most) parts.emplace_back("...");
+  return absl::StrJoin(parts, ", ");
+}
+
+class Summary {
+ public:
+  template <class... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    std::string content = fmt::format(format, std::forward<Args>(args)...);
+    // Names come from the model, and must not drive the terminal.
+    std::ranges::replace_if(content, [](unsigned char c) { return c < ' '; }, '?');
+    text_ += content + '\n';
+  }
+  std::string take() { return std::move(text_); }
+
+  void passes(const Report& passes) {
+    std::map<std::string, int> changes;
+    for (const Report& pass : passes) {
+      if (pass["changes"] > 0) changes[pass["name"]] = pass["changes"];
+    }
+    line("Rewrites: {}", changes.empty() ? "none" : commonest(changes, changes.size()));
+  }
+
+  void offload(const Report& offload, std::string_view verb) {
+    const Report& clusters = offload["clusters"];
+    line("{} to {}: {:.0f}% of the work, {} of {} nodes, in {}", verb, text(offload["backend"]), 100 * offload["work_share"].get<double>(),
+         text(offload["nodes_offloaded"]), text(offload["nodes_total"]), counted(clusters.size(), "cluster"));
+    for (size_t shown = 0; const Report& cluster : clusters) {
+      if (cluster["batch"]["splittable"] || ++shown > kMostListed) continue;
+      line("  cluster '{}' is not split by rows: {}", text(cluster["name"]), text(cluster["batch"]["reason"]));
+    }
+    if (!offload["in_tensorflow"].empty()) line("In TensorFlow:");
+    for (const Report& group : offload["in_tensorflow"]) {
+      std::map<std::string, int> ops;
+      for (const Report& node : group["nodes"]) ++ops[node["op"]];
+      line("  {}: {}", commonest(ops, kMostListed), text(group["reason"]));
+    }
+    if (!offload["failures"].empty()) line("Failed and restored or retried: {} (see --report)", counted(offload["failures"].size(), "cluster"));
+  }
+
+  void check(const Report& check) {
+    if (check["status"] == "passed") line("Checked: largest error {:.2g}, of {:.2g} allowed", check["error"].get<double>(), check["bound"].get<double>());
+    if (check["status"] == "failed") {
+      line("Different: error {:.2g}, of {:.2g} allowed, in {}", check["error"].get<double>(), check["bound"].get<double>(), text(check["where"]));
+    }
+    bool made_up = false;
+    for (const Report& reason : check["unchecked"]) {
+      line("Unchecked: {}", text(reason));
+      made_up |= text(reason).find("made-up inputs") != std::string::npos;
+    }
+    if (made_up) line("Give --samples to check with real inputs.");
+    if (check["status"] == "unchecked" && check["unchecked"].empty()) line("Unchecked: the model has no outputs to compare");
+  }
+
+  void output(const Report& input, const Report& output) {
+    const Report interface = output.value("interface", Report::object());
+    for (const auto& [name, sides] : interface.items()) {
+      for (const auto& [side, ports] : sides.items()) {
+        for (const auto& [key, tensor] : ports.items()) line("{} {}: {} is {}", name, side, key, text(tensor));
+      }
+    }
+    line("Wrote {}: {} nodes and {}, from {} nodes and {}", text(output["path"]), text(output["nodes"]), scaled(output["bytes"], "B"),
+         text(input["nodes"]), scaled(input["bytes"], "B"));
+  }
+
+  void inspection(const Report& report) {
+    line("{}: {} nodes, {}", text(report["input"]["path"]), text(report["input"]["nodes"]), scaled(report["input"]["bytes"], "B"));
+    for (const auto& [name, signature] : report["signatures"].items()) {
+      line("Signature {}", name);
+      for (const auto& [side, label] : {std::pair{"inputs", "in "}, {"outputs", "out"}}) {
+        for (const auto& [key, port] : signature[side].items()) {
+          const auto append = [](std::string* out, const Report& size) { out->append(text(size)); };
+          line("  {} {}: {}[{}]", label, key, text(port["dtype"]), port["shape"].is_null() ? "*" : absl::StrJoin(port["shape"], ",", append));
+        }
+      }
+      for (const Report& target : signature["targets"]) line("  run {}", text(target));
+    }
+    for (const Report& cluster : report["clusters"]) {
+      line("Cluster {}: {}, {}, {}", text(cluster["name"]), text(cluster["backend"]), cluster["compiled"] ? "compiled" : "no executable",
+           cluster["splittable"] ? "split by rows" : "not split");
+    }
+    line("Ops of {}: {}", text(report["counted_signature"]), commonest(report["ops"], 4 * kMostListed));
+    line("Parameters: {}", scaled(report["parameters"], ""));
+    line("Work: {}, taking free dimensions and loop counts as 1", scaled(report["flops"], "FLOP"));
+    for (size_t shown = 0; const Report& node : report["heaviest"]) {
+      if (++shown <= kMostListed) line("  {:>10} {} {}", scaled(node["flops"], "FLOP"), text(node["op"]), text(node["name"]));
+    }
+    line("Batch: {}splittable: {}", report["batch"]["splittable"] ? "" : "not ", text(report["batch"]["reason"]));
+  }
+
+  void timings(const Report& models) {
+    constexpr std::string_view kRow = "{:>10} {:>10} {:>10} {:>8} {:>10} {:>9}  {}";
+    line(kRow, "median ms", "p99 ms", "calls/s", "load s", "memory", "speed-up", "model");
+    for (const Report& model : models) {
+      const auto number = [&](const char* key, double factor) { return fmt::format("{:.2f}", factor * model[key].get<double>()); };
+      line(kRow, number("median_seconds", 1e3), number("p99_seconds", 1e3), number("calls_per_second", 1), number("load_seconds", 1),
+           scaled(model["peak_bytes"], "B"), number("latency_ratio", 1) + 'x', text(model["path"]));
+    }
+  }
+
+ private:
+  std::string text_;
+};
+
+}  // namespace
+
+std::string summarize(const Report& report) {
+  Summary summary;
+  const bool inspection = report["command"] == "inspect";
+  if (inspection) summary.inspection(report);
+  if (report.contains("models")) summary.timings(report["models"]);
+  if (report.contains("passes")) summary.passes(report["passes"]);
+  if (report.contains("restored")) {
+    summary.line("Restored {}; {} left{}", counted(report["restored"], "cluster"), text(report["remaining"]), report["remaining"] > 0 ? ", which --all would restore" : "");
+  }
+  if (report.contains("offload")) summary.offload(report["offload"], inspection ? "Would offload" : "Offloaded");
+  if (report.contains("check")) summary.check(report["check"]);
+  if (report.contains("output")) summary.output(report["input"], report["output"]);
+  return summary.take();
+}
+
+}  // namespace tfgraft::cli

@@ -1,0 +1,146 @@
+#include <algorithm>
+
+#include "tfgraft/ir/error.h"
+#include "tfgraft/offload/restore.h"
+#include "tfgraft/workflows/steps.h"
+
+namespace tfgraft {
+namespace {
+
+constexpr size_t kHeaviestListed = 10;
+
+/// Numbers the unknowns from 1 in order of appearance, so that a report does not depend on what was inferred before.
+class UnknownNamer {
+ public:
+  std::string operator()(const Dim& dim) {
+    const std::string text = to_string(dim);
+    std::string renamed;
+    for (size_t at = 0; at < text.size();) {
+      const size_t end = text[at] == 'd' ? std::min(text.find_first_not_of("0123456789", at + 1), text.size()) : at + 1;
+      const std::string part = text.substr(at, end - at);
+      renamed += text[at] == 'd' ? fmt::format("d{}", numbers_.try_emplace(part, numbers_.size() + 1).first->second) : part;
+      at = end;
+    }
+    return renamed;
+  }
+
+ private:
+  std::map<std::string, size_t> numbers_;
+};
+
+Report describe_ports(const Model& model, const std::vector<Port>& ports, const Facts& facts, UnknownNamer& namer) {
+  Report described = Report::object();
+  for (const Port& port : ports) {
+    const Value value = port.tensors.size() == 1 ? model.graph.find_value(port.tensors.front()) : Value();
+    const auto dims = value && facts[value].dims ? facts[value].dims : Fact::of(port.shape).dims;
+    Report shape = dims ? Report::array() : Report();
+    for (const Dim& dim : dims.value_or(Dims())) shape.push_back(dim.is_number() ? Report(dim.number()) : Report(namer(dim)));
+    described[port.key] = {{"tensors", port.tensors}, {"dtype", long_name(port.dtype)}, {"shape", std::move(shape)}};
+  }
+  return described;
+}
+
+Report describe_clusters(const Model& model) {
+  Report clusters = Report::array();
+  for (const Region& region : regions_of(model)) {
+    for (const Node* node : region.graph->nodes()) {
+      if (!is_cluster(*node)) continue;
+      const bool neuron = node->op() == "NeuronOp";
+      const char* axes = neuron ? "input_batch_axis" : "input_batch_axes";
+      const bool splittable = node->attrs.find(axes) && std::ranges::any_of(node->ints(axes), [](int64_t axis) { return axis >= 0; });
+      clusters.push_back({{"name", node->name()},
+                          {"backend", neuron ? "neuron" : node->text("backend")},
+                          {"compiled", !neuron || !node->text("executable").empty()},
+                          {"splittable", splittable}});
+    }
+  }
+  return clusters;
+}
+
+/// The nodes inside clusters say more about a model than the clusters do.
+void open_clusters(Model& model, const Console& console) {
+  try {
+    Model opened = model.clone();
+    restore_clusters(opened, {.all = true});
+    model = std::move(opened);
+  } catch (const BadInput& error) {
+    console.warn(fmt::format("the figures leave out what is inside clusters: {}", error.what()));
+  }
+}
+
+void describe_nodes(const ModelFacts& facts, Report& report) {
+  std::map<std::string, int> ops;
+  int64_t parameters = 0;
+  double total_work = 0;
+  std::vector<std::pair<double, const Node*>> heaviest;
+  for (const Region& region : facts.regions()) {
+    for (const Node* node : region.graph->nodes()) {
+      if (is_computation(*node)) ++ops[node->op().str()];
+      if (node->op() == "Const" && is_float(node->output().dtype())) parameters += node->attr<Tensor>("value").size();
+      const double work = facts.of(*region.graph).work(*node);
+      total_work += work;
+      if (work > 0) heaviest.emplace_back(work, node);
+    }
+  }
+  std::ranges::stable_sort(heaviest, std::greater(), &std::pair<double, const Node*>::first);
+  heaviest.resize(std::min(heaviest.size(), kHeaviestListed));
+  report.update({{"ops", ops}, {"parameters", parameters}, {"flops", 2 * total_work}, {"heaviest", Report::array()}});
+  for (const auto& [work, node] : heaviest) report["heaviest"].push_back({{"name", node->name()}, {"op", node->op().str()}, {"flops", 2 * work}});
+}
+
+/// Each signature may have its own copy of the network, which would be counted again.
+Model first_signature_only(const Model& model) {
+  Model own = model.clone();
+  const auto preferred = std::ranges::find(model.signatures, "serving_default", &Signature::name);
+  own.signatures = {preferred == model.signatures.end() ? model.signatures.front() : *preferred};
+  own.package.reset();
+  own.pin_interface();
+  run_passes(own, {.only = {"prune"}});
+  return own;
+}
+
+}  // namespace
+
+Report inspect(const InspectOptions& options, const Console& console) {
+  Source source = load_source(options.source, console);
+  Model& model = source.model;
+  Report report{{"command", "inspect"}, {"input", describe_source(options.source, source)}};
+  if (model.package) report["tags"] = model.package->tags;
+  inline_and_freeze(model);
+  report["clusters"] = describe_clusters(model);
+  if (!report["clusters"].empty()) open_clusters(model, console);
+  // None of these reads a large weight, so the checkpoint's bulk is never loaded.
+  run_passes(model, {.only = {"prune", "inline", "freeze", "learn-ranks", "fold-branches", "trim-calls", "control-edges", "identities", "fold-shapes", "dropout"}});
+  {
+    const ModelFacts facts(model);
+    for (const Signature& signature : model.signatures) {
+      UnknownNamer namer;
+      Report& described = report["signatures"][signature.name];
+      described["inputs"] = describe_ports(model, signature.inputs, facts.of(model.graph), namer);
+      described["outputs"] = describe_ports(model, signature.outputs, facts.of(model.graph), namer);
+      described["targets"] = signature.targets;
+    }
+  }
+  const Model first = first_signature_only(model);
+  report["counted_signature"] = first.signatures.front().name;
+  describe_nodes(ModelFacts(first), report);
+
+  run_passes(model, {.only = {"prune", "control-edges", "identities", "fold-shapes", "algebra", "dropout", "convolutions"}});
+  const BatchVerdict batch = judge_model(model);
+  report["batch"] = {{"splittable", batch.splittable}, {"reason", batch.reason}};
+  if (options.backend.empty()) return report;
+
+  run_passes(model);
+  const ScratchFolder scratch;
+  const auto backend = make_backend(options.backend, options.backend_options, scratch.path());
+  Offloader offloader(model, *backend, {.claims = options.claims}, nullptr);
+  const std::vector<Cluster> planned = offloader.plan();
+  std::vector<const Cluster*> clusters;
+  clusters.reserve(planned.size());
+  for (const Cluster& cluster : planned) clusters.push_back(&cluster);
+  report["offload"] = {{"backend", options.backend}, {"batch_sizes", Ints()}};
+  report["offload"].update(describe_offload(offloader, clusters));
+  return report;
+}
+
+}  // namespace tfgraft

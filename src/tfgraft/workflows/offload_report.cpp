@@ -1,0 +1,50 @@
+#include <absl/container/flat_hash_set.h>
+
+#include "tfgraft/ir/error.h"
+#include "tfgraft/workflows/steps.h"
+
+namespace tfgraft {
+
+std::unique_ptr<Backend> make_backend(const std::string& name, const BackendOptions& options, const fs::path& scratch) {
+  if (name == "openvino") return make_openvino_backend(options);
+  if (name == "neuron") return make_neuron_backend(options, scratch);
+  throw BadInput("--backend: there is no backend '{}'", name);
+}
+
+Report describe_offload(const Offloader& offloader, const std::vector<const Cluster*>& clusters) {
+  absl::flat_hash_set<const Node*> offloaded;
+  double offloaded_work = 0;
+  Report listed = Report::array();
+  for (const Cluster* cluster : clusters) {
+    offloaded.insert(cluster->members.begin(), cluster->members.end());
+    offloaded_work += cluster->work;
+    std::vector<std::string_view> names;
+    for (const Node* member : cluster->members) names.push_back(member->name());
+    listed.push_back({{"name", cluster->name()}, {"nodes", names}, {"work", cluster->work},
+                      {"batch", {{"splittable", cluster->batch.splittable}, {"reason", cluster->batch.reason}}}});
+  }
+  double total_work = 0;
+  size_t total_nodes = 0;
+  std::map<std::string_view, Report> left;
+  for (const Region& region : offloader.facts().regions()) {
+    for (const Node* node : region.graph->nodes()) {
+      if (!is_computation(*node)) continue;
+      const double work = offloader.facts().of(*region.graph).work(*node);
+      total_work += work;
+      ++total_nodes;
+      if (!offloaded.contains(node)) left[offloader.reason_for(*node)].push_back({{"name", node->name()}, {"op", node->op().str()}, {"work", work}});
+    }
+  }
+  Report stayed = Report::array();
+  for (auto& [reason, nodes] : left) stayed.push_back({{"reason", reason}, {"nodes", std::move(nodes)}});
+  Report failures = Report::array();
+  for (const ClusterFailure& failure : offloader.failures()) failures.push_back({{"cluster", failure.cluster}, {"nodes", failure.nodes}, {"reason", failure.reason}});
+  return {{"work_share", total_work > 0 ? offloaded_work / total_work : 0},
+          {"nodes_offloaded", offloaded.size()},
+          {"nodes_total", total_nodes},
+          {"clusters", std::move(listed)},
+          {"in_tensorflow", std::move(stayed)},
+          {"failures", std::move(failures)}};
+}
+
+}  // namespace tfgraft

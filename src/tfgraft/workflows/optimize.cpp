@@ -1,0 +1,17 @@
+#include "tfgraft/workflows/steps.h"
+
+namespace tfgraft {
+
+Report optimize(const OptimizeOptions& options, const Console& console) {
+  Output output(options.output, options.source.path);
+  std::optional<Checker> checker;
+  if (options.check.enabled) checker.emplace(options.check);
+  Source source = load_source(options.source, console);
+  Report report{{"command", "optimize"}, {"input", describe_source(options.source, source)}};
+  console.progress("optimising");
+  report["passes"] = run_pipeline(source.model, options.passes, options.dump_folder);
+  report.update(write_checked(source, output, checker ? &*checker : nullptr, console));
+  return report;
+}
+
+}  // namespace tfgraft

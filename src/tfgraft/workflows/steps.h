@@ -1,0 +1,77 @@
+#pragma once
+
+// The steps that the commands share.
+
+#include "tfgraft/execution/reference.h"
+#include "tfgraft/formats/files.h"
+#include "tfgraft/offload/offloader.h"
+#include "tfgraft/workflows/workflows.h"
+
+namespace tfgraft {
+
+constexpr double kDefaultMaxError = 1e-3;
+
+struct Source {
+  Model model;
+  /// The file it came from.
+  Callable original;
+  /// Before anything was pruned.
+  size_t nodes = 0;
+};
+
+/// Reads the model and selects its interface.
+Source load_source(const SourceOptions& options, const Console& console);
+/// Runs only the passes that make the weights and the bodies of a model visible.
+void inline_and_freeze(Model& model);
+Report run_pipeline(Model& model, PipelineOptions passes, const fs::path& dump_folder);
+
+/// OUT, from the checks on its path until it is published.
+class Output {
+ public:
+  Output(const OutputOptions& options, const fs::path& source);
+
+  /// Writes the model to the staging place, in place of any earlier one, and says how to call it there.
+  Callable write(Model& model, const Console& console);
+  /// Puts OUT in its place, and describes it.
+  Report publish();
+
+ private:
+  OutputOptions options_;
+  StagedOutput staged_;
+  Report written_;
+};
+
+/// Compares rewritten models with their original, in TensorFlow.
+class Checker {
+ public:
+  /// Starts TensorFlow, which takes seconds, so make this before the work that can go on meanwhile.
+  explicit Checker(CheckOptions options);
+
+  /// Runs the original. `model` gives the inputs' shapes and need not be the original.
+  void prepare(const Model& model, const Callable& original, const Console& console);
+  Verdict judge(const Callable& rewritten);
+
+  TensorFlow& tensorflow() { return tensorflow_; }
+  const std::vector<Example>& examples() const { return examples_; }
+  const std::vector<Example>& usable_examples() const { return reference_->usable_examples(); }
+
+ private:
+  CheckOptions options_;
+  ScratchFolder scratch_;
+  TensorFlow tensorflow_;
+  std::vector<Example> examples_;
+  std::optional<Reference> reference_;
+};
+
+Report describe(const Verdict& verdict);
+/// Throws Failure if the verdict is a failure.
+void require_same_answers(const Verdict& verdict);
+/// Writes the source's model, checks it if there is a checker, and publishes it.
+Report write_checked(Source& source, Output& output, Checker* checker, const Console& console);
+Report describe_source(const SourceOptions& options, const Source& source);
+
+std::unique_ptr<Backend> make_backend(const std::string& name, const BackendOptions& options, const fs::path& scratch);
+/// The share of work in these clusters, each cluster, and the reason for every other node.
+Report describe_offload(const Offloader& offloader, const std::vector<const Cluster*>& clusters);
+
+}  // namespace tfgraft

@@ -1,0 +1,45 @@
+#include <algorithm>
+
+#include "tfgraft/formats/model_file.h"
+#include "tfgraft/ir/error.h"
+#include "tfgraft/workflows/steps.h"
+
+namespace tfgraft {
+namespace {
+
+void require_same_ports(const std::string& signature, const std::vector<Port>& original, const std::vector<Port>& rewritten) {
+  const auto same = [](const Port& a, const Port& b) { return a.key == b.key && a.dtype == b.dtype && a.tensors.size() == b.tensors.size(); };
+  const auto [own, other] = std::ranges::mismatch(original, rewritten, same);
+  if (own == original.end() && other == rewritten.end()) return;
+  throw Failure("signature '{}' differs between the models at '{}'", signature, own != original.end() ? own->key : other->key);
+}
+
+/// Two SavedModels are called by their keys. Otherwise both are called by the original's tensor names.
+Callable callable_like(const Source& source, const VerifyOptions& options, const Console& console) {
+  Model rewritten = read_model(options.rewritten, {options.original.skip_invalid_edges, options.original.tags, console.warn});
+  Callable callable{.file = {fs::absolute(rewritten.package && !rewritten.package->folder.empty() ? rewritten.package->folder : options.rewritten)},
+                    .signatures = source.model.signatures};
+  if (rewritten.package) callable.file.tags = rewritten.package->tags;
+  if (rewritten.signatures.empty() || !fs::is_directory(source.original.file.path)) return callable;
+  for (Signature& signature : callable.signatures) {
+    const Signature& other = signature_named(rewritten.signatures, signature.name);
+    require_same_ports(signature.name, signature.inputs, other.inputs);
+    require_same_ports(signature.name, signature.outputs, other.outputs);
+    signature = other;
+  }
+  return callable;
+}
+
+}  // namespace
+
+Report verify(const VerifyOptions& options, const Console& console) {
+  Checker checker(options.check);
+  Source source = load_source(options.original, console);
+  const Callable rewritten = callable_like(source, options, console);
+  run_passes(source.model, {.only = {"prune", "inline", "freeze", "learn-ranks"}});
+  checker.prepare(source.model, source.original, console);
+  console.progress("running the rewritten model in TensorFlow");
+  return {{"command", "verify"}, {"check", describe(checker.judge(rewritten))}};
+}
+
+}  // namespace tfgraft

@@ -1,0 +1,113 @@
+#pragma once
+
+// One function for each command: options in, report out. docs/commands.md describes the options and the reports.
+// Each throws BadInput for what the user gave, and Failure for a check or a requirement that did not hold.
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "tfgraft/offload/claims.h"
+#include "tfgraft/passes/interface.h"
+#include "tfgraft/passes/pipeline.h"
+
+namespace tfgraft {
+
+using Report = nlohmann::ordered_json;
+
+struct Console {
+  Warn warn = [](const std::string&) {};
+  /// What is being done now. Each call replaces the last.
+  std::function<void(const std::string&)> progress = [](const std::string&) {};
+};
+
+struct SourceOptions {
+  std::filesystem::path path;
+  std::vector<std::string> tags;
+  bool skip_invalid_edges = false;
+  InterfaceOptions interface;
+};
+
+struct OutputOptions {
+  enum class Format : uint8_t { AsSource, SavedModel, GraphDef };
+
+  std::filesystem::path path;
+  Format format = Format::AsSource;
+  bool force = false;
+};
+
+struct CheckOptions {
+  bool enabled = false;
+  std::vector<std::filesystem::path> samples;
+  /// If absent, 1e-3, widened for a model that a one-ulp change of its inputs moves further.
+  std::optional<double> max_error;
+  /// For each run of TensorFlow.
+  Seconds timeout{60};
+};
+
+struct OptimizeOptions {
+  SourceOptions source;
+  OutputOptions output;
+  PipelineOptions passes;
+  std::filesystem::path dump_folder;
+  CheckOptions check;
+};
+
+Report optimize(const OptimizeOptions& options, const Console& console = {});
+
+struct CompileOptions : OptimizeOptions {
+  std::string backend = "openvino";
+  BackendOptions backend_options;
+  ClaimOptions claims;
+  int jobs = 1;
+  /// For each run of the backend's compiler.
+  Seconds timeout{600};
+  bool must_compile = false;
+  /// Keeps the compiler's files here, if given.
+  std::filesystem::path workdir;
+};
+
+Report compile(const CompileOptions& options, const Console& console = {});
+
+struct RestoreCommandOptions {
+  SourceOptions source;
+  OutputOptions output;
+  bool all = false;
+  std::filesystem::path original;
+  CheckOptions check;
+};
+
+Report restore(const RestoreCommandOptions& options, const Console& console = {});
+
+struct InspectOptions {
+  SourceOptions source;
+  /// If given, also says what this backend would take.
+  std::string backend;
+  BackendOptions backend_options;
+  ClaimOptions claims;
+};
+
+Report inspect(const InspectOptions& options, const Console& console = {});
+
+struct VerifyOptions {
+  SourceOptions original;
+  std::filesystem::path rewritten;
+  CheckOptions check;
+};
+
+/// Reports a difference; it does not throw for one.
+Report verify(const VerifyOptions& options, const Console& console = {});
+
+struct BenchOptions {
+  /// The first is the baseline, and gives the inputs.
+  std::vector<SourceOptions> models;
+  std::vector<std::filesystem::path> samples;
+  std::optional<int64_t> batch_size;
+  int threads = 0;
+  int callers = 1;
+  /// For each model.
+  Seconds duration{3};
+};
+
+Report bench(const BenchOptions& options, const Console& console = {});
+
+}  // namespace tfgraft
