@@ -11,6 +11,6 @@ set_target_properties(tfgraft_cli PROPERTIES
 
 # The wheel brings every library but those that any Linux has.
 install(TARGETS tfgraft_cli RUNTIME_DEPENDENCY_SET libraries RUNTIME DESTINATION tfgraft/bin)
-install(RUNTIME_DEPENDENCY_SET libraries LIBRARY DESTINATION tfgraft/lib/linked
-        PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|z|pthread|gcc_s|stdc\\+\\+)\\.so")
+install(RUNTIME_DEPENDENCY_SET libraries PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|z|pthread|gcc_s|stdc[+][+])[.]so"
+        LIBRARY DESTINATION tfgraft/lib/linked)
 install(SCRIPT flatten_libraries.cmake)
