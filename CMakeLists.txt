@@ -41,3 +41,8 @@ file(GLOB_RECURSE python_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} 
 foreach(file IN LISTS python_files)
   configure_file(${file} ${file} COPYONLY)
 endforeach()
+install(DIRECTORY python/ DESTINATION . PATTERN __pycache__ EXCLUDE)
+
+if(TFGRAFT_TESTS)
+  add_subdirectory(tests)
+endif()

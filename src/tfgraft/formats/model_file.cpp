@@ -106,7 +106,7 @@ void write_saved_model(const Model& model, const fs::path& folder) {
   for (const std::string& other : package.other_graphs) append_field(encoded, proto::SavedModel::kMetaGraphsFieldNumber, other);
   fs::create_directories(folder / "variables");
   write_file(folder / "saved_model.pb", encoded);
-  if (!package.checkpoint.empty()) write_checkpoint(folder / "variables/variables", package.checkpoint);
+  if (!package.checkpoint.empty() || !package.restore_op.empty()) write_checkpoint(folder / "variables/variables", package.checkpoint);
   if (package.folder.empty()) return;
   for (const char* name : {"assets", "assets.extra"}) copy_tree(package.folder / name, folder / name);
 }

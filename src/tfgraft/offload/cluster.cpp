@@ -51,8 +51,20 @@ class Replacer {
       }
     };
     for (const Node* member : members_) take_controls(*member);
+    absl::flat_hash_map<std::pair<Value, int>, Node*> gates;
     for (const Value original : cluster.copied_constants) {
-      const Value constant = find(original);
+      Value constant = find(original);
+      // Waiting for the branch, and not for the weight that enters it, lets the weight go.
+      for (; constant.produced_by("Switch") && constant.node->input(1).node->op() != "LoopCond"; constant = constant.node->input(0)) {
+        const Value predicate = constant.node->input(1);
+        Node*& gate = gates[{predicate, constant.index}];
+        if (!gate) {
+          const Node& branch = add_op(graph, constant.node->name() + "/branch", "Switch", {predicate, predicate});
+          gate = &add_op(graph, branch.name() + "/taken", "Identity", {branch.output(constant.index)});
+        }
+        graph.add_control(*gate, *node_);
+        take_controls(*constant.node);
+      }
       if (constant.node->op() == "Const") {
         take_controls(*constant.node);
       } else if (!arrives_freely(constant)) {

@@ -132,6 +132,9 @@ class OpenVinoBackend : public Backend {
     }
     // A GraphDef has no checkpoint to store equal constants once.
     absl::flat_hash_map<std::pair<const Graph*, const Node*>, absl::flat_hash_map<Tensor, Value, TensorHash>> constants;
+    for (const Node* node : weights_in(model.graph)) {
+      if (node->controls().empty()) constants[{&model.graph, nullptr}][node->attr<Tensor>("value")] = node->output();
+    }
     for (const Installation& each : installations) {
       const Frames& own_frames = frames.at(each.graph);
       Node* pivot = own_frames[own_frames.of(*each.node)].pivot;

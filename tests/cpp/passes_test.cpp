@@ -1,0 +1,178 @@
+#include <gtest/gtest.h>
+
+#include "tfgraft/formats/text_form.h"
+#include "tfgraft/passes/pipeline.h"
+
+namespace tfgraft {
+namespace {
+
+std::string canonical(const Model& model) {
+  const std::string text = to_text_form(model, Naming::Canonical);
+  return text.substr(text.rfind("graph("));
+}
+
+/// Also checks the graph after every step, and that a second run changes nothing.
+std::vector<PassReport> expect_rewrite(std::string_view before, std::string_view after, PipelineOptions options = {}) {
+  options.verify_each = true;
+  Model model = parse_text_form(before);
+  std::vector<PassReport> reports = run_passes(model, options);
+  EXPECT_EQ(canonical(model), canonical(parse_text_form(after)));
+  for (const PassReport& again : run_passes(model, options)) EXPECT_EQ(again.changes, 0) << again.name;
+  return reports;
+}
+
+void expect_unchanged(std::string_view text, std::string_view because = "") {
+  bool explained = because.empty();
+  for (const PassReport& report : expect_rewrite(text, text)) {
+    for (const Refusal& refusal : report.refusals) explained |= refusal.reason.find(because) != std::string::npos;
+  }
+  EXPECT_TRUE(explained) << "no pass said: " << because;
+}
+
+TEST(Identities, GoUnlessFetched) {
+  expect_rewrite("graph(x: f32) { return Identity(Abs(StopGradient(Identity(x)))) }", "graph(x: f32) { return Identity(Abs(x)) }");
+}
+
+TEST(Identities, StayToGateABranch) {
+  expect_unchanged(R"(graph(x: f32, p: bool) {
+    branch = Switch(x, p)
+    taken = Identity(branch:1)
+    return Merge(branch, Const(^taken) {value=f32[]{1}})
+  })");
+}
+
+TEST(ControlEdges, AreReducedToWhatTheyOrder) {
+  expect_rewrite(R"(graph(x: f32, p: bool) {
+    check = Assert(p, x)
+    idle = Neg(x)
+    gate = NoOp(^check, ^idle)
+    a = Abs(x, ^gate)
+    return Sin(a, ^check)
+  })",
+                 "graph(x: f32, p: bool) { check = Assert(p, x) return Sin(Abs(x, ^check)) }");
+}
+
+TEST(Folding, KeepsWaitingForTheEffectsOfWhatItDrops) {
+  expect_rewrite("graph(x: f32[2,3], p: bool) { check = Assert(p, x) return Size(Neg(x, ^check)) }",
+                 "graph(x: f32[2,3], p: bool) { check = Assert(p, x) return Const(^check) {value=i32[]{6}} }");
+}
+
+TEST(Folding, KeepsAValueDeadWithItsBranch) {
+  expect_rewrite("graph(x: f32[2], p: bool) { return Size(Neg(Switch(x, p):1)) }",
+                 "graph(x: f32[2], p: bool) { taken = Identity(Switch(x, p):1) return Const(^taken) {value=i32[]{2}} }");
+}
+
+TEST(Folding, ComputesConstants) {
+  expect_rewrite("graph(x: f32) { return Mul(x, Transpose(Sqrt(f32[1,2]{4, 9}), [1, 0])) }", "graph(x: f32) { return Mul(x, f32[2,1]{2, 3}) }");
+}
+
+TEST(Folding, LeavesWhatWouldGrowTrapOrVary) {
+  expect_unchanged("graph() { return Tile([1.0, 2.0], [5000]) }", "larger");
+  expect_unchanged("graph() { return FloorDiv(1, 0) }", "could differ");
+  expect_unchanged("graph() { return RandomUniform([2]) {dtype=f32} }");
+}
+
+TEST(Folding, LeavesTheBatchFree) {
+  expect_rewrite(R"(graph(x: f32[?,4,6]) {
+    rows = StridedSlice(Shape(x), [0], [1], [1]) {shrink_axis_mask=1}
+    return Reshape(x, Pack(rows, 2, 12))
+  })",
+                 "graph(x: f32[?,4,6]) { return Reshape(x, [-1, 2, 12]) }");
+}
+
+TEST(Branches, WithConstantPredicatesGo) {
+  expect_rewrite("graph(x: f32) { s = Switch(x, Less(1, 2)) return Abs(Merge(Sin(s), Cos(s:1))) }", "graph(x: f32) { return Abs(Cos(x)) }");
+  expect_rewrite(R"(
+    function yes(a: f32) { return Sin(a) }
+    function no(a: f32) { return Cos(a) }
+    graph(x: f32) { return Abs(If(false, x) {then_branch=@yes, else_branch=@no, Tout=[f32]}) })",
+                 "graph(x: f32) { return Abs(Cos(x)) }");
+}
+
+TEST(Inlining, KeepsTheEffectsOfTheBody) {
+  expect_rewrite(R"(
+    function checked(a: f32, ok: bool) { check = Assert(ok, a) return Neg(a), ^check }
+    graph(x: f32, p: bool) { return Abs(StatefulPartitionedCall(x, p) {f=@checked, Tout=[f32]}) })",
+                 "graph(x: f32, p: bool) { check = Assert(p, x) return Abs(Identity(Neg(x), ^check)) }");
+}
+
+TEST(Inlining, LeavesRecursion) {
+  expect_unchanged(R"(
+    function again(a: f32) { return PartitionedCall(a) {f=@again, Tout=[f32]} }
+    graph(x: f32) { return PartitionedCall(x) {f=@again, Tout=[f32]} })",
+                   "recursive");
+}
+
+TEST(Duplicates, MergeOnlyWhenPure) {
+  expect_rewrite("graph(x: f32) { return AddV2(Mul(x, 2.0), Mul(x, 2.0)) }", "graph(x: f32) { m = Mul(x, 2.0) return AddV2(m, m) }");
+  expect_unchanged("graph(n: i32[1]) { return Sub(RandomUniform(n) {dtype=f32}, RandomUniform(n) {dtype=f32}) }");
+  expect_unchanged("graph(x: f32) { return AddV2(Mystery(x), Mystery(x)) {T=f32} }");
+}
+
+TEST(Algebra, IsExact) {
+  expect_rewrite("graph(x: f32) { return Abs(Neg(Neg(Sub(AddV2(Mul(1.0, x), -0.0), 0.0)))) }", "graph(x: f32) { return Abs(x) }");
+  expect_unchanged("graph(x: f32) { return AddV2(x, 0.0), Mul(x, 0.0), FloorDiv(x, 1.0), Reciprocal(Reciprocal(x)) }");
+  expect_unchanged("graph(x: f32[?]) { return Abs(Mul(x, [1.0, 1.0])) }", "broadcast");
+}
+
+TEST(Casts, CancelOnlyThroughAWiderType) {
+  expect_rewrite("graph(x: i32) { return Abs(Cast(Cast(x) {DstT=i64}) {DstT=i32}) }", "graph(x: i32) { return Abs(x) }");
+  expect_unchanged("graph(x: f32) { return Cast(Cast(x) {DstT=f16}) {DstT=f32} }");
+}
+
+TEST(Dropout, ThatKeepsEverythingGoes) {
+  expect_rewrite("graph(x: f32[?,3]) { return Abs(Mul(RealDiv(x, 1.0), Floor(AddV2(1.0, RandomUniform(Shape(x)) {dtype=f32})))) }",
+                 "graph(x: f32[?,3]) { return Abs(x) }");
+  expect_rewrite("graph(x: f32[?,3]) { return Abs(SelectV2(GreaterEqual(RandomUniform(Shape(x)) {dtype=f32}, 0.0), x, 0.0)) }",
+                 "graph(x: f32[?,3]) { return Abs(x) }");
+  expect_unchanged("graph(x: f32[?,3]) { return Mul(x, Floor(AddV2(0.5, RandomUniform(Shape(x)) {dtype=f32}))) }");
+}
+
+TEST(Checks, GoOnlyOnRequest) {
+  constexpr std::string_view kChecked = R"(graph(x: f32, p: bool) { check = Assert(p, x) return Abs(CheckNumerics(x, ^check) {message=""}) })";
+  expect_unchanged(kChecked);
+  expect_rewrite(kChecked, "graph(x: f32, p: bool) { return Abs(x) }", {.enabled = {"remove-checks"}});
+}
+
+TEST(Transposes, CancelAcrossElementwiseOps) {
+  expect_rewrite("graph(x: f32[?,8,4]) { return Sin(Transpose(Relu(Transpose(x, [1, 2, 0])), [2, 0, 1])) }", "graph(x: f32[?,8,4]) { return Sin(Relu(x)) }");
+  expect_unchanged("graph(x: f32[?,8,4], p: i32[3]) { return Transpose(Transpose(x, p), [2, 0, 1]) }", "not constant");
+}
+
+TEST(Scales, FoldThroughABias) {
+  expect_rewrite("graph(x: f32[?,1]) { return AddV2(Mul(BiasAdd(MatMul(x, f32[1,2]{1, 2}), [1.0, 3.0]), [2.0, 4.0]), [5.0, 6.0]) }",
+                 "graph(x: f32[?,1]) { return BiasAdd(MatMul(x, f32[1,2]{2, 8}), [7.0, 18.0]) }");
+}
+
+TEST(Scales, StayWhereTheyWouldDoHarm) {
+  expect_unchanged("graph(x: f32[?,1]) { y = MatMul(x, f32[1,2]{1, 2}) return Mul(y, [2.0, 4.0]), Sin(y) }", "another node reads");
+  expect_unchanged("graph(x: f32[2,1]) { return Mul(MatMul(x, f32[1,2]{1, 2}), f32[2,1]{2, 4}) }", "each channel");
+  expect_unchanged("graph(x: f32[?,1]) { return AddV2(BiasAdd(MatMul(x, f32[1,2]{1, 2}), [1.0, 3.0]), 1e-10) }", "lost");
+}
+
+TEST(Convolutions, AbsorbPadding) {
+  expect_rewrite(R"(graph(x: f32[?,8,8,1], w: f32[3,3,1,1]) {
+    return DepthwiseConv2dNative(Pad(x, i32[4,2]{0, 0, 0, 1, 0, 1, 0, 0}), w) {strides=[1, 2, 2, 1], padding="VALID"} })",
+                 R"(graph(x: f32[?,8,8,1], w: f32[3,3,1,1]) { return DepthwiseConv2dNative(x, w) {strides=[1, 2, 2, 1], padding="SAME"} })");
+}
+
+TEST(Convolutions, AbsorbSpaceToBatch) {
+  expect_rewrite(R"(graph(x: f32[?,8,8,1], w: f32[3,3,1,1]) {
+    y = Conv2D(SpaceToBatchND(x, [2, 2], i32[2,2]{2}), w) {strides=[1, 1, 1, 1], padding="VALID"}
+    return BatchToSpaceND(y, [2, 2], i32[2,2]{0}) })",
+                 R"(graph(x: f32[?,8,8,1], w: f32[3,3,1,1]) { return Conv2D(x, w) {strides=[1, 1, 1, 1], padding="SAME", dilations=[1, 2, 2, 1]} })");
+}
+
+TEST(Ranks, AreLearnedOnlyFromConsumersThatAlwaysRun) {
+  expect_rewrite("graph(x: f32, w: f32[3,2]) { return MatMul(Relu(x), w) }", "graph(x: f32[?,?], w: f32[3,2]) { return MatMul(Relu(x), w) }");
+  expect_unchanged("graph(x: f32, w: f32[3,2]) { return MatMul(x, w), Relu(x) }", "do not settle");
+}
+
+TEST(Gelu, UsesErfOnlyInTheWholePattern) {
+  expect_rewrite("graph(x: f32) { return Mul(Mul(0.5, x), Erfc(Mul(Neg(x), 0.70710678))) }",
+                 "graph(x: f32) { return Mul(Mul(0.5, x), AddV2(Erf(Mul(x, 0.70710678)), 1.0)) }");
+  expect_unchanged("graph(x: f32) { return Mul(x, Erfc(x)) }");
+}
+
+}  // namespace
+}  // namespace tfgraft

@@ -1,0 +1,46 @@
+import json
+import os
+import subprocess
+import sys
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+
+import pytest
+
+import tfgraft_launcher
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=60, help="random graphs for each property test")
+
+
+@pytest.fixture
+def seeds(request):
+    return range(request.config.getoption("--seeds"))
+
+
+class Cli:
+    """The executable, as the installed command starts it."""
+
+    def words(self, *words):
+        return [sys.executable, tfgraft_launcher.__file__, *map(str, words)]
+
+    def attempt(self, *words):
+        return subprocess.run(self.words(*words), capture_output=True, text=True, timeout=600)
+
+    def __call__(self, *words):
+        """Returns the report."""
+        done = self.attempt(*words, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def error(self, *words, status=2):
+        done = self.attempt(*words)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stderr
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return Cli()
