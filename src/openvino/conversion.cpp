@@ -11,6 +11,10 @@
 #include <openvino/op/logical_or.hpp>
 #include <openvino/op/reduce_logical_or.hpp>
 #include <openvino/op/select.hpp>
+#include <openvino/op/equal.hpp>
+#include <openvino/op/reduce_prod.hpp>
+#include <openvino/op/shape_of.hpp>
+#include <optional>
 #include <openvino/op/util/arithmetic_reductions_keep_dims.hpp>
 #include <openvino/pass/serialize.hpp>
 #include <sstream>
@@ -45,6 +49,25 @@ Output nan_positions(const std::shared_ptr<ov::Node>& node) {
     return make<ov::op::v1::ReduceLogicalOr>(is_nan(0), ov::op::v0::Constant::create(ov::element::i32, {1}, {-1}), true);
   }
   return {};
+}
+
+/// What TensorFlow gives where there is nothing to combine. OpenVINO leaves such a result unwritten.
+std::optional<float> result_of_nothing(const ov::Node& node) {
+  if (node.get_input_partial_shape(0).is_static()) return std::nullopt;
+  if (is_any(node, {"MatMul", "Einsum", "ReduceSum"})) return 0;
+  if (is_any(node, {"ReduceProd"})) return 1;
+  if (is_any(node, {"ReduceMean"})) return NAN;
+  if (is_any(node, {"ReduceMax", "ReduceMin"})) return is_any(node, {"ReduceMax"}) ? -INFINITY : INFINITY;
+  return std::nullopt;
+}
+
+Output select(const Output& where, float value, const Output& otherwise) {
+  return make<ov::op::v1::Select>(where, ov::op::v0::Constant::create(ov::element::f32, {}, {value}), otherwise);
+}
+
+Output is_empty(const Output& value) {
+  const Output zero = ov::op::v0::Constant::create(ov::element::i64, {}, {0});
+  return make<ov::op::v1::Equal>(make<ov::op::v1::ReduceProd>(make<ov::op::v3::ShapeOf>(value), zero), zero);
 }
 
 /// Lays constants out as the runtime will, and finds each one's place by its content.
@@ -129,28 +152,31 @@ std::shared_ptr<ov::Model> convert(const std::string& graph_file, const std::vec
   return std::make_shared<ov::Model>(results, parameters, "cluster");
 }
 
-bool keep_nan(ov::Model& model) {
+bool add_guards(ov::Model& model, Guards guards) {
   bool changed = false;
   for (const auto& node : model.get_ordered_ops()) {
     if (node->get_input_size() == 0 || node->get_input_element_type(0) != ov::element::f32) continue;
     const Output positions = nan_positions(node);
-    if (!positions.get_node()) continue;
-    const Output result = node->output(0);
-    const auto readers = result.get_target_inputs();
-    const Output mended = result.get_element_type() == ov::element::boolean
-                              ? make<ov::op::v1::LogicalAnd>(result, make<ov::op::v1::LogicalNot>(positions))
-                              : make<ov::op::v1::Select>(positions, ov::op::v0::Constant::create(ov::element::f32, {}, {NAN}), result);
+    const std::optional<float> of_nothing = guards == Guards::All ? result_of_nothing(*node) : std::nullopt;
+    if (!positions.get_node() && !of_nothing) continue;
+    Output mended = node->output(0);
+    const auto readers = mended.get_target_inputs();
+    if (positions.get_node()) {
+      const bool compares = mended.get_element_type() == ov::element::boolean;
+      mended = compares ? make<ov::op::v1::LogicalAnd>(mended, make<ov::op::v1::LogicalNot>(positions)) : select(positions, NAN, mended);
+    }
+    if (of_nothing) mended = select(is_empty(node->input_value(0)), *of_nothing, mended);
     for (const auto& reader : readers) reader.replace_source_output(mended);
     changed = true;
   }
   return changed;
 }
 
-std::string serialize(const std::shared_ptr<ov::Model>& fast, const std::shared_ptr<ov::Model>& nan_keeping, const std::vector<std::string_view>& weights) {
+std::string serialize(const std::shared_ptr<ov::Model>& fast, const std::shared_ptr<ov::Model>& guarded, const std::vector<std::string_view>& weights) {
   ConstantPool pool(weights);
   const std::string fast_ir = to_ir(fast, pool);
-  const std::string nan_keeping_ir = nan_keeping ? to_ir(nan_keeping, pool) : "";
-  return stored_form::pack({fast_ir, nan_keeping_ir, pool.small_constants()});
+  const std::string guarded_ir = guarded ? to_ir(guarded, pool) : "";
+  return stored_form::pack({fast_ir, guarded_ir, pool.small_constants()});
 }
 
 }  // namespace tfgraft::worker

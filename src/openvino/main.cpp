@@ -60,10 +60,10 @@ void serve(const json& request) {
   const std::vector<std::string> weight_data = read_tensors(request.at("weights"));
   const std::vector<std::string_view> weights(weight_data.begin(), weight_data.end());
   std::shared_ptr<ov::Model> fast = convert("cluster.pb", request.at("inputs"), request.at("outputs"), weights);
-  std::shared_ptr<ov::Model> nan_keeping = fast->clone();
-  if (!keep_nan(*nan_keeping)) nan_keeping = nullptr;
-  if (nan_keeping && request.at("always_keep_nan")) fast = std::exchange(nan_keeping, nullptr);
-  const std::string program = serialize(fast, nan_keeping, weights);
+  std::shared_ptr<ov::Model> guarded = fast->clone();
+  if (!add_guards(*guarded, Guards::All)) guarded = nullptr;
+  if (request.at("always_keep_nan")) add_guards(*fast, Guards::NanOnly);
+  const std::string program = serialize(fast, guarded, weights);
 
   runtime::Engine engine(program, weights, {});
   json reply = json::object();

@@ -52,12 +52,12 @@ struct RowView {
 /// Runs one batch as chunks. A chunk that is one stretch of memory is read and written in place.
 class Engine::Splitter {
  public:
-  Splitter(Engine& engine, std::span<const Buffer> inputs, int64_t rows, bool keeps_nan, const Allocate& allocate)
-      : engine_(engine), inputs_(inputs), rows_(rows), keeps_nan_(keeps_nan), allocate_(allocate), outputs_(engine.outputs_.size()) {}
+  Splitter(Engine& engine, std::span<const Buffer> inputs, int64_t rows, bool guarded, const Allocate& allocate)
+      : engine_(engine), inputs_(inputs), rows_(rows), guarded_(guarded), allocate_(allocate), outputs_(engine.outputs_.size()) {}
 
   void run(const Stretch& stretch) {
     const int64_t chunks = std::max<int64_t>((stretch.end - stretch.begin + stretch.padded - 1) / stretch.padded, 1);
-    Key key{.keeps_nan = keeps_nan_, .mode = thread_count() > 1 && chunks >= thread_count() ? Mode::Streams : Mode::Latency};
+    Key key{.guarded = guarded_, .mode = thread_count() > 1 && chunks >= thread_count() ? Mode::Streams : Mode::Latency};
     for (size_t i = 0; i < inputs_.size(); ++i) {
       key.sizes.push_back(inputs_[i].sizes);
       if (input_axis(i) >= 0) key.sizes[i][input_axis(i)] = stretch.padded;
@@ -150,7 +150,7 @@ class Engine::Splitter {
   Engine& engine_;
   std::span<const Buffer> inputs_;
   int64_t rows_;
-  bool keeps_nan_;
+  bool guarded_;
   const Allocate& allocate_;
   std::vector<Buffer> outputs_;
 };
@@ -159,7 +159,7 @@ Engine::Engine(std::string_view program, const std::vector<std::string_view>& we
   const std::vector<std::string_view> sections = stored_form::unpack(program);
   if (sections.size() != stored_form::kSectionCount) throw std::invalid_argument("the stored program is malformed");
   fast_ir_ = sections[stored_form::kFastIr];
-  nan_keeping_ir_ = sections[stored_form::kNanKeepingIr];
+  guarded_ir_ = sections[stored_form::kGuardedIr];
   std::vector<std::string_view> parts = weights;
   parts.push_back(sections[stored_form::kSmallConstants]);
   int64_t size = stored_form::aligned(1);
@@ -197,9 +197,9 @@ void Engine::check_sizes(std::span<const Buffer> inputs) const {
   }
 }
 
-bool Engine::needs_nan_kept(std::span<const Buffer> inputs) const {
-  for (size_t i = 0; i < inputs.size() && !nan_keeping_ir_.empty(); ++i) {
-    if (inputs_[i].type == F32 && !all_finite(inputs[i])) return true;
+bool Engine::needs_guards(std::span<const Buffer> inputs) const {
+  for (size_t i = 0; i < inputs.size() && !guarded_ir_.empty(); ++i) {
+    if (element_count(inputs[i].sizes) == 0 || (inputs_[i].type == F32 && !all_finite(inputs[i]))) return true;
   }
   return false;
 }
@@ -240,7 +240,7 @@ std::vector<Engine::Stretch> Engine::plan(int64_t rows) const {
 
 std::shared_ptr<Executable> Engine::compile(const Key& key) {
   ++compilations_;
-  Network network(key.keeps_nan ? nan_keeping_ir_ : fast_ir_, weights_);
+  Network network(key.guarded ? guarded_ir_ : fast_ir_, weights_);
   if (!key.sizes.empty()) network.fix_sizes(key.sizes);
   return std::make_shared<Executable>(network, key.mode);
 }
@@ -282,8 +282,8 @@ std::shared_ptr<Executable> Engine::executable_for(Key key) {
   return executable_for(asked);
 }
 
-void Engine::run_whole(std::span<const Buffer> inputs, bool keeps_nan, const Allocate& allocate) {
-  Key key{.keeps_nan = keeps_nan};
+void Engine::run_whole(std::span<const Buffer> inputs, bool guarded, const Allocate& allocate) {
+  Key key{.guarded = guarded};
   for (const Buffer& input : inputs) key.sizes.push_back(input.sizes);
   const std::shared_ptr<Executable> executable = executable_for(std::move(key));
   Executable::Call call(*executable, inputs);
@@ -301,11 +301,11 @@ void Engine::run_whole(std::span<const Buffer> inputs, bool keeps_nan, const All
 
 void Engine::run(std::span<const Buffer> inputs, const Allocate& allocate) {
   check_sizes(inputs);
-  const bool keeps_nan = needs_nan_kept(inputs);
   const std::optional<int64_t> rows = rows_of(inputs);
+  const bool guarded = rows != 0 && needs_guards(inputs);
   const std::vector<Stretch> stretches = rows ? plan(*rows) : std::vector<Stretch>();
-  if (!rows || (stretches.size() == 1 && stretches.front().padded == *rows)) return run_whole(inputs, keeps_nan, allocate);
-  Splitter splitter(*this, inputs, *rows, keeps_nan, allocate);
+  if (!rows || (stretches.size() == 1 && stretches.front().padded == *rows)) return run_whole(inputs, guarded, allocate);
+  Splitter splitter(*this, inputs, *rows, guarded, allocate);
   for (const Stretch& stretch : stretches) splitter.run(stretch);
 }
 

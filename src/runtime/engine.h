@@ -32,7 +32,7 @@ class Engine {
   /// Throws if the inputs do not fit or OpenVINO fails.
   void run(std::span<const Buffer> inputs, const Allocate& allocate);
   /// Proves that OpenVINO can compile the cluster, where there are no inputs to try it on.
-  void compile_for_any_sizes() { executable_for({.keeps_nan = false}); }
+  void compile_for_any_sizes() { executable_for({.guarded = false}); }
 
   /// How many times any engine in this process has compiled.
   static int64_t compilations() { return compilations_; }
@@ -41,7 +41,7 @@ class Engine {
   struct Key {
     /// Empty for the form that takes any sizes.
     std::vector<Sizes> sizes;
-    bool keeps_nan = false;
+    bool guarded = false;
     Mode mode = Mode::Latency;
     bool operator==(const Key&) const = default;
   };
@@ -55,15 +55,15 @@ class Engine {
   using Pending = std::shared_future<std::shared_ptr<Executable>>;
 
   void check_sizes(std::span<const Buffer> inputs) const;
-  bool needs_nan_kept(std::span<const Buffer> inputs) const;
+  bool needs_guards(std::span<const Buffer> inputs) const;
   std::optional<int64_t> rows_of(std::span<const Buffer> inputs) const;
   std::vector<Stretch> plan(int64_t rows) const;
   std::shared_ptr<Executable> executable_for(Key key);
   std::shared_ptr<Executable> compile(const Key& key);
-  void run_whole(std::span<const Buffer> inputs, bool keeps_nan, const Allocate& allocate);
+  void run_whole(std::span<const Buffer> inputs, bool guarded, const Allocate& allocate);
 
   std::string fast_ir_;
-  std::string nan_keeping_ir_;
+  std::string guarded_ir_;
   std::unique_ptr<char, Freeing<std::free>> weight_memory_;
   std::span<char> weights_;
   Batching batching_;

@@ -37,7 +37,7 @@ Port describe(const PortHandle& port) {
 TensorHandle view(ov_element_type_e type, const Sizes& sizes, void* data) {
   // An empty tensor may have no address, and OpenVINO wants one.
   static int64_t nowhere = 0;
-  const ov_shape_t shape{std::ssize(sizes), const_cast<int64_t*>(sizes.data())};
+  const ov_shape_t shape{std::ssize(sizes), sizes.empty() ? &nowhere : const_cast<int64_t*>(sizes.data())};
   return make<TensorHandle>(ov_tensor_create_from_host_ptr, type, shape, data ? data : &nowhere);
 }
 
@@ -145,8 +145,9 @@ void Executable::Call::wait() {
 
 Buffer Executable::Call::output(size_t output) const {
   const auto tensor = make<TensorHandle>(ov_infer_request_get_output_tensor_by_index, request_.get(), output);
+  // For a scalar it reports an error and leaves the shape as it is.
   ov_shape_t shape{};
-  check(ov_tensor_get_shape(tensor.get(), &shape));
+  ov_tensor_get_shape(tensor.get(), &shape);
   Buffer buffer{Sizes(shape.dims, shape.dims + shape.rank)};
   ov_shape_free(&shape);
   void* data = nullptr;

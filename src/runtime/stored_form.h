@@ -20,8 +20,8 @@ constexpr size_t kSourceInput = 1;
 /// On a Placeholder of the stored source: which triple of `weight_layout` gives its value.
 constexpr const char* kWeightIndexAttr = "_tfgraft_weight";
 
-/// Sections of the program. The second IR is for inputs that hold a NaN or an infinity; empty if the first serves.
-enum Section : uint8_t { kFastIr, kNanKeepingIr, kSmallConstants, kSectionCount };
+/// Sections of the program. The second IR is for inputs that are empty or not finite; empty if the first serves.
+enum Section : uint8_t { kFastIr, kGuardedIr, kSmallConstants, kSectionCount };
 
 /// The IR's offsets count in one buffer: each weight in turn, then the small constants, each starting aligned.
 constexpr int64_t aligned(int64_t offset) { return (offset + 63) / 64 * 64; }

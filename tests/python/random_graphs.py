@@ -178,7 +178,7 @@ class RandomGraph:
         return tf.abs(self.choose(products)() * self.choose([2.0, [0.5, 2.0]]) + self.choose([0.25, [1.0, -1.0]]))
 
     def make_dependency(self, x):
-        with tf.control_dependencies([self.choose([self.pool[0] * 2, tf.Assert(True, [1])])]):
+        with tf.control_dependencies([self.choose([self.pool[0] * 2, raw.Assert(condition=True, data=[1])])]):
             return tf.identity(x)
 
     def branch(self, x):

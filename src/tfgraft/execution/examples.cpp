@@ -6,6 +6,7 @@
 #include <random>
 
 #include "tfgraft/ir/error.h"
+#include "tfgraft/ops/signature.h"
 #include "tfgraft/passes/interface.h"
 
 namespace tfgraft {
@@ -43,6 +44,20 @@ std::optional<Example> sampled_example(const Model& model, const Signature& sign
   return example;
 }
 
+/// The size of the last axis that the first layer's weights are made for; -1 if there is no such layer.
+int64_t expected_depth(Value input) {
+  constexpr int kFarthestLayer = 8;
+  for (int step = 0; step < kFarthestLayer && !input.uses().empty(); ++step) {
+    const Node& reader = *input.uses().front().user;
+    if (reader.num_outputs() == 0) break;
+    const bool is_layer = reader.op().is_any({"Conv2D", "DepthwiseConv2dNative", "MatMul"}) && reader.input(0) == input;
+    const Tensor weights = is_layer ? literal_value(reader.input(1)) : Tensor();
+    if (weights && weights.rank() >= 2) return weights.dims().end()[reader.flag("transpose_b") ? -1 : -2];
+    input = reader.output();
+  }
+  return -1;
+}
+
 Example made_up_example(const Model& model, const Signature& signature) {
   Example example{signature.name};
   for (const Port& port : signature.inputs) {
@@ -50,7 +65,7 @@ Example made_up_example(const Model& model, const Signature& signature) {
       const Value value = model.graph.find_value(tensor);
       Shape shape = port.tensors.size() == 1 ? port.shape : Shape();
       if (value.node->op() == "Placeholder" && value.node->attr<Shape>("shape").dims) shape = value.node->attr<Shape>("shape");
-      example.inputs.push_back(has_default(model.graph, tensor) ? Tensor() : made_up_tensor(base_type(value.dtype()), shape, example.inputs.size()));
+      example.inputs.push_back(has_default(model.graph, tensor) ? Tensor() : made_up_tensor(value, shape, example.inputs.size()));
     }
   }
   return example;
@@ -58,8 +73,10 @@ Example made_up_example(const Model& model, const Signature& signature) {
 
 }  // namespace
 
-Tensor made_up_tensor(DType dtype, const Shape& shape, uint32_t seed) {
+Tensor made_up_tensor(Value input, const Shape& shape, uint32_t seed) {
+  const DType dtype = base_type(input.dtype());
   Ints dims = shape.dims.value_or(Ints());
+  if (!dims.empty() && dims.back() < 0) dims.back() = expected_depth(input);
   for (size_t axis = 0; axis < dims.size(); ++axis) {
     // Two rows show a batch mistaken for a single row, and 64 pixels survive most networks' strides.
     if (dims[axis] < 0) dims[axis] = axis == 0 ? 2 : 64 / (dims.size() > 4 ? 4 : 1);

@@ -20,7 +20,7 @@ std::vector<Example> make_examples(const Model& model, const std::vector<std::fi
 
 /// Seeded values: floats in [0, 1), and integers 0 or 1, which are valid as indices and masks. No tensor if the type
 /// or the size is beyond us.
-Tensor made_up_tensor(DType dtype, const Shape& shape, uint32_t seed);
+Tensor made_up_tensor(Value input, const Shape& shape, uint32_t seed);
 
 NamedTensors feeds_of(const Signature& signature, const Example& example);
 std::vector<std::string> fetches_of(const Signature& signature);

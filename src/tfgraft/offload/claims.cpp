@@ -42,7 +42,8 @@ std::string_view Claims::refusal(const Node& node, const Region& region, const F
   std::ranges::copy_if(node.outputs(), std::back_inserter(touched), [](Value output) { return output.index == 0 || !output.uses().empty(); });
   for (const Value value : touched) {
     if (byte_width(value.dtype()) == 0) return "it handles strings, lists or handles";
-    if (facts[value].rank() < 0 && (!forced || value.node != &node)) return "the rank of an input or output is unknown";
+    const bool rank_is_implied = value.node == &node ? forced : entry_of(node.op()).operand_rank >= 0 && (value == node.input(0) || value == node.input(1));
+    if (facts[value].rank() < 0 && !rank_is_implied) return "the rank of an input or output is unknown";
   }
   if (facts.is_malformed(node)) return "its inputs do not fit the op";
   return forced ? "" : backend_.objection(node, facts);

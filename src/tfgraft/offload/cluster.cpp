@@ -6,7 +6,6 @@
 #include <charconv>
 
 #include "tfgraft/ir/error.h"
-#include "tfgraft/ops/layout.h"
 #include "tfgraft/ops/signature.h"
 #include "tfgraft/passes/finish.h"
 
@@ -14,16 +13,6 @@ namespace tfgraft {
 namespace {
 
 constexpr std::string_view kPortablePrefix = "tfgraft_node_";
-
-/// A backend needs to know a convolution's channels, and the filter tells them.
-void learn_channels(Value input, Fact& fact, const Facts& facts) {
-  for (const Use use : input.uses()) {
-    const Node& conv = *use.user;
-    if (use.slot != 0 || !conv.op().is_any({"Conv2D", "DepthwiseConv2dNative"}) || fact.rank() != 4 || facts[conv.input(1)].rank() != 4) continue;
-    Dim& channels = (*fact.dims)[channel_axis(conv, 4)];
-    if (!channels.is_number()) channels = (*facts[conv.input(1)].dims)[2];
-  }
-}
 
 /// Whether nothing is lost by no longer waiting for a constant: it comes straight from outside all branches.
 bool arrives_freely(Value constant) {
@@ -108,7 +97,11 @@ Cluster extract_cluster(const Model& model, const Region& region, const Facts& f
       return add_constant(body, value.node->name(), constant).output();
     }
     cluster.inputs.push_back(value);
-    learn_channels(value, cluster.input_facts.emplace_back(Fact{facts[value].dims}), facts);
+    Fact& fact = cluster.input_facts.emplace_back(Fact{facts[value].dims});
+    for (const Use use : value.uses()) {
+      const int rank = copies.contains(use.user) ? entry_of(use.user->op()).operand_rank : -1;
+      if (!fact.dims && rank >= 0 && use.slot < 2) fact.dims = Dims(rank);
+    }
     cluster.input_shapes.push_back(cluster.input_facts.back().shape());
     return cluster.source.add_argument(fmt::format("tfgraft_input_{}", cluster.inputs.size() - 1), value.dtype()).output();
   };

@@ -107,8 +107,8 @@ std::string_view openvino_objection(const Node& node, const Facts& facts) {
   if (op.is_any({"FloorDiv", "FloorMod", "Range", "Div"}) && is_float(node.output().dtype()) == (op != "Div")) {
     return "OpenVINO rounds this op differently for this type";
   }
-  const auto& dims = facts[node.output()].dims;
-  return dims && std::ranges::count(*dims, Dim(0)) > 0 ? "its result is empty" : "";
+  const auto is_empty = [&](Value value) { return value.dtype() == DType::F32 && facts[value].dims && std::ranges::count(*facts[value].dims, Dim(0)) > 0; };
+  return is_empty(node.output()) || std::ranges::any_of(node.inputs(), is_empty) ? "OpenVINO leaves results unwritten when a tensor is empty" : "";
 }
 
 bool may_leave_finite_numbers(const Function& function) {

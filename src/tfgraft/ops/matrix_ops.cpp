@@ -86,8 +86,8 @@ Dim einsum_work(const Site& site) {
 }
 
 constexpr OpEntry kEntries[] = {
-    {.names = "MatMul", .shape = matrix_shape, .follow = product_axis, .precision = Precision::Allow, .work = product_work},
-    {.names = "_FusedMatMul", .shape = matrix_shape, .follow = product_axis, .work = product_work},
+    {.names = "MatMul", .operand_rank = 2, .shape = matrix_shape, .follow = product_axis, .precision = Precision::Allow, .work = product_work},
+    {.names = "_FusedMatMul", .operand_rank = 2, .shape = matrix_shape, .follow = product_axis, .work = product_work},
     {.names = "QuantizedMatMul", .shape = matrix_shape},
     {.names = "BatchMatMul BatchMatMulV2 BatchMatMulV3",
      .ranked = Slots::all(),

@@ -84,6 +84,7 @@ int batch_norm_axis(const Site& site, int input, int axis) {
 
 constexpr OpEntry kEntries[] = {
     {.names = "Conv2D",
+     .operand_rank = 4,
      .shape = convolution_shape<4>,
      .follow = first_axis_only,
      .precision = Precision::Allow,
@@ -94,6 +95,7 @@ constexpr OpEntry kEntries[] = {
      .precision = Precision::Allow,
      .work = filter_work<1>},
     {.names = "DepthwiseConv2dNative",
+     .operand_rank = 4,
      .shape = convolution_shape<4, true>,
      .follow = first_axis_only,
      .precision = Precision::Allow,

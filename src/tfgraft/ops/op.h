@@ -119,6 +119,8 @@ struct OpEntry {
   /// `shape` and `follow` are called only when these inputs have a known rank, and these are constant.
   Slots ranked;
   Slots constants;
+  /// The only rank that the op takes for its first two inputs, where an unknown one would otherwise hold a backend back.
+  int operand_rank = -1;
   /// Fills in the output facts. A dimension left unknown gets a fresh name.
   void (*shape)(const Site&) = nullptr;
 

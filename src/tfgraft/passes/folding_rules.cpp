@@ -62,11 +62,26 @@ Outcome remove_if_shape_stays(Node& root, Rewriter& rw) {
   return rw.replace(root, root.input(0));
 }
 
+/// A node that can only fail may never run, as in a branch that is not taken. But TensorFlow refuses a whole graph once
+/// it can see as much, and folding shows it more, so the node's inputs are hidden from its shape inference.
+Outcome veil_doomed_node(Node& root, Rewriter& rw) {
+  if (!rw.facts().is_malformed(root)) return kNoMatch;
+  Outcome outcome;
+  for (int slot = 0; slot < root.num_inputs(); ++slot) {
+    const Value input = root.input(slot);
+    if (input.node->attrs.find(kVeilAttr) || byte_width(input.dtype()) == 0 || is_ref(input.dtype())) continue;
+    rw.set_input(root, slot, rw.add("PlaceholderWithDefault", {input}, {{"shape", Shape()}, {kVeilAttr, true}}));
+    outcome = kChanged;
+  }
+  return outcome;
+}
+
 constexpr Rule kConstants[] = {{"", fold_constants}};
 
 constexpr Rule kShapes[] = {
     {"Reshape Squeeze Slice StridedSlice Tile BroadcastTo Pad PadV2 MirrorPad", remove_if_shape_stays},
     {"Reshape", fold_reshape_target},
+    {"", veil_doomed_node, true},
 };
 
 }  // namespace

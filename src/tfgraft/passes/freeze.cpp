@@ -156,7 +156,6 @@ void retype(Graph& graph, Node& node) {
     const DTypes outputs = node.output_types();
     if (!body_attrs(node).empty()) {
       if (node.attrs.find("Tout")) node.attrs.set("Tout", std::vector(outputs.begin(), outputs.end()));
-      node.attrs.erase("output_shapes");
       node.attrs.erase("_read_only_resource_inputs");
     }
     connect(graph, node, {node.inputs().begin(), node.inputs().end()});
@@ -174,6 +173,11 @@ class Freezer {
       DTypes types = handle.node->output_types();
       types[handle.index] = value.dtype();
       graph->mutate(*handle.node, handle.node->op(), types);
+      if (handle.node->attrs.find("output_shapes") && handle.index < std::ssize(handle.node->list<Shape>("output_shapes"))) {
+        std::vector<Shape> shapes = handle.node->list<Shape>("output_shapes");
+        shapes[handle.index] = {value.dims()};
+        handle.node->attrs.set("output_shapes", shapes);
+      }
       if (is_variable(*handle.node)) {
         become(*graph, *handle.node, "Const", {}, {{"dtype", value.dtype()}, {"value", value}});
       } else {

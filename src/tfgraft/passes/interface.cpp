@@ -11,6 +11,7 @@
 #include "tfgraft/analysis/facts.h"
 #include "tfgraft/ir/error.h"
 #include "tfgraft/ops/signature.h"
+#include "tfgraft/passes/rewriter.h"
 #include "tfgraft/passes/structure.h"
 
 namespace tfgraft {
@@ -271,7 +272,7 @@ void set_constant(Model& model, const std::string& setting, std::map<std::string
 /// A placeholder that the outputs need is an input, whether or not the user named it.
 void adopt_placeholders(Model& model, bool inputs_were_named, const Warn& warn) {
   for (const Node* node : model.graph.nodes()) {
-    if (node->fed || !is_placeholder(*node) || (inputs_were_named && node->op() == "PlaceholderWithDefault")) continue;
+    if (node->fed || !is_placeholder(*node) || node->attrs.find(kVeilAttr) || (inputs_were_named && node->op() == "PlaceholderWithDefault")) continue;
     if (std::ranges::any_of(node->output().uses(), [](Use use) { return use.user->fed; })) continue;
     if (inputs_were_named) warn(fmt::format("the outputs need the placeholder '{}', which --inputs does not name; it stays an input", node->name()));
     add_port(model.signatures.front().inputs, node->output());
@@ -320,7 +321,7 @@ std::map<std::string, Tensor> select_interface(Model& model, const InterfaceOpti
     model.pin_interface();
   }
   for (Node* node : model.graph.nodes()) {
-    if (node->op() == "PlaceholderWithDefault" && !node->fed) become(model.graph, *node, "Identity", {node->input(0)});
+    if (node->op() == "PlaceholderWithDefault" && !node->fed && !node->attrs.find(kVeilAttr)) become(model.graph, *node, "Identity", {node->input(0)});
     if (node->op() == "_Missing") throw BadInput("{}, and an output needs it", node->text("reason"));
   }
   for (const auto& [name, function] : model.functions) {

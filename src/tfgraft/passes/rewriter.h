@@ -23,6 +23,9 @@ constexpr Outcome decline(std::string_view reason) { return {.reason = reason}; 
 /// checkpoint.
 constexpr int64_t kWeightBytes = 4096;
 
+/// Marks a PlaceholderWithDefault that only hides a value from TensorFlow's shape inference.
+constexpr std::string_view kVeilAttr = "_tfgraft_veil";
+
 /// Edits one graph on behalf of rules, so that a rule states only its algebra. It keeps interface names, control
 /// edges, deadness, loop frames and devices right, infers facts for new nodes, and removes what becomes unused.
 /// Nodes that a rule adds are discarded unless it replaces something with them.
@@ -61,6 +64,8 @@ class Rewriter {
   /// Replaces the outputs of the node being visited. One that is not needed may be left out or null.
   Outcome replace(Node& root, Values replacements);
   Outcome replace(Node& root, Value replacement) { return replace(root, Values{replacement}); }
+  /// For an input that has the same value, and waits for the same.
+  void set_input(Node& root, int slot, Value same) { graph_.set_input(root, slot, same); }
   /// Points the readers of a forwarding node at its input, and keeps the node for those that wait on it.
   Outcome bypass(Node& root);
   /// Gives the node control edges on exactly these anchors and nodes.

@@ -16,7 +16,7 @@ class SaverBuilder {
 
   void build() {
     const std::vector<Node*> weights = weights_in(graph_);
-    if (weights.empty() && package_.restore_op.empty()) return list_variables(package_.init_op);
+    if (weights.empty() && package_.restore_op.empty()) return;
     Node& restore = add_op(graph_, "tfgraft_saver/restore_all", "NoOp", {});
     if (package_.restore_op.empty()) {
       package_.checkpoint_prefix_tensor = add_op(graph_, "tfgraft_saver/prefix", "Placeholder", {}, {{"dtype", DType::String}, {"shape", Shape{Ints()}}}).output().name();
@@ -76,7 +76,6 @@ class SaverBuilder {
 
   /// A loader gives each listed handle a variable of its own, so handles that share a name must stay unlisted.
   void list_variables(const std::string& initializer) {
-    if (initializer.empty()) return;
     std::map<std::string, int> sharers;
     for (const Region& region : regions_of(model_)) {
       for (const Node* node : region.graph->nodes()) {

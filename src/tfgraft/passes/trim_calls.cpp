@@ -88,20 +88,30 @@ int drop_unused(const Model& model, Graph& graph, Node& node, const CallSite& si
   for (int index = 0, kept = 0; index < node.num_outputs(); ++index) {
     if (usage.results[index]) graph.replace_uses(node.output(index), node.output(kept++));
   }
-  reconnect_call(graph, node, site, operands);
+  reconnect_call(graph, node, site, operands, usage.results);
   return static_cast<int>(unused);
 }
 
 }  // namespace
 
-void reconnect_call(Graph& graph, Node& node, const CallSite& site, const Values& operands) {
+void reconnect_call(Graph& graph, Node& node, const CallSite& site, const Values& operands, const std::vector<bool>& kept) {
   std::vector<DType> arguments;
   std::vector<DType> results;
   for (const Node* argument : site.bodies.front()->arguments) arguments.push_back(argument->output().dtype());
   for (const Node* result : site.bodies.front()->results) results.push_back(result->attr<DType>("T"));
   node.attrs.set(site.kind == CallSite::Kind::Loop ? "T" : "Tin", arguments);
   if (site.kind != CallSite::Kind::Loop) node.attrs.set("Tout", results);
-  for (const char* stale : {"output_shapes", "_read_only_resource_inputs", "_num_original_outputs"}) node.attrs.erase(stale);
+  // Without these, TensorFlow would take a loop's outputs to have the shapes of its inputs.
+  if (node.attrs.find("output_shapes") && !node.list<Shape>("output_shapes").empty()) {
+    std::vector<Shape> shapes;
+    for (size_t i = 0; const Shape& shape : node.list<Shape>("output_shapes")) {
+      if (i >= kept.size() || kept[i]) shapes.push_back(shape);
+      ++i;
+    }
+    shapes.resize(results.size());
+    node.attrs.set("output_shapes", shapes);
+  }
+  for (const char* stale : {"_read_only_resource_inputs", "_num_original_outputs"}) node.attrs.erase(stale);
   node.foreign_fields.clear();
   graph.set_inputs(node, operands);
   complete_from_signature(graph, node);

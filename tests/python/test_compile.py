@@ -1,0 +1,206 @@
+"""Clustering options, each way in which a backend can fail, and restoring."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from stock import all_nodes, assert_close, dense, graph_file, normal, ops, read_graph, run, v1
+
+import tfgraft_launcher
+
+X = normal(3, 40)
+WORKER = Path(tfgraft_launcher.executable()).with_name("tfgraft-openvino")
+# Does to a cluster with a Tanh what a faulty backend might, and hands the others to the real worker.
+STAND_IN = """#!{python}
+import os, re, subprocess, sys, time
+graph, fault = open("cluster.pb", "rb").read(), sys.argv[2]
+culprit = re.search(rb"(tfgraft_node_\\d+_)\\x12\\x04Tanh", graph)
+if culprit and fault == "names the node":
+    sys.exit("cannot convert " + culprit[1].decode())
+if culprit and fault == "names the op":
+    sys.exit("no translator for Tanh")
+if culprit and fault == "crashes":
+    os.abort()
+if culprit and fault == "hangs":
+    open("pid", "w").write(str(subprocess.Popen(["sleep", "600"]).pid))
+    time.sleep(600)
+if culprit and fault == "writes nothing":
+    sys.exit(0)
+if culprit and fault == "answers wrongly":
+    open("cluster.pb", "wb").write(graph.replace(b"\\x12\\x04Tanh", b"\\x12\\x04Relu"))
+os.execv("{worker}", ["worker", sys.argv[1]])
+"""
+FAULTS = {
+    "names the node": "cannot convert",
+    "names the op": "no translator",
+    "crashes": "crashed",
+    "hangs": "took more than",
+    "writes nothing": "wrote nothing",
+    "answers wrongly": "off by",
+}
+
+
+@pytest.fixture
+def model(tmp_path):
+    with graph_file(tmp_path / "in.pb"):
+        x = v1.placeholder(tf.float32, [None, 40], "x")
+        with tf.device("/device:CPU:0"), tf.control_dependencies([tf.debugging.check_numerics(x, "x", "check")]):
+            hidden = tf.tanh(tf.matmul(x, normal(40, 40) / 6, name="first"), "squash")
+            tf.matmul(hidden, normal(40, 40, seed=1), name="y")
+    return tmp_path / "in.pb"
+
+
+@pytest.fixture
+def faulty(tmp_path):
+    script = tmp_path / "stand-in"
+    script.write_text(STAND_IN.format(python=sys.executable, worker=WORKER))
+    script.chmod(0o755)
+    return lambda fault: ["--backend=openvino", "--compiler", script, "--compiler-args", f"'{fault}'"]
+
+
+def nodes_by_name(path):
+    return {node.name: node for node in read_graph(path).node}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_offending_node_is_cut_out_and_the_rest_is_offloaded(cli, model, faulty, tmp_path, fault):
+    out = tmp_path / "out.pb"
+    report = cli("compile", model, "-o", out, "--timeout", 3 if fault == "hangs" else 600, *faulty(fault))
+    assert FAULTS[fault] in report["offload"]["failures"][0]["reason"]
+    assert (ops(out).count("TfGraftCluster"), ops(out).count("MatMul")) == (2, 0)
+    assert nodes_by_name(out)["squash"].device == "/device:CPU:0"
+    assert_close(run(out, "y:0", x=X), run(model, "y:0", x=X))
+
+
+def test_a_model_whose_clusters_all_fail_is_exactly_the_optimised_one(cli, model, tmp_path):
+    cli("compile", model, "-o", tmp_path / "out.pb", "--backend=openvino", "--compiler=false", "--no-verify")
+    cli("optimize", model, "-o", tmp_path / "optimized.pb")
+    assert (tmp_path / "out.pb").read_bytes() == (tmp_path / "optimized.pb").read_bytes()
+
+
+def test_must_compile_makes_a_failure_an_error(cli, model, faulty, tmp_path):
+    flags = ["--must-compile", "--no-verify", *faulty("crashes")]
+    assert "crashed" in cli.error("compile", model, "-o", tmp_path / "out.pb", *flags, status=1)
+    assert not (tmp_path / "out.pb").exists()
+
+
+def test_the_models_check_catches_what_a_clusters_own_cannot(cli, tmp_path):
+    with graph_file(tmp_path / "in.pb"):
+        x = v1.placeholder(tf.int32, [None, 2], "x")
+        # In a loop the cluster is tried on made-up zeros and ones, which OpenVINO gets right.
+        y = tf.while_loop(lambda i, _: i < 2, lambda i, x: (i + 1, tf.math.floordiv(x * 4, 4, "exact")), [0, x])[1]
+        tf.identity(y, "y")
+    np.savez(tmp_path / "x.npz", x=[[2**24 + 3, 5]])
+    flags = ["--backend=openvino", "--force-offload=Mul,*exact", "--samples", tmp_path / "x.npz", "--outputs=y"]
+    report = cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", *flags)
+    assert report["check"]["status"] == "passed"
+    assert run(tmp_path / "out.pb", "y:0", x=[[2**24 + 3, 5]]).tolist() == [[2**24 + 3, 5]]
+
+
+def test_an_interrupt_leaves_no_output_and_no_child(cli, model, faulty, tmp_path):
+    (tmp_path / "results").mkdir()
+    flags = ["--no-verify", "--workdir", tmp_path / "work", *faulty("hangs")]
+    process = subprocess.Popen(cli.words("compile", model, "-o", tmp_path / "results/out.pb", *flags))
+    pid_file = tmp_path / "work/cluster-0/pid"
+    while process.poll() is None and not (pid_file.exists() and pid_file.read_text()):
+        time.sleep(0.05)
+    process.send_signal(signal.SIGTERM)
+    assert process.wait() == -signal.SIGTERM
+    assert os.listdir(tmp_path / "results") == []
+    command_line = Path("/proc", pid_file.read_text(), "cmdline")
+    for _ in range(200):
+        if not command_line.exists() or not command_line.read_bytes():
+            return
+        time.sleep(0.05)
+    pytest.fail("the compiler's own child is still running")
+
+
+@pytest.mark.parametrize(
+    ("flags", "left"),
+    [
+        ([], []),
+        (["--exclude=tanh"], ["squash"]),
+        (["--exclude=fir*"], ["first"]),
+        (["--supported-ops=MatMul"], ["squash"]),
+        (["--min-cluster-size=4"], ["first", "squash", "y"]),
+        (["--exclude=MatMul"], ["first", "squash", "y"]),
+        (["--exclude=MatMul", "--force-offload=Tanh"], ["first", "y"]),
+    ],
+)
+def test_options_choose_the_nodes(cli, model, flags, left):
+    offload = cli("inspect", model, "--backend=openvino", *flags)["offload"]
+    assert sorted(node["name"] for group in offload["in_tensorflow"] for node in group["nodes"]) == ["check", *left]
+
+
+def test_restore_gives_back_names_devices_and_control_edges(cli, model, tmp_path):
+    compiled, restored = tmp_path / "compiled.pb", tmp_path / "restored.pb"
+    cli("compile", model, "-o", compiled, "--backend=openvino", "--no-verify")
+    assert cli("restore", compiled, "-o", restored)["restored"] == 0
+    assert cli("restore", compiled, "-o", restored, "--all", "--force")["restored"] == 1
+    cli("optimize", model, "-o", tmp_path / "optimized.pb")
+    computed = [{name: node for name, node in nodes_by_name(path).items() if node.op != "Const"} for path in (restored, tmp_path / "optimized.pb")]
+    assert computed[0] == computed[1]
+
+
+def test_strip_gives_up_restoring(cli, model, tmp_path):
+    whole = cli("compile", model, "-o", tmp_path / "whole.pb", "--backend=openvino", "--no-verify")
+    stripped = cli("compile", model, "-o", tmp_path / "stripped.pb", "--backend=openvino", "--no-verify", "--strip")
+    assert stripped["output"]["bytes"] < whole["output"]["bytes"]
+    assert "--strip" in cli.error("restore", tmp_path / "stripped.pb", "-o", tmp_path / "out.pb", "--all")
+
+
+def test_equal_input_gives_equal_bytes(cli, model, tmp_path):
+    for name in ("a.pb", "b.pb"):
+        cli("compile", model, "-o", tmp_path / name, "--backend=openvino", "--no-verify")
+    assert (tmp_path / "a.pb").read_bytes() == (tmp_path / "b.pb").read_bytes()
+
+
+@pytest.mark.parametrize("v1_flow", [False, True], ids=["functional", "switch and merge"])
+def test_clusters_inside_loops_and_branches_store_a_weight_once(cli, tmp_path, v1_flow):
+    with graph_file(tmp_path / "in.pb", v1_flow):
+        x, weights = v1.placeholder(tf.float32, [None, 200], "x"), tf.constant(normal(200, 200) / 14)
+
+        def step(i, x):
+            return i + 1, tf.cond(i % 2 == 0, lambda: tf.tanh(x @ weights), lambda: x @ weights - 1)
+
+        tf.identity(tf.while_loop(lambda i, _: i < 3, step, [0, x @ weights])[1], "y")
+    compiled, restored = tmp_path / "compiled.pb", tmp_path / "restored.pb"
+    report = cli("compile", tmp_path / "in.pb", "-o", compiled, "--backend=openvino", "--outputs=y", "--must-compile")
+    assert (ops(compiled).count("TfGraftCluster"), ops(compiled).count("MatMul")) == (3, 0)
+    back = cli("restore", compiled, "-o", restored, "--all", "--outputs=y")
+    assert max(report["output"]["bytes"], back["output"]["bytes"]) < 1.4 * report["input"]["bytes"]
+    assert not any(node.op == "TfGraftCluster" for node in all_nodes(restored))
+    for path in (compiled, restored):
+        assert_close(run(path, "y:0", x=normal(2, 200)), run(tmp_path / "in.pb", "y:0", x=normal(2, 200)))
+
+
+def test_a_random_model_is_unchecked_and_says_why(cli, tmp_path):
+    with graph_file(tmp_path / "in.pb"):
+        tf.add(dense(v1.placeholder(tf.float32, [None, 40], "x"), 4), tf.random.normal([4]), "y")
+    done = cli.attempt("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--backend=openvino", "--report", tmp_path / "report.json")
+    assert done.returncode == 0
+    assert "disagrees with itself" in done.stdout
+    assert "--samples" in done.stdout
+    assert json.loads((tmp_path / "report.json").read_text())["check"]["status"] == "unchecked"
+
+
+def test_verify_tells_same_from_different(cli, model, tmp_path):
+    assert cli("verify", model, model)["check"]["error"] == 0
+    (tmp_path / "other.pb").write_bytes(model.read_bytes().replace(b"\x12\x04Tanh", b"\x12\x04Relu"))
+    done = cli.attempt("verify", model, tmp_path / "other.pb")
+    assert done.returncode == 1
+    assert "output 'y:0'" in done.stdout
+
+
+def test_bench_times_each_model(cli, model):
+    report = cli("bench", model, model, "--seconds=0.2", "--batch-size=5", "--callers=2", "--threads=1")
+    assert len(report["models"]) == 2
+    assert report["models"][0]["latency_ratio"] == 1
+    assert all(0 < each["median_seconds"] <= each["p99_seconds"] for each in report["models"])

@@ -1,0 +1,120 @@
+"""The TfGraftCluster op."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from stock import assert_close, dense, graph_file, load_graph, normal, read_graph, v1, write_graph
+
+import tfgraft
+
+
+def compilations():
+    count = ctypes.CDLL(str(tfgraft.plugin_path())).tfgraft_compilations
+    count.restype = ctypes.c_int64
+    return count()
+
+
+@pytest.fixture
+def compiled(cli, tmp_path):
+    """Builds a graph of y, and gives the compiled and the original model as functions of their feeds."""
+
+    def compiled(build, *flags, **shapes):
+        with graph_file(tmp_path / "in.pb"):
+            tf.identity(build(*(v1.placeholder(tf.float32, shape, name) for name, shape in shapes.items())), "y")
+        report = cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--backend=openvino", "--no-verify", "--must-compile", *flags)
+        assert len(report["offload"]["clusters"]) == 1
+        return [load_graph(tmp_path / name).make_callable("y:0", [f"{key}:0" for key in shapes]) for name in ("out.pb", "in.pb")]
+
+    return compiled
+
+
+@pytest.mark.parametrize(("flags", "most"), [([], 8), (["--batch-size=4,32"], 3)])
+def test_every_batch_size_takes_a_bounded_number_of_compilations(compiled, flags, most):
+    ours, theirs = compiled(lambda x: tf.nn.relu(dense(x, 1024)), *flags, x=[None, 512])
+    before, x = compilations(), normal(500, 512)
+    expected = theirs(x)
+    for rows in range(501):
+        assert_close(ours(x[:rows]), expected[:rows])
+    assert compilations() - before <= most
+
+
+def test_free_image_sizes_from_many_threads(compiled):
+    ours, theirs = compiled(lambda x: tf.nn.relu(tf.nn.conv2d(x, normal(3, 3, 2, 4), 2, "SAME")), x=[None, None, None, 2])
+    before, images = compilations(), [normal(1 + i % 3, 4 + i % 11, 5 + i % 7, 2) for i in range(400)]
+    with ThreadPoolExecutor(8) as pool:
+        assert_close(list(pool.map(ours, images)), list(map(theirs, images)))
+    assert compilations() - before <= 8
+
+
+def test_rows_on_another_axis_and_an_input_without_rows(compiled):
+    ours, theirs = compiled(lambda x, w: tf.math.log(tf.matmul(w, x) ** 2), "--batch-size=4", x=[3, None], w=[2, 3])
+    for rows in (0, 1, 4, 9):
+        assert_close(ours(normal(3, rows), normal(2, 3)), theirs(normal(3, rows), normal(2, 3)), 1e-3)
+
+
+def test_inputs_that_broadcast_over_rows_are_not_split(compiled):
+    ours, theirs = compiled(lambda a, b: dense(a + b, 3), "--batch-size=2", a=[None, 4], b=[None, 4])
+    for rows in (1, 5):
+        assert_close(ours(normal(5, 4), normal(rows, 4)), theirs(normal(5, 4), normal(rows, 4)))
+
+
+def test_a_cluster_that_mixes_rows_stays_right(compiled):
+    ours, theirs = compiled(lambda x: dense(x - tf.reduce_mean(x, 0), 3) + tf.reduce_sum(x), "--batch-size=2", x=[None, 4])
+    for rows in (0, 1, 5):
+        assert_close(ours(normal(rows, 4)), theirs(normal(rows, 4)))
+
+
+def test_sums_over_no_rows(compiled):
+    ours, theirs = compiled(lambda x: tf.stack([tf.matmul(x, x, True)[0], tf.reduce_max(x, 0), tf.reduce_mean(x, 0)]), x=[None, 4])
+    for rows in (3, 0):
+        assert_close(ours(normal(rows, 4)), theirs(normal(rows, 4)))
+
+
+ACTIVATIONS = [tf.nn.relu, tf.nn.relu6, tf.nn.elu, tf.nn.selu, tf.nn.leaky_relu, tf.sigmoid, tf.tanh, tf.exp, tf.nn.softplus]
+ACTIVATIONS += [tf.nn.softmax, tf.nn.log_softmax, tf.math.erf, tf.nn.swish, tf.abs, tf.floor, tf.sin]
+
+
+@pytest.mark.parametrize("made_inside", [False, True], ids=["fed", "made inside"])
+def test_nan_reaches_the_outputs(compiled, made_inside):
+    def build(x):
+        x = tf.matmul(tf.math.log(x) if made_inside else x, normal(4, 4))
+        others = [tf.maximum(x, 0.5), tf.minimum(x, 0.5), tf.where(x > 0, 1.0, 2.0), x * 0 + tf.reduce_max(x, 1, True)]
+        return tf.stack([activation(x) for activation in ACTIVATIONS] + others)
+
+    ours, theirs = compiled(build, x=[None, 4])
+    x = np.abs(normal(3, 4))
+    x[1, 2] = -1 if made_inside else np.nan
+    assert_close(ours(x), theirs(x))
+
+
+def damage_program(node, graph_def):
+    program = next(each for each in graph_def.node if each.name == node.input[1]).attr["value"].tensor
+    program.tensor_content = program.tensor_content.replace(b"<layers>", b"<damage>")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda node, _: setattr(node.attr["format_version"], "i", 99), "upgrade tfgraft"),
+        (lambda node, _: node.attr["weight_layout"].list.i.__setitem__(1, 10**9), "weight_layout"),
+        (lambda node, _: node.attr["input_batch_axes"].list.i.__setitem__(0, 7), "batch attrs"),
+        (damage_program, "tfgraft compile"),
+    ],
+)
+def test_a_damaged_or_newer_cluster_is_an_error(compiled, tmp_path, damage, message):
+    compiled(lambda x: dense(x, 64), x=[None, 64])
+    graph_def = read_graph(tmp_path / "out.pb")
+    damage(next(node for node in graph_def.node if node.op == "TfGraftCluster"), graph_def)
+    write_graph(graph_def, tmp_path / "damaged.pb")
+    with pytest.raises(tf.errors.OpError, match=message):
+        load_graph(tmp_path / "damaged.pb").run("y:0", {"x:0": normal(1, 64)})
+
+
+def test_inputs_that_do_not_fit_are_an_error_and_the_next_call_works(compiled):
+    ours, theirs = compiled(lambda a, b: dense(a + b, 3), a=[None, 4], b=[None, 4])
+    with pytest.raises(tf.errors.OpError):
+        ours(normal(2, 4), normal(3, 4))
+    assert_close(ours(normal(2, 4), normal(2, 4)), theirs(normal(2, 4), normal(2, 4)))
