@@ -73,7 +73,7 @@ void add_samples(CLI::App& command, std::vector<fs::path>& samples) {
 
 void add_check(CLI::App& command, CheckOptions& check) {
   add_samples(command, check.samples);
-  command.add_option("--max-error", check.max_error, "Bound on max|new - old| / max|old| for each float output (default 1e-3)")
+  command.add_option("--max-error", check.max_error, "Bound on max|new - old| / max|old| for each float output (default 1e-3; none for `precision`)")
       ->check(CLI::NonNegativeNumber.description(""))->type_name("E");
   add_seconds(command, "--run-timeout", check.timeout, "Limit on each run in TensorFlow");
 }
@@ -113,6 +113,19 @@ void add_backend(CLI::App& command, std::string& backend, BackendOptions& option
   add_list(command, "--supported-ops", support, "The op types that the backend takes, or a file of them, in place of its own list");
 }
 
+CLI::Option* add_narrowing(CLI::App& command, const std::string& type_flag, PrecisionOptions& options) {
+  NarrowingOptions& narrowing = options.narrowing;
+  const auto choose_device = [&](const std::string& name) { narrowing.device = name == "gpu" ? NarrowingOptions::Device::Gpu : NarrowingOptions::Device::Cpu; };
+  command.add_option_function<std::string>("--device", choose_device, "Narrow only what has a kernel here (default cpu)")->transform(CLI::IsMember({"cpu", "gpu"}, CLI::ignore_case));
+  command.add_flag("--weights-only", narrowing.weights_only, "Store weights in 16 bits, and compute in float32");
+  add_list(command, "--keep-float32", narrowing.kept, "Op types or name patterns to leave in float32");
+  add_list(command, "--allow", narrowing.allowed, "Op types or name patterns to narrow against our advice");
+  command.add_option("--search-runs", options.search.runs, "Limit on the models tried to keep to --max-error")->check(kPositive)->type_name("N")->capture_default_str();
+  add_seconds(command, "--search-seconds", options.search.time, "Limit on the time of that search");
+  return command.add_option_function<std::string>(type_flag, [&](const std::string& name) { narrowing.to = parse_dtype(name).value(); }, "The 16-bit type to compute in")
+      ->transform(CLI::IsMember({"float16", "bfloat16"}, CLI::ignore_case));
+}
+
 class Parser {
  public:
   Parser() {
@@ -123,6 +136,7 @@ class Parser {
     add_optimize();
     add_compile();
     add_restore();
+    add_precision();
     add_verify();
     add_bench();
   }
@@ -175,7 +189,19 @@ class Parser {
     add_seconds(command, "--timeout", options.timeout, "Limit on compiling one cluster");
     command.add_option("--workdir", options.workdir, "Keep the compiler's files here")->type_name("DIR");
     command.add_flag("--must-compile", options.must_compile, "Fail if any cluster does");
+    add_narrowing(command, "--precision", options)->each([&narrow = options.narrow](const std::string&) { narrow = true; });
     command.add_flag("--strip", options.backend_options.strip, "Leave out what `restore` needs");
+    add_passes(command, options);
+    add_check(command, options.check);
+    command.add_flag("!--no-verify", options.check.enabled, "Do not check answers in TensorFlow");
+  }
+
+  void add_precision() {
+    const auto [command, options] = add_command("precision", "Compute and store in 16 bits wherever that is safe", precision);
+    options.check.enabled = true;
+    add_source(command, options.source);
+    add_output(command, options.output);
+    add_narrowing(command, "--to", options)->required();
     add_passes(command, options);
     add_check(command, options.check);
     command.add_flag("!--no-verify", options.check.enabled, "Do not check answers in TensorFlow");

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace tfgraft::cli {
 namespace {
@@ -51,6 +52,26 @@ class Summary {
     line("Rewrites: {}", changes.empty() ? "none" : commonest(changes, changes.size()));
   }
 
+  void reasons(std::string_view heading, const Report& groups) {
+    if (!groups.empty()) line("{}:", heading);
+    for (const Report& group : groups) {
+      std::map<std::string, int> ops;
+      for (const Report& node : group["nodes"]) ++ops[node["op"]];
+      line("  {}: {}", commonest(ops, kMostListed), text(group["reason"]));
+    }
+  }
+
+  void precision(const Report& precision) {
+    const std::string search = precision["search_runs"] > 1 ? fmt::format(", after trying {} models", text(precision["search_runs"])) : "";
+    if (precision["nodes_narrowed"] == 0 && precision["casts"] == 0) {
+      line("Narrowed nothing{}", search.empty() ? "" : ": nothing fits the error budget" + search);
+    } else {
+      line("Narrowed to {}: {:.0f}% of the work, {}, with {}{}", text(precision["to"]), 100 * precision["work_share"].get<double>(),
+           counted(precision["nodes_narrowed"], "node"), counted(precision["casts"], "Cast"), search);
+    }
+    reasons("In float32", precision["in_float32"]);
+  }
+
   void offload(const Report& offload, std::string_view verb) {
     const Report& clusters = offload["clusters"];
     line("{} to {}: {:.0f}% of the work, {} of {} nodes, in {}", verb, text(offload["backend"]), 100 * offload["work_share"].get<double>(),
@@ -59,17 +80,15 @@ class Summary {
       if (cluster["batch"]["splittable"] || ++shown > kMostListed) continue;
       line("  cluster '{}' is not split by rows: {}", text(cluster["name"]), text(cluster["batch"]["reason"]));
     }
-    if (!offload["in_tensorflow"].empty()) line("In TensorFlow:");
-    for (const Report& group : offload["in_tensorflow"]) {
-      std::map<std::string, int> ops;
-      for (const Report& node : group["nodes"]) ++ops[node["op"]];
-      line("  {}: {}", commonest(ops, kMostListed), text(group["reason"]));
-    }
+    reasons("In TensorFlow", offload["in_tensorflow"]);
     if (!offload["failures"].empty()) line("Failed and restored or retried: {} (see --report)", counted(offload["failures"].size(), "cluster"));
   }
 
   void check(const Report& check) {
-    if (check["status"] == "passed") line("Checked: largest error {:.2g}, of {:.2g} allowed", check["error"].get<double>(), check["bound"].get<double>());
+    if (check["status"] == "passed") {
+      const double bound = check["bound"];
+      line("Checked: largest error {:.2g}{}", check["error"].get<double>(), std::isfinite(bound) ? fmt::format(", of {:.2g} allowed", bound) : "; no --max-error was given");
+    }
     if (check["status"] == "failed") {
       line("Different: error {:.2g}, of {:.2g} allowed, in {}", check["error"].get<double>(), check["bound"].get<double>(), text(check["where"]));
     }
@@ -143,6 +162,7 @@ std::string summarize(const Report& report) {
   if (report.contains("restored")) {
     summary.line("Restored {}; {} left{}", counted(report["restored"], "cluster"), text(report["remaining"]), report["remaining"] > 0 ? ", which --all would restore" : "");
   }
+  if (report.contains("precision")) summary.precision(report["precision"]);
   if (report.contains("offload")) summary.offload(report["offload"], inspection ? "Would offload" : "Offloaded");
   if (report.contains("check")) summary.check(report["check"]);
   if (report.contains("output")) summary.output(report["input"], report["output"]);

@@ -62,7 +62,7 @@ std::optional<float> result_of_nothing(const ov::Node& node) {
 }
 
 Output select(const Output& where, float value, const Output& otherwise) {
-  return make<ov::op::v1::Select>(where, ov::op::v0::Constant::create(ov::element::f32, {}, {value}), otherwise);
+  return make<ov::op::v1::Select>(where, ov::op::v0::Constant::create(otherwise.get_element_type(), {}, {value}), otherwise);
 }
 
 Output is_empty(const Output& value) {
@@ -155,7 +155,7 @@ std::shared_ptr<ov::Model> convert(const std::string& graph_file, const std::vec
 bool add_guards(ov::Model& model, Guards guards) {
   bool changed = false;
   for (const auto& node : model.get_ordered_ops()) {
-    if (node->get_input_size() == 0 || node->get_input_element_type(0) != ov::element::f32) continue;
+    if (node->get_input_size() == 0 || !node->get_input_element_type(0).is_real()) continue;
     const Output positions = nan_positions(node);
     const std::optional<float> of_nothing = guards == Guards::All ? result_of_nothing(*node) : std::nullopt;
     if (!positions.get_node() && !of_nothing) continue;

@@ -35,7 +35,9 @@ if culprit and fault == "writes nothing":
     sys.exit(0)
 if culprit and fault == "answers wrongly":
     open("cluster.pb", "wb").write(graph.replace(b"\\x12\\x04Tanh", b"\\x12\\x04Relu"))
-os.execv("{worker}", ["worker", sys.argv[1]])
+status = subprocess.call(["{worker}", sys.argv[1]])
+open("cluster.pb", "wb").write(graph)
+sys.exit(status)
 """
 FAULTS = {
     "names the node": "cannot convert",
@@ -145,8 +147,13 @@ def test_restore_gives_back_names_devices_and_control_edges(cli, model, tmp_path
     assert cli("restore", compiled, "-o", restored)["restored"] == 0
     assert cli("restore", compiled, "-o", restored, "--all", "--force")["restored"] == 1
     cli("optimize", model, "-o", tmp_path / "optimized.pb")
-    computed = [{name: node for name, node in nodes_by_name(path).items() if node.op != "Const"} for path in (restored, tmp_path / "optimized.pb")]
-    assert computed[0] == computed[1]
+
+    def computations(path):
+        nodes = (node for node in read_graph(path).node if node.op != "Const")
+        return {node.name: (node.op, node.device, node.attr, node.input[:2]) for node in nodes}
+
+    assert computations(restored) == computations(tmp_path / "optimized.pb")
+    assert "^check" in nodes_by_name(restored)["first"].input
 
 
 def test_strip_gives_up_restoring(cli, model, tmp_path):
@@ -168,7 +175,7 @@ def test_clusters_inside_loops_and_branches_store_a_weight_once(cli, tmp_path, v
         x, weights = v1.placeholder(tf.float32, [None, 200], "x"), tf.constant(normal(200, 200) / 14)
 
         def step(i, x):
-            return i + 1, tf.cond(i % 2 == 0, lambda: tf.tanh(x @ weights), lambda: x @ weights - 1)
+            return i + 1, tf.cond(tf.equal(i % 2, 0), lambda: tf.tanh(x @ weights), lambda: x @ weights - 1)
 
         tf.identity(tf.while_loop(lambda i, _: i < 3, step, [0, x @ weights])[1], "y")
     compiled, restored = tmp_path / "compiled.pb", tmp_path / "restored.pb"

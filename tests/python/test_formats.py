@@ -90,7 +90,7 @@ def tf1_model(tmp_path):
             builder.add_meta_graph_and_variables(live, ["serve"], signatures)
             builder.add_meta_graph(["train"], signatures, clear_devices=True)
             builder.save(as_text=True)
-            v1.train.Saver().save(live, str(tmp_path / "checkpoint"))
+            v1.train.Saver().save(live, str(tmp_path / "trained"))
             return live.run(y, {x: X})
 
 
@@ -102,7 +102,7 @@ def test_a_text_model_with_slices_shards_and_other_tags(cli, tmp_path, tf1_model
         assert_close(load_signature(tmp_path / "out", tags=[tag])(x=X)["y"], tf1_model)
 
 
-@pytest.mark.parametrize("source", ["saved", "checkpoint.meta"])
+@pytest.mark.parametrize("source", ["saved", "trained.meta"])
 def test_freezing_to_a_graph_def_and_back(cli, tmp_path, tf1_model, source):
     flags = ["--outputs=y"] if source.endswith(".meta") else []
     cli("optimize", tmp_path / source, "-o", tmp_path / "frozen.pbtxt", "--format=graphdef", *flags)
@@ -162,7 +162,7 @@ def test_unknown_ops_and_attrs_pass_through(cli, tmp_path):
 
 def test_an_old_placeholder_with_a_scalar_shape_takes_any(cli, tmp_path):
     with tf.Graph().as_default() as graph:
-        tf.shape(v1.placeholder(tf.float32, [], "x"), name="y")
+        tf.raw_ops.Shape(input=v1.placeholder(tf.float32, [], "x"), name="y")
     graph_def = graph.as_graph_def()
     graph_def.ClearField("versions")
     write_graph(graph_def, tmp_path / "in.pb")
@@ -171,7 +171,7 @@ def test_an_old_placeholder_with_a_scalar_shape_takes_any(cli, tmp_path):
 
 
 def test_a_result_can_be_saved_again(cli, tmp_path, tf1_model):
-    cli("optimize", tmp_path / "checkpoint.meta", "-o", tmp_path / "out", "--outputs=y")
+    cli("optimize", tmp_path / "trained.meta", "-o", tmp_path / "out", "--outputs=y")
     with session() as loaded, loaded.graph.as_default():
         meta_graph = v1.saved_model.load(loaded, ["serve"], str(tmp_path / "out"))
         v1.train.Saver(saver_def=meta_graph.saver_def).save(loaded, str(tmp_path / "resaved"), write_meta_graph=False)

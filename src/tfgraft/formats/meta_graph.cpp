@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kObjectGraphField = 7;
 constexpr const char* kInitSignature = "__saved_model_init_op";
+constexpr const char* kMainOp = "saved_model_main_op";
 constexpr const char* kTableInitializers = "table_initializer";
 
 using Entries = google::protobuf::RepeatedPtrField<proto::SignatureDef::Entry>;
@@ -82,8 +83,8 @@ void take_collections(proto::MetaGraphDef& meta, Package& package) {
   for (auto& collection : *meta.mutable_collection_def()) {
     const std::string& key = collection.key();
     const auto& nodes = collection.value().node_list().value();
-    if (key == "saved_model_main_op" || key == "legacy_init_op") {
-      if (!nodes.empty() && (package.init_op.empty() || key == "saved_model_main_op")) package.init_op = nodes[0];
+    if (key == kMainOp || key == "legacy_init_op") {
+      if (!nodes.empty() && (package.init_op.empty() || key == kMainOp)) package.init_op = nodes[0];
     } else if (key == kTableInitializers) {
       package.table_initializers.assign(nodes.begin(), nodes.end());
     } else if (key == "saved_model_assets") {
@@ -109,6 +110,8 @@ void put_collections(const Model& model, proto::MetaGraphDef& meta) {
     const auto gone = [&](const std::string& name) { return name.find(':') == std::string::npos ? !model.graph.find(name) : !model.graph.find_value(name); };
     names.erase(std::remove_if(names.begin(), names.end(), gone), names.end());
   }
+  // Not as a signature, which tf.saved_model.load would try to make callable without the assets that it needs.
+  if (!package.init_op.empty()) add(kMainOp).mutable_node_list()->add_value(std::string(split_tensor_name(package.init_op).first));
   if (!package.table_initializers.empty()) {
     add(kTableInitializers).mutable_node_list()->mutable_value()->Add(package.table_initializers.begin(), package.table_initializers.end());
   }
@@ -187,13 +190,11 @@ std::string encode_meta_graph(const Model& model) {
     saver.set_version(proto::SaverDef::V2);
   }
   put_collections(model, meta);
-  std::vector<Signature> signatures = model.signatures;
-  if (!package.init_op.empty()) signatures.push_back({.name = kInitSignature, .outputs = {{kInitSignature, {package.init_op}}}});
-  for (const Signature& signature : signatures) {
+  for (const Signature& signature : model.signatures) {
     auto& entry = *meta.add_signature_def();
     entry.set_key(signature.name);
     parse_into(*entry.mutable_value(), signature.foreign_fields);
-    if (signature.foreign_fields.empty() && signature.name != kInitSignature) entry.mutable_value()->set_method_name("tensorflow/serving/predict");
+    if (signature.foreign_fields.empty()) entry.mutable_value()->set_method_name("tensorflow/serving/predict");
     encode_ports(signature.inputs, *entry.mutable_value()->mutable_inputs());
     encode_ports(signature.outputs, *entry.mutable_value()->mutable_outputs());
   }

@@ -16,6 +16,11 @@ inline bool is_flow_primitive(const Node& node) {
   return is_switch(node) || is_merge(node) || is_enter(node) || is_exit(node) || is_next_iteration(node) ||
          node.op().is_any({"LoopCond", "ControlTrigger"});
 }
+/// Whether a node computes anything, as inputs, constants and the plumbing of control flow do not.
+inline bool is_computation(const Node& node) {
+  return !is_flow_primitive(node) && !node.op().str().starts_with("Placeholder") &&
+         !node.op().is_any({"Const", "NoOp", "Identity", "IdentityN", "_Arg", "_Retval", "_Effects"});
+}
 inline bool is_back_edge(const Node& source, const Node& target) {
   return is_merge(target) && is_next_iteration(source);
 }

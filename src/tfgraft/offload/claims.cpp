@@ -1,10 +1,9 @@
 #include "tfgraft/offload/claims.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "tfgraft/analysis/effects.h"
+#include "tfgraft/ir/name_patterns.h"
 
 namespace tfgraft {
 
@@ -14,17 +13,6 @@ bool is_listed(std::string_view names, Symbol op) {
     if ((at == 0 || names[at - 1] == ' ') && (end == names.size() || names[end] == ' ')) return true;
   }
   return false;
-}
-
-bool matches_any(const std::vector<std::string>& patterns, const Node& node) {
-  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
-    return strcasecmp(pattern.c_str(), node.op().str().c_str()) == 0 || fnmatch(pattern.c_str(), node.name().c_str(), 0) == 0;
-  });
-}
-
-bool is_computation(const Node& node) {
-  return !is_flow_primitive(node) && !node.op().str().starts_with("Placeholder") &&
-         !node.op().is_any({"Const", "NoOp", "Identity", "IdentityN", "_Arg", "_Retval", "_Effects"});
 }
 
 std::string_view Claims::refusal(const Node& node, const Region& region, const Facts& facts) const {

@@ -13,9 +13,6 @@ struct ClaimOptions {
   int min_cluster_size = 1;
 };
 
-/// Whether one of the patterns is the node's op type or matches its name.
-bool matches_any(const std::vector<std::string>& patterns, const Node& node);
-
 /// Decides which nodes are offered to a backend, and which clusters are worth a call to it.
 class Claims {
  public:
@@ -31,8 +28,5 @@ class Claims {
   const Backend& backend_;
   ClaimOptions options_;
 };
-
-/// Whether a node computes anything, as inputs, constants and the plumbing of control flow do not.
-bool is_computation(const Node& node);
 
 }  // namespace tfgraft

@@ -144,6 +144,7 @@ void Offloader::judge(Attempt& attempt) {
   result.error = relative_error(*result.artifact.trial_outputs, attempt.trial->expected);
   result.bound = options_.max_error;
   if (*result.error > result.bound && options_.widen_error) {
+    result.widened = true;
     result.bound = std::max(result.bound, kUlpMovementsAllowed * trials_->sensitivity(result.job, *attempt.trial));
   }
   if (*result.error > result.bound) attempt.failure = fmt::format("the backend's answer is off by {:.2g}, where {:.2g} is allowed", *result.error, result.bound);
@@ -182,7 +183,7 @@ std::vector<const CompiledCluster*> Offloader::compile() {
     for (Attempt& attempt : attempts) {
       if (attempt.twin) {
         const Attempt& twin = attempts[*attempt.twin];
-        attempt.result = {std::move(attempt.result.job), twin.result.artifact, twin.result.error, twin.result.bound, twin.result.real_inputs};
+        attempt.result = {std::move(attempt.result.job), twin.result.artifact, twin.result.error, twin.result.bound, twin.result.real_inputs, twin.result.widened};
         attempt.command = twin.command;
         attempt.failure = twin.failure;
       } else if (attempt.failure.empty()) {

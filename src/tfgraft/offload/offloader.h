@@ -28,6 +28,8 @@ struct CompiledCluster {
   std::optional<double> error;
   double bound = 0;
   bool real_inputs = false;
+  /// The bound was raised because the cluster is sensitive to the last bits.
+  bool widened = false;
 };
 
 struct ClusterFailure {

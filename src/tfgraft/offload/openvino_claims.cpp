@@ -34,9 +34,9 @@ std::string_view type_objection(const Node& node, const Facts& facts) {
   const bool moves = is_listed(kMovement, node.op());
   const auto judge = [&](Value value, bool is_data) -> std::string_view {
     const DType dtype = value.dtype();
-    if (dtype == DType::F32 || dtype == DType::Bool || (dtype == DType::U8 && node.op() == "Cast" && value.node != &node)) return "";
     if (dtype == DType::F64) return "OpenVINO would compute float64 in float32";
-    if (!is_index(dtype)) return "OpenVINO is given only float32, bool and integers";
+    if (is_float(dtype) || dtype == DType::Bool || (dtype == DType::U8 && node.op() == "Cast" && value.node != &node)) return "";
+    if (!is_index(dtype)) return "OpenVINO is given only floats, bool and integers";
     if (!is_data || is_small_integer(facts[value])) return "";
     if (dtype == DType::I64) return "OpenVINO would cut int64 values to 32 bits";
     return moves ? "" : "OpenVINO would do integer arithmetic in float32";
@@ -47,7 +47,7 @@ std::string_view type_objection(const Node& node, const Facts& facts) {
     const bool is_data = input.dtype() == DType::I64 || node.op() == "Cast" || !node.attrs.find("T") || input.dtype() == node.attr<DType>("T");
     if (const std::string_view reason = judge(input, is_data); !reason.empty()) return reason;
   }
-  const bool rounds = node.op() == "Cast" && is_float(node.input(0).dtype()) && node.output().dtype() != DType::F32;
+  const bool rounds = node.op() == "Cast" && is_float(node.input(0).dtype()) && !is_float(node.output().dtype());
   return rounds ? "OpenVINO rounds and saturates casts from floats in its own way" : judge(node.output(), true);
 }
 
@@ -107,7 +107,7 @@ std::string_view openvino_objection(const Node& node, const Facts& facts) {
   if (op.is_any({"FloorDiv", "FloorMod", "Range", "Div"}) && is_float(node.output().dtype()) == (op != "Div")) {
     return "OpenVINO rounds this op differently for this type";
   }
-  const auto is_empty = [&](Value value) { return value.dtype() == DType::F32 && facts[value].dims && std::ranges::count(*facts[value].dims, Dim(0)) > 0; };
+  const auto is_empty = [&](Value value) { return is_float(value.dtype()) && facts[value].dims && std::ranges::count(*facts[value].dims, Dim(0)) > 0; };
   return is_empty(node.output()) || std::ranges::any_of(node.inputs(), is_empty) ? "OpenVINO leaves results unwritten when a tensor is empty" : "";
 }
 
@@ -115,9 +115,11 @@ bool may_leave_finite_numbers(const Function& function) {
   NodeMap<Sign> signs(function.body);
   for (const Node* node : topological_order(function.body)) {
     signs[*node] = sign_of(*node, signs);
-    if (node->num_outputs() == 0 || node->output().dtype() != DType::F32) continue;
+    if (node->num_outputs() == 0 || !is_float(node->output().dtype())) continue;
+    // The runtime looks for NaN in float32 inputs only.
+    if (node->op() == "_Arg" && node->output().dtype() != DType::F32) return true;
     const auto sign = [&](int slot) { return signs[*node->input(slot).node]; };
-    if (node->op() == "Const" && !std::ranges::all_of(node->attr<Tensor>("value").as<float>(), [](float x) { return std::isfinite(x); })) return true;
+    if (node->op() == "Const" && node->output().dtype() == DType::F32 && !std::ranges::all_of(node->attr<Tensor>("value").as<float>(), [](float x) { return std::isfinite(x); })) return true;
     if (node->op() == "Sqrt" && sign(0) == Sign::Any) return true;
     if (node->op().is_any({"Rsqrt", "Log", "Reciprocal", "Pow"}) && sign(0) != Sign::Positive) {
       const Tensor exponent = node->op() == "Pow" && node->input(1).produced_by("Const") ? node->input(1).node->attr<Tensor>("value").uniform() : Tensor();

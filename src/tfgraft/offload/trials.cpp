@@ -4,24 +4,12 @@
 #include <cmath>
 
 #include "tfgraft/execution/comparison.h"
-#include "tfgraft/formats/model_file.h"
-#include "tfgraft/passes/finish.h"
+#include "tfgraft/execution/probe.h"
 
 namespace tfgraft {
 
 Trials::Trials(TensorFlow& tensorflow, const Model& model, std::vector<Example> examples, std::filesystem::path folder)
     : tensorflow_(tensorflow), model_(model), examples_(std::move(examples)), folder_(std::move(folder)) {}
-
-/// The model before offloading, as a SavedModel, which loads much faster than a GraphDef full of weights.
-const ModelFile& Trials::probe() {
-  if (probe_) return *probe_;
-  Model copy = model_.clone();
-  if (!copy.package) copy.package = Package{.tags = {"serve"}};
-  finish_for_writing(copy);
-  copy.signatures.clear();
-  write_model(copy, folder_ / "probe");
-  return probe_.emplace(ModelFile{folder_ / "probe", copy.package->tags});
-}
 
 std::optional<std::vector<Tensor>> Trials::fetch_inputs(const Cluster& cluster) {
   if (cluster.region.function) return std::nullopt;
@@ -29,16 +17,15 @@ std::optional<std::vector<Tensor>> Trials::fetch_inputs(const Cluster& cluster) 
   for (const Value input : cluster.inputs) names.push_back(input.name());
   for (const Example& example : examples_) {
     const Signature& signature = signature_named(model_.signatures, example.signature);
-    std::vector<Node*> roots;
-    for (const std::string& fetch : fetches_of(signature)) roots.push_back(model_.graph.find(split_tensor_name(fetch).first));
-    if (!ancestors(model_.graph, roots)[cluster.members.back()->id()]) continue;
+    if (!nodes_run_by(model_, signature)[cluster.members.back()->id()]) continue;
     const NamedTensors feeds = feeds_of(signature, example);
     std::vector<Tensor> inputs;
     for (const std::string& name : names) {
       if (feeds.contains(name)) inputs.push_back(feeds.at(name));
     }
     try {
-      if (inputs.size() < names.size()) inputs = tensorflow_.run(probe(), feeds, names);
+      if (inputs.size() < names.size() && !probe_) probe_ = write_probe(model_.clone(), folder_ / "probe");
+      if (inputs.size() < names.size()) inputs = tensorflow_.run(*probe_, feeds, names);
     } catch (const RunError&) {
       // They are inside a loop, or in a branch that this example does not take.
       continue;

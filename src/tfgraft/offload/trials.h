@@ -27,7 +27,6 @@ class Trials {
  private:
   std::optional<std::vector<Tensor>> fetch_inputs(const Cluster& cluster);
   std::vector<Tensor> run(const Job& job, std::vector<Tensor> inputs, bool nudged);
-  const ModelFile& probe();
 
   TensorFlow& tensorflow_;
   const Model& model_;

@@ -20,6 +20,10 @@ void convert_to_graph_def(Model& model, const Warn& warn) {
       graph.replace_uses(output, add_constant(graph, node->name() + "/value", value).output());
     }
   }
+  if (!model.package->restore_op.empty()) {
+    Node& prefix = *graph.find_value(model.package->checkpoint_prefix_tensor).node;
+    become(graph, prefix, "Const", {}, {{"dtype", DType::String}, {"value", Tensor::from_strings({}, {""})}});
+  }
   Signature loading{.name = kLoadingSignature};
   for (const Node* op : model.loading_ops()) {
     if (op->inputs().empty() && op->controls().empty() && op->op() == "NoOp") continue;

@@ -91,7 +91,15 @@ Outcome cheapen_gelu(Node& root, Rewriter& rw) {
   return rw.replace(root, rw.add("Mul", {factors->second, rw.add("AddV2", {erf, number(1)})}));
 }
 
+/// With one type, as the other rules expect.
+Outcome use_plain_batch_product(Node& root, Rewriter& rw) {
+  const DType dtype = root.output().dtype();
+  if (root.input(0).dtype() != dtype || root.input(1).dtype() != dtype || !is_float(dtype)) return kNoMatch;
+  return rw.replace(root, rw.add("BatchMatMulV2", {root.input(0), root.input(1)}, {{"adj_x", root.flag("adj_x")}, {"adj_y", root.flag("adj_y")}}));
+}
+
 constexpr Rule kProducts[] = {
+    {"BatchMatMulV3", use_plain_batch_product},
     {"MatMul BatchMatMul BatchMatMulV2", absorb_transpose},
     {"BatchMatMulV2", flatten_batch_product},
     {"Einsum", flatten_einsum},

@@ -305,6 +305,10 @@ bool names_port(const Port& port, std::string_view name) {
 std::map<std::string, Tensor> select_interface(Model& model, const InterfaceOptions& options, const Warn& warn) {
   const bool has_signatures = !model.signatures.empty();
   has_signatures ? keep_signatures(model, options) : make_signature(model, options, warn);
+  if (options.spared) {
+    Signature& spared = model.signatures.emplace_back(Signature{.name = "__spared", .targets = *options.spared});
+    std::erase_if(spared.targets, [&](const std::string& name) { return !model.graph.find(name); });
+  }
   model.pin_interface();
   cut_at_feeds(model);
   for (const InputChoice& input : options.inputs) {

@@ -23,6 +23,8 @@ struct InterfaceOptions {
   std::vector<std::string> signatures;
   /// Each is "NAME=VALUE".
   std::vector<std::string> constants;
+  /// Nodes not to prune, if the graph has them. They become the targets of a last signature, for the caller to remove.
+  std::optional<std::vector<std::string>> spared;
 };
 
 /// Decides what the model is fed and asked for, and cuts away whatever a feed hides. Returns the inputs that it made

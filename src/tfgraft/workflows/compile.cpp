@@ -7,6 +7,8 @@
 namespace tfgraft {
 namespace {
 
+constexpr double kLooseClusterBound = 0.1;
+
 using Clusters = std::vector<const CompiledCluster*>;
 
 /// Writes the model with as many of its clusters as give the right answers.
@@ -23,7 +25,7 @@ class Assembler {
     Verdict verdict = checker_->judge(written);
     // A step function turns the last bits of a cluster into large changes, which a nudge of integer inputs cannot show.
     for (const CompiledCluster* cluster : clusters) {
-      if (cluster->real_inputs) verdict.bound = std::max(verdict.bound, cluster->bound);
+      if (cluster->real_inputs && cluster->widened) verdict.bound = std::max(verdict.bound, cluster->bound);
     }
     if (verdict.status == Verdict::Status::Failed && verdict.error <= verdict.bound) verdict.status = Verdict::Status::Passed;
     return verdict;
@@ -84,15 +86,21 @@ Report compile(const CompileOptions& options, const Console& console) {
   report["passes"] = run_pipeline(model, options.passes, options.dump_folder);
 
   std::optional<Trials> trials;
-  if (checker) {
-    checker->prepare(model, source.original, console);
-    trials.emplace(checker->tensorflow(), model, checker->usable_examples(), scratch.path());
+  if (checker) checker->prepare(model, source.original, console);
+  if (options.narrow) {
+    Narrowing narrowing = narrow_within_budget(model, options.narrowing, options.check.max_error.value_or(kDefaultMaxError), options.search, output,
+                                               checker ? &*checker : nullptr, console);
+    report["precision"] = narrowing.report;
+    model = std::move(narrowing.model);
   }
+  if (checker) trials.emplace(checker->tensorflow(), model, checker->usable_examples(), scratch.path());
   Offloader offloader(model, *backend,
                       {.claims = options.claims,
                        .jobs = options.jobs,
                        .timeout = options.timeout,
-                       .max_error = options.check.max_error.value_or(kDefaultMaxError),
+                       // TensorFlow rounds to 16 bits after every op and a backend need not, so a narrowed cluster is only
+                       // held to a loose bound, and the model to the budget.
+                       .max_error = std::max(options.check.max_error.value_or(kDefaultMaxError), options.narrow ? kLooseClusterBound : 0),
                        .widen_error = !options.check.max_error,
                        .must_compile = options.must_compile,
                        .folder = options.workdir.empty() ? scratch.path() : fs::absolute(options.workdir),

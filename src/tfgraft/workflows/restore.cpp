@@ -22,16 +22,24 @@ Report restore(const RestoreCommandOptions& options, const Console& console) {
   Output output(options.output, options.source.path);
   std::optional<Checker> checker;
   if (options.check.enabled) checker.emplace(options.check);
-  Source source = load_source(options.source, console);
-  Model& model = source.model;
-  Report report{{"command", "restore"}, {"input", describe_source(options.source, source)}};
   std::optional<Model> original;
   if (!options.original.empty()) original = load_original(options.original, console);
+  // Nothing may wait for these now, but a restored node may.
+  SourceOptions source_options = options.source;
+  std::vector<std::string>& awaited = source_options.interface.spared.emplace();
+  for (const Node* node : original ? original->graph.nodes() : std::vector<Node*>()) {
+    if (!node->dependents().empty()) awaited.push_back(node->name());
+  }
+  Source source = load_source(source_options, console);
+  Model& model = source.model;
+  Report report{{"command", "restore"}, {"input", describe_source(options.source, source)}};
 
   inline_and_freeze(model);
   report["restored"] = restore_clusters(model, {options.all, original ? &*original : nullptr, console.warn});
-  report["remaining"] = count_clusters(model);
+  model.signatures.pop_back();
+  model.pin_interface();
   run_passes(model, {.only = {"prune", "trim-calls"}});
+  report["remaining"] = count_clusters(model);
 
   report.update(write_checked(source, output, checker ? &*checker : nullptr, console));
   return report;

@@ -9,6 +9,7 @@
 #include "tfgraft/offload/claims.h"
 #include "tfgraft/passes/interface.h"
 #include "tfgraft/passes/pipeline.h"
+#include "tfgraft/precision/search.h"
 
 namespace tfgraft {
 
@@ -54,7 +55,17 @@ struct OptimizeOptions {
 
 Report optimize(const OptimizeOptions& options, const Console& console = {});
 
-struct CompileOptions : OptimizeOptions {
+struct PrecisionOptions : OptimizeOptions {
+  NarrowingOptions narrowing;
+  SearchLimits search;
+};
+
+/// Without `check.max_error`, reports the error and enforces nothing.
+Report precision(const PrecisionOptions& options, const Console& console = {});
+
+struct CompileOptions : PrecisionOptions {
+  /// Whether `narrowing` applies.
+  bool narrow = false;
   std::string backend = "openvino";
   BackendOptions backend_options;
   ClaimOptions claims;

@@ -1,0 +1,113 @@
+#include "tfgraft/precision/search.h"
+
+#include <algorithm>
+#include <cmath>
+#include <queue>
+
+#include "tfgraft/analysis/deadness.h"
+#include "tfgraft/execution/probe.h"
+#include "tfgraft/ir/error.h"
+#include "tfgraft/ops/signature.h"
+
+namespace tfgraft {
+namespace {
+
+/// float16 reaches from 6e-5 to 65504. Other inputs than the samples need room.
+constexpr double kHighestSafePeak = 16384;
+constexpr double kLowestSafePeak = 2.5e-4;
+
+/// Adds a node that gives the largest magnitude of each float32 value that is computed unconditionally.
+absl::flat_hash_map<const Node*, std::string> add_gauges(const Model& model, Model& probe) {
+  const std::vector<Node*> order = topological_order(model.graph);
+  const Frames frames(model.graph, order);
+  const NodeMap<int> liveness = liveness_classes(model.graph, order, frames);
+  Graph& graph = probe.graph;
+  const Value flat = add_constant(graph, "tfgraft_gauge/flat", Tensor::vector(DType::I32, {-1})).output();
+  absl::flat_hash_map<const Node*, std::string> gauges;
+  for (const Node* node : order) {
+    const bool fetchable = frames.of(*node) == 0 && liveness[*node] == 0 && !is_switch(*node);
+    if (!fetchable || node->num_outputs() == 0 || node->output().dtype() != DType::F32 || node->op() == "Const") continue;
+    Value value = graph.find_value(node->name());
+    value = add_op(graph, "tfgraft_gauge", "Abs", {value}).output();
+    value = add_op(graph, "tfgraft_gauge", "Reshape", {value, flat}).output();
+    gauges[node] = add_op(graph, "tfgraft_gauge", "Max", {value, flat}).output().name();
+    graph.find_value(gauges[node]).node->pinned = true;
+  }
+  return gauges;
+}
+
+}  // namespace
+
+Vetoes observe_ranges(const Narrower& narrower, TensorFlow& tensorflow, const std::vector<Example>& examples, const std::filesystem::path& scratch) {
+  const Model& model = narrower.model();
+  if (narrower.options().to != DType::F16 || narrower.options().weights_only || examples.empty()) return {};
+  Model probe = model.clone();
+  const auto gauges = add_gauges(model, probe);
+  Signature& keeper = probe.signatures.emplace_back(Signature{.name = "gauges"});
+  for (const auto& [node, gauge] : gauges) keeper.outputs.push_back({gauge, {gauge}, DType::F32});
+  const ModelFile file = write_probe(std::move(probe), scratch / "gauged");
+
+  absl::flat_hash_map<const Node*, double> peaks;
+  for (const Example& example : examples) {
+    const Signature& signature = signature_named(model.signatures, example.signature);
+    const std::vector<bool> computed = nodes_run_by(model, signature);
+    std::vector<const Node*> nodes;
+    std::vector<std::string> fetches;
+    for (const Node* node : model.graph.nodes()) {
+      if (!computed[node->id()] || !gauges.contains(node)) continue;
+      nodes.push_back(node);
+      fetches.push_back(gauges.at(node));
+    }
+    try {
+      for (size_t i = 0; const Tensor& peak : tensorflow.run(file, feeds_of(signature, example), fetches)) {
+        double& known = peaks[nodes[i++]];
+        known = std::max(known, peak.doubles().front());
+      }
+    } catch (const RunError&) {
+      continue;
+    }
+  }
+  tensorflow.unload(file);
+
+  Vetoes vetoes;
+  for (const Node* node : model.graph.nodes()) {
+    const double peak = peaks.contains(node) ? peaks[node] : 0;
+    if (!std::isfinite(peak) || peak == 0 || (peak >= kLowestSafePeak && peak <= kHighestSafePeak)) continue;
+    const std::string reason = fmt::format("on the samples it has values too {} for float16", peak > 1 ? "large" : "small");
+    vetoes.try_emplace(node, reason);
+    for (const Use use : node->output().uses()) vetoes.try_emplace(use.user, reason);
+  }
+  return vetoes;
+}
+
+/// Tries runs of neighbouring seeds, the worthiest first, on top of what has been accepted. A run that fails is halved.
+/// The few sensitive nodes of a model are thus found in a number of runs that is logarithmic in its size.
+int search_within_budget(const Narrower& narrower, Vetoes& vetoes, const std::function<Verdict(const Vetoes&)>& judge, SearchLimits limits) {
+  const std::vector<Narrower::Seed> seeds = narrower.seeds(vetoes);
+  using Run = std::span<const Narrower::Seed>;
+  const auto worth = [](Run run) {
+    double total = 0;
+    for (const auto& seed : run) total += seed.worth;
+    return total;
+  };
+  const auto less_worthy = [&](Run a, Run b) { return std::pair(worth(a), a.data()) < std::pair(worth(b), b.data()); };
+  std::priority_queue<Run, std::vector<Run>, decltype(less_worthy)> pending(less_worthy);
+  const auto reject = [&](Run run) {
+    for (const auto& seed : run) vetoes[seed.node] = run.size() == 1 ? "narrowing it would break the error budget" : "the search ended before it could be narrowed within the budget";
+    if (run.size() < 2) return;
+    pending.push(run.first(run.size() / 2));
+    pending.push(run.subspan(run.size() / 2));
+  };
+  reject(seeds);
+  const auto deadline = std::chrono::steady_clock::now() + limits.time;
+  int runs = 0;
+  for (; !pending.empty() && runs < limits.runs && std::chrono::steady_clock::now() < deadline; ++runs) {
+    const Run run = pending.top();
+    pending.pop();
+    for (const auto& seed : run) vetoes.erase(seed.node);
+    if (judge(vetoes).status == Verdict::Status::Failed) reject(run);
+  }
+  return runs;
+}
+
+}  // namespace tfgraft

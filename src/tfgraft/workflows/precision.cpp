@@ -1,0 +1,65 @@
+#include "tfgraft/ir/error.h"
+#include "tfgraft/precision/search.h"
+#include "tfgraft/workflows/steps.h"
+
+namespace tfgraft {
+
+Narrowing narrow_within_budget(const Model& model, const NarrowingOptions& options, std::optional<double> budget, SearchLimits limits, Output& output,
+                               Checker* checker, const Console& console) {
+  const Narrower narrower(model, options);
+  Vetoes vetoes;
+  int runs = 0;
+  if (checker) {
+    std::vector<Example> sampled = checker->usable_examples();
+    std::erase_if(sampled, [](const Example& example) { return example.source.empty(); });
+    const ScratchFolder scratch;
+    vetoes = observe_ranges(narrower, checker->tensorflow(), sampled, scratch.path());
+  }
+  const auto judge = [&](const Vetoes& tried) {
+    console.progress(fmt::format("searching within the error budget: run {}", ++runs));
+    Model narrowed = narrower.narrow(tried).model;
+    return checker->judge(output.write(narrowed, {}));
+  };
+  if (checker && budget && judge(vetoes).status == Verdict::Status::Failed) search_within_budget(narrower, vetoes, judge, limits);
+
+  NarrowedModel result = narrower.narrow(vetoes);
+  Report islands = Report::array();
+  for (const auto& [reason, nodes] : result.islands) {
+    Report& listed = islands.emplace_back(Report{{"reason", reason}})["nodes"];
+    for (const Node* node : nodes) listed.push_back({{"name", node->name()}, {"op", node->op().str()}});
+  }
+  return {std::move(result.model),
+          {{"to", long_name(options.to)},
+           {"work_share", result.work > 0 ? result.narrow_work / result.work : 0},
+           {"nodes_narrowed", result.narrow_nodes},
+           {"casts", result.casts},
+           {"search_runs", runs},
+           {"in_float32", std::move(islands)}}};
+}
+
+Report precision(const PrecisionOptions& options, const Console& console) {
+  Output output(options.output, options.source.path);
+  CheckOptions check = options.check;
+  check.max_error = check.max_error.value_or(std::numeric_limits<double>::infinity());
+  if (!check.enabled && options.check.max_error) throw BadInput("--max-error cannot be kept to with --no-verify");
+  std::optional<Checker> checker;
+  if (check.enabled) checker.emplace(check);
+  Source source = load_source(options.source, console);
+  Report report{{"command", "precision"}, {"input", describe_source(options.source, source)}};
+  console.progress("optimising");
+  report["passes"] = run_pipeline(source.model, options.passes, options.dump_folder);
+  if (checker) checker->prepare(source.model, source.original, console);
+  Narrowing narrowing = narrow_within_budget(source.model, options.narrowing, options.check.max_error, options.search, output, checker ? &*checker : nullptr, console);
+  report["precision"] = narrowing.report;
+  const Callable written = output.write(narrowing.model, console);
+  if (checker) {
+    const Verdict verdict = checker->judge(written);
+    require_same_answers(verdict);
+    if (!std::isfinite(verdict.error)) console.warn(fmt::format("the result differs outright, so give --max-error: {}", verdict.detail));
+    report["check"] = describe(verdict);
+  }
+  report["output"] = output.publish();
+  return report;
+}
+
+}  // namespace tfgraft
