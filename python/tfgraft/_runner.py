@@ -35,7 +35,7 @@ class Runner:
     def load(self, model: Message) -> Loaded:
         if model["path"] not in self.models:
             start = time.perf_counter()
-            session = load_session(Path(model["path"]), model["tags"], model["optimized"])
+            session = load_session(Path(model["path"]), model["tags"], model["optimized"], model["target"])
             for op in model["setup"]:
                 session.run(op)
             self.models[model["path"]] = Loaded(session, time.perf_counter() - start)

@@ -19,25 +19,26 @@ def session_config(optimized: bool) -> Any:
     return config
 
 
-def prepare(graph_def: Any, optimized: bool) -> None:
-    """Runs everything here, and gives call nodes, which carry their own settings, those of the Session."""
+def prepare(graph_def: Any, optimized: bool, target: str) -> None:
+    """Gives call nodes, which carry their own settings, those of the Session. Without a server, all runs here."""
     config = session_config(optimized).SerializeToString()
     for node in (*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)):
-        node.ClearField("device")
+        if not target:
+            node.ClearField("device")
         if node.op.endswith("PartitionedCall") and not optimized:
             node.attr["config_proto"].s = config
 
 
-def load_session(path: Path, tags: list[str], optimized: bool) -> Any:
-    session = v1.Session(graph=tf.Graph(), config=session_config(optimized))
+def load_session(path: Path, tags: list[str], optimized: bool, target: str) -> Any:
+    session = v1.Session(target, tf.Graph(), session_config(optimized))
     with session.graph.as_default():
         if path.is_dir():
             loader = SavedModelLoader(str(path))
-            prepare(loader.get_meta_graph_def_from_tags(tags).graph_def, optimized)
+            prepare(loader.get_meta_graph_def_from_tags(tags).graph_def, optimized, target)
             loader.load(session, tags)
         elif path.suffix.lower() == ".meta":
             meta_graph = v1.MetaGraphDef.FromString(path.read_bytes())
-            prepare(meta_graph.graph_def, optimized)
+            prepare(meta_graph.graph_def, optimized, target)
             if saver := v1.train.import_meta_graph(meta_graph):
                 saver.restore(session, str(path.with_suffix("")))
         else:
@@ -45,6 +46,6 @@ def load_session(path: Path, tags: list[str], optimized: bool) -> Any:
                 graph_def = text_format.Parse(path.read_text(encoding="utf-8-sig"), v1.GraphDef())
             else:
                 graph_def = v1.GraphDef.FromString(path.read_bytes())
-            prepare(graph_def, optimized)
+            prepare(graph_def, optimized, target)
             tf.import_graph_def(graph_def, name="")
     return session

@@ -71,7 +71,15 @@ void add_samples(CLI::App& command, std::vector<fs::path>& samples) {
   add_repeated(command, "--samples", samples, "Real inputs, by input key or tensor name; repeatable")->check(CLI::ExistingFile.description(""))->type_name("FILE.npz");
 }
 
+void add_server(CLI::App& command, ServerOptions& server) {
+  command.add_option("--cluster", server.cluster, "Run on the worker of this running cluster")->type_name("FILE");
+  command.add_option("--target", server.target, "Run on this server")->type_name("grpc://HOST:PORT");
+}
+
+void add_setup(CLI::App& command, Words& setup) { add_list(command, "--setup", setup, "Ops to run once after loading, such as a GraphDef's initialiser"); }
+
 void add_check(CLI::App& command, CheckOptions& check) {
+  add_setup(command, check.setup);
   add_samples(command, check.samples);
   command.add_option("--max-error", check.max_error, "Bound on max|new - old| / max|old| for each float output (default 1e-3; none for `precision`)")
       ->check(CLI::NonNegativeNumber.description(""))->type_name("E");
@@ -137,6 +145,7 @@ class Parser {
     add_compile();
     add_restore();
     add_precision();
+    add_partition();
     add_verify();
     add_bench();
   }
@@ -207,6 +216,24 @@ class Parser {
     command.add_flag("!--no-verify", options.check.enabled, "Do not check answers in TensorFlow");
   }
 
+  void add_partition() {
+    const auto [command, options] = add_command("partition", "Spread a graph over a cluster, and fuse its transfers", partition);
+    add_source(command, options.source);
+    add_output(command, options.output);
+    command.add_option("--cluster", options.cluster, "A ClusterSpec as JSON, or a TF_CONFIG")->required()->type_name("FILE");
+    const auto choose = [&placement = options.placement](const std::string& name) {
+      placement.strategy = name == "star" ? PlacementOptions::Strategy::Star : PlacementOptions::Strategy::Balanced;
+    };
+    command.add_option_function<std::string>("--strategy", choose, "State on the servers (default), or even load on all tasks")
+        ->transform(CLI::IsMember({"star", "balanced"}, CLI::ignore_case));
+    command.add_option("--memory-limit", options.placement.memory_limit, "Variables and constants on each task, such as 4GiB")
+        ->transform(CLI::AsSizeValue(true).description(""))->type_name("BYTES");
+    command.add_option("--worker", options.worker, "Write the graph of this worker, of several that share the servers")->type_name("N");
+    command.add_flag("!--no-fuse", options.fuse, "Send every tensor on its own");
+    command.add_option("--emit-subgraphs", options.subgraph_folder, "Also write each stage as a GraphDef, with a manifest")->type_name("DIR");
+    add_optional_check(command, options.check);
+  }
+
   void add_restore() {
     const auto [command, options] = add_command("restore", "Put failed clusters, or all, back as plain ops", restore);
     add_source(command, options.source);
@@ -220,6 +247,7 @@ class Parser {
     const auto [command, options] = add_command<VerifyOptions>("verify", "Check that two models give the same answers", verify);
     add_source(command, options.original, "ORIGINAL");
     command.add_option("REWRITTEN", options.rewritten, "The model to compare with it")->required()->type_name("");
+    add_server(command, options.server);
     add_check(command, options.check);
   }
 
@@ -228,6 +256,8 @@ class Parser {
     command.add_option("MODEL", bench_paths_, "The first is the baseline")->required()->type_name("");
     add_interface(command, bench_source_);
     add_samples(command, options.samples);
+    add_server(command, options.server);
+    add_setup(command, options.setup);
     command.add_option("--batch-size", options.batch_size, "Rows in each call (default: those of the samples, or 1)")->check(kPositive)->type_name("N");
     command.add_option("--threads", options.threads, "Threads for each op (default: the cores)")->check(kPositive)->type_name("N");
     command.add_option("--callers", options.callers, "Threads that call at once")->check(kPositive)->type_name("N");

@@ -84,6 +84,13 @@ class Summary {
     if (!offload["failures"].empty()) line("Failed and restored or retried: {} (see --report)", counted(offload["failures"].size(), "cluster"));
   }
 
+  void partition(const Report& partition) {
+    for (const Report& task : partition["tasks"]) line("{:<22} {:>7} nodes {:>10}", text(task["device"]), text(task["nodes"]), scaled(task["bytes"], "B"));
+    for (const auto& [table, shards] : partition["sharded"].items()) line("Sharded '{}' by rows into {}", table, text(shards));
+    line("Transfers: {} as placed, {} as written", text(partition["transfers_before"]), text(partition["transfers_after"]));
+    for (const auto& [reason, count] : partition["unfused"].items()) line("  {} not fused: {}", text(count), reason);
+  }
+
   void check(const Report& check) {
     if (check["status"] == "passed") {
       const double bound = check["bound"];
@@ -164,6 +171,7 @@ std::string summarize(const Report& report) {
   }
   if (report.contains("precision")) summary.precision(report["precision"]);
   if (report.contains("offload")) summary.offload(report["offload"], inspection ? "Would offload" : "Offloaded");
+  if (report.contains("partition")) summary.partition(report["partition"]);
   if (report.contains("check")) summary.check(report["check"]);
   if (report.contains("output")) summary.output(report["input"], report["output"]);
   return summary.take();

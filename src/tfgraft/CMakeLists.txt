@@ -1,6 +1,7 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(Protobuf REQUIRED)
 find_library(LEVELDB_LIBRARY leveldb REQUIRED)
+find_library(METIS_LIBRARY metis REQUIRED)
 find_library(ISAL_LIBRARY isal REQUIRED)
 
 protobuf_generate_cpp(schema_source schema_header formats/schema.proto)
@@ -11,7 +12,7 @@ target_compile_definitions(tfgraft PUBLIC TFGRAFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tfgraft
   PUBLIC absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::strings fmt::fmt
          nlohmann_json::nlohmann_json
-  PRIVATE Eigen3::Eigen protobuf::libprotobuf ${LEVELDB_LIBRARY} ${ISAL_LIBRARY})
+  PRIVATE Eigen3::Eigen protobuf::libprotobuf ${LEVELDB_LIBRARY} ${ISAL_LIBRARY} ${METIS_LIBRARY})
 target_precompile_headers(tfgraft PRIVATE
   <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h> <absl/container/inlined_vector.h> <algorithm>
   <filesystem> <fmt/core.h> <functional> <map> <set>)

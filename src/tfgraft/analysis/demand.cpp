@@ -12,8 +12,7 @@
 namespace tfgraft {
 namespace {
 
-/// One bit for each fetch.
-using Fetches = absl::InlinedVector<uint64_t, 1>;
+using Fetches = Demand::Fetches;
 
 bool is_subset(const Fetches& a, const Fetches& b) {
   return std::ranges::equal(a, b, [](uint64_t x, uint64_t y) { return (x & ~y) == 0; });
@@ -68,18 +67,30 @@ std::vector<Fetches> needers_of(const Model& model, const std::vector<Node*>& to
 
 }  // namespace
 
-NodeMap<int> demand_classes(const Model& model, const std::vector<Node*>& topological) {
-  const std::vector<Fetches> needers = needers_of(model, topological);
+Demand::Demand(const Model& model, const std::vector<Node*>& topological) : model_(model), needers_(needers_of(model, topological)) {
+  for (const Fetch& fetch : fetches_of(model)) fetched_.push_back(fetch.node);
+}
+
+std::vector<std::string> Demand::names(const Node& node) const {
+  std::vector<std::string> names;
+  for (size_t i = 0; i < fetched_.size(); ++i) {
+    if (((needers(node)[i / 64] >> (i % 64)) & 1U) != 0) names.push_back(fetched_[i]->name());
+  }
+  return names;
+}
+
+NodeMap<int> Demand::classes() const {
+  const std::vector<Node*> nodes = model_.graph.nodes();
   std::set<Fetches> demands;
-  for (const Node* node : topological) {
-    if (node->fed || effects_of(model, *node) >= Effects::Reads) demands.insert(needers[node->id()]);
+  for (const Node* node : nodes) {
+    if (node->fed || effects_of(model_, *node) >= Effects::Reads) demands.insert(needers(*node));
   }
   // A node's class is the set of feeds and effects that every fetch of it has anyway.
   std::map<std::vector<bool>, int> class_of_allowance;
   std::map<Fetches, int> class_of_needers;
-  NodeMap<int> classes(model.graph);
-  for (const Node* node : topological) {
-    const auto [entry, added] = class_of_needers.try_emplace(needers[node->id()]);
+  NodeMap<int> classes(model_.graph);
+  for (const Node* node : nodes) {
+    const auto [entry, added] = class_of_needers.try_emplace(needers(*node));
     if (added) {
       std::vector<bool> allowance;
       for (const Fetches& demand : demands) allowance.push_back(is_subset(entry->first, demand));

@@ -5,8 +5,25 @@
 
 namespace tfgraft {
 
-/// Numbers the nodes of the main graph so that nodes with equal numbers may always run together. Each fetch can be
-/// asked for alone, and must not then need another feed or set off another effect.
-NodeMap<int> demand_classes(const Model& model, const std::vector<Node*>& topological);
+/// Which fetches need each node of the main graph. Each fetch can be asked for alone, and must not then need another
+/// feed or set off another effect.
+class Demand {
+ public:
+  /// One bit for each fetch.
+  using Fetches = absl::InlinedVector<uint64_t, 1>;
+
+  Demand(const Model& model, const std::vector<Node*>& topological);
+
+  const Fetches& needers(const Node& node) const { return needers_[node.id()]; }
+  /// The names of the fetched nodes that need this one.
+  std::vector<std::string> names(const Node& node) const;
+  /// Numbers the nodes so that those with equal numbers may always run together.
+  NodeMap<int> classes() const;
+
+ private:
+  const Model& model_;
+  std::vector<const Node*> fetched_;
+  std::vector<Fetches> needers_;
+};
 
 }  // namespace tfgraft

@@ -64,7 +64,7 @@ Json TensorFlow::describe_run(const ModelFile& model, const NamedTensors& feeds,
     names.push_back(name);
     values.push_back(value);
   }
-  return {{"model", {{"path", model.path}, {"tags", model.tags}, {"setup", model.setup}, {"optimized", model.optimized}}},
+  return {{"model", {{"path", model.path}, {"tags", model.tags}, {"setup", model.setup}, {"optimized", model.optimized}, {"target", model.target}}},
           {"feeds", names},
           {"values", write_tensors(folder_ / "feeds.bin", values)},
           {"fetches", fetches}};

@@ -25,6 +25,8 @@ struct ModelFile {
   std::vector<std::string> setup;
   /// Runs it as a user would, with Grappler on. A reference has it off, since it gives wrong answers on some graphs.
   bool optimized = false;
+  /// The server to run it on, with the devices it has. If empty it runs in the child, without them.
+  std::string target;
 };
 
 struct Timing {

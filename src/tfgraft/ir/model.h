@@ -80,6 +80,8 @@ struct Package {
   std::string restore_op;
   std::string checkpoint_prefix_tensor;
   std::map<std::string, Tensor> checkpoint;
+  /// Leaves weights that are constants in the graph, so that the model restores from the original's checkpoints.
+  bool keeps_constants = false;
   /// These two are made just before the model is written.
   std::string save_tensor;
   std::vector<ListedVariable> variables;

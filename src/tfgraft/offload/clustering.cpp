@@ -124,7 +124,7 @@ std::vector<std::vector<Node*>> find_clusters(const Model& model, const Region& 
   const std::vector<Node*> order = topological_order(graph);
   const Frames frames(graph, order);
   const NodeMap<int> liveness = liveness_classes(graph, order, frames);
-  const NodeMap<int> demand = region.function ? NodeMap<int>() : demand_classes(model, order);
+  const NodeMap<int> demand = region.function ? NodeMap<int>() : Demand(model, order).classes();
   std::map<std::array<int, 5>, int> kind_ids;
   std::vector<int> kinds(graph.id_limit(), kUnclaimed);
   for (const Node* node : order) {

@@ -57,6 +57,19 @@ constexpr OpEntry concatenation(std::string_view names, Slots axis) {
           .precision = Precision::Clear};
 }
 
+/// Where each part of a concatenation begins, from the parts' shapes.
+void concat_offsets(const Site& site) {
+  Dim offset = 0;
+  for (int part = 0; part < std::ssize(site.outputs); ++part) {
+    const auto shape = site.in(part + 1).elements();
+    if (!shape) return;
+    const int axis = normalize_axis(site.scalar(0), std::ssize(*shape));
+    Dims begin(shape->size(), 0);
+    begin[axis] = std::exchange(offset, offset + (*shape)[axis]);
+    site.outputs[part] = {.dims = Dims{std::ssize(*shape)}, .symbolic = std::make_shared<const Dims>(begin)};
+  }
+}
+
 int pack_axis(const Site& site) { return normalize_axis(site.node.integer("axis"), site.outputs[0].rank()); }
 
 void pack_shape(const Site& site) {
@@ -188,6 +201,7 @@ constexpr OpEntry kEntries[] = {
      .sizes = {1},
      .rows = RowRule::Repeat,
      .precision = Precision::Clear},
+    {.names = "ConcatOffset", .constants = {0}, .shape = concat_offsets},
     {.names = "DynamicStitch", .shape = stitch_shape, .evaluate = stitch},
 };
 

@@ -29,11 +29,25 @@ void variable_shape(const Site& site) {
   }
 }
 
+void gather_shape(const Site& site) {
+  const auto& table = site.in(0).item;
+  if (table && table->rank() > 0 && site.node.integer("batch_dims") == 0) site.set(concat({site.dims(1), std::span(*table->dims).subspan(1)}));
+}
+
 constexpr OpEntry kEntries[] = {
     {.names = "VarHandleOp", .effects = Effects::Unrepeatable, .shape = handle_shape},
     {.names = "HashTable HashTableV2 MutableHashTableV2 MutableHashTableOfTensorsV2", .effects = Effects::Unrepeatable},
     {.names = "Variable VariableV2", .effects = Effects::Reads, .shape = variable_shape},
-    {.names = "ResourceGather ResourceGatherNd VariableShape RestoreV2 LookupTableExportV2", .effects = Effects::Reads},
+    {.names = "ResourceGatherNd RestoreV2 LookupTableExportV2", .effects = Effects::Reads},
+    {.names = "ResourceGather", .effects = Effects::Reads, .ranked = {1}, .shape = gather_shape},
+    {.names = "VariableShape",
+     .effects = Effects::Reads,
+     .shape =
+         [](const Site& site) {
+           const auto dims = site.in(0).item ? site.in(0).item->dims : std::nullopt;
+           site.set({dims ? Dim(std::ssize(*dims)) : Dim()});
+           if (dims) site.set_elements(*dims);
+         }},
     {.names = "ReadVariableOp",
      .effects = Effects::Reads,
      .shape = [](const Site& site) { site.outputs[0].dims = site.in(0).item ? site.in(0).item->dims : std::nullopt; }},

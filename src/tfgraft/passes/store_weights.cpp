@@ -15,7 +15,7 @@ class SaverBuilder {
   explicit SaverBuilder(Model& model) : model_(model), graph_(model.graph), package_(*model.package) {}
 
   void build() {
-    const std::vector<Node*> weights = weights_in(graph_);
+    const std::vector<Node*> weights = package_.keeps_constants ? std::vector<Node*>() : weights_in(graph_);
     if (weights.empty() && package_.restore_op.empty()) return;
     Node& restore = add_op(graph_, "tfgraft_saver/restore_all", "NoOp", {});
     if (package_.restore_op.empty()) {

@@ -20,6 +20,8 @@ struct Contender {
       : source(load_source(options, console)),
         tensorflow(scratch.path(), kRunTimeout, {fmt::format("TF_NUM_INTRAOP_THREADS={}", bench.threads)}) {
     source.original.file.optimized = true;
+    source.original.file.setup = bench.setup;
+    source.original.file.target = target_of(bench.server);
   }
 
   Source source;

@@ -1,5 +1,6 @@
 #include "tfgraft/workflows/steps.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "tfgraft/formats/model_file.h"
@@ -115,15 +116,30 @@ Report Output::publish() {
 
 Checker::Checker(CheckOptions options) : options_(std::move(options)), tensorflow_(scratch_.path(), options_.timeout) {}
 
+Callable Checker::with_setup(Callable callable) const {
+  callable.file.setup.insert(callable.file.setup.end(), options_.setup.begin(), options_.setup.end());
+  for (Signature& signature : callable.signatures) {
+    std::erase_if(signature.targets, [&](const std::string& target) { return std::ranges::count(options_.setup, target) > 0; });
+  }
+  return callable;
+}
+
 void Checker::prepare(const Model& model, const Callable& original, const Console& console) {
   console.progress("running the original in TensorFlow");
   examples_ = make_examples(model, options_.samples, tensorflow_);
-  reference_.emplace(tensorflow_, original, examples_);
+  reference_.emplace(tensorflow_, with_setup(original), examples_);
 }
 
 Verdict Checker::judge(const Callable& rewritten) {
-  return reference_.value().judge(rewritten, options_.max_error.value_or(kDefaultMaxError),
+  return reference_.value().judge(with_setup(rewritten), options_.max_error.value_or(kDefaultMaxError),
                                   options_.max_error ? Reference::Bound::Strict : Reference::Bound::WidenedForSensitiveModels);
+}
+
+std::string target_of(const ServerOptions& server) {
+  if (!server.target.empty()) return server.target.find("://") == std::string::npos ? "grpc://" + server.target : server.target;
+  if (server.cluster.empty()) return "";
+  const ClusterSpec cluster = read_cluster_spec(server.cluster, std::nullopt);
+  return "grpc://" + cluster.tasks[cluster.worker].address;
 }
 
 Report describe(const Verdict& verdict) {

@@ -56,12 +56,16 @@ class Checker {
   const std::vector<Example>& usable_examples() const { return reference_->usable_examples(); }
 
  private:
+  Callable with_setup(Callable callable) const;
+
   CheckOptions options_;
   ScratchFolder scratch_;
   TensorFlow tensorflow_;
   std::vector<Example> examples_;
   std::optional<Reference> reference_;
 };
+
+std::string target_of(const ServerOptions& server);
 
 Report describe(const Verdict& verdict);
 /// Throws Failure if the verdict is a failure.

@@ -19,6 +19,7 @@ Callable callable_like(const Source& source, const VerifyOptions& options, const
   Model rewritten = read_model(options.rewritten, {options.original.skip_invalid_edges, options.original.tags, console.warn});
   Callable callable{.file = {fs::absolute(rewritten.package && !rewritten.package->folder.empty() ? rewritten.package->folder : options.rewritten)},
                     .signatures = source.model.signatures};
+  callable.file.target = target_of(options.server);
   if (rewritten.package) callable.file.tags = rewritten.package->tags;
   if (rewritten.signatures.empty() || !fs::is_directory(source.original.file.path)) return callable;
   for (Signature& signature : callable.signatures) {

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tfgraft/offload/claims.h"
+#include "tfgraft/partition/placement.h"
 #include "tfgraft/passes/interface.h"
 #include "tfgraft/passes/pipeline.h"
 #include "tfgraft/precision/search.h"
@@ -41,6 +42,8 @@ struct CheckOptions {
   std::vector<std::filesystem::path> samples;
   /// If absent, 1e-3, widened for a model that a one-ulp change of its inputs moves further.
   std::optional<double> max_error;
+  /// Ops to run once after loading each model, such as a GraphDef's initialiser.
+  std::vector<std::string> setup;
   /// For each run of TensorFlow.
   Seconds timeout{60};
 };
@@ -89,6 +92,26 @@ struct RestoreCommandOptions {
 
 Report restore(const RestoreCommandOptions& options, const Console& console = {});
 
+struct PartitionOptions {
+  SourceOptions source;
+  OutputOptions output;
+  std::filesystem::path cluster;
+  std::optional<int> worker;
+  PlacementOptions placement;
+  bool fuse = true;
+  std::filesystem::path subgraph_folder;
+  /// Runs the result in one process, with its devices cleared.
+  CheckOptions check;
+};
+
+Report partition(const PartitionOptions& options, const Console& console = {});
+
+/// Where a model runs: on the server at `target`, or at the worker of the cluster file, or else in our own process.
+struct ServerOptions {
+  std::filesystem::path cluster;
+  std::string target;
+};
+
 struct InspectOptions {
   SourceOptions source;
   /// If given, also says what this backend would take.
@@ -102,6 +125,8 @@ Report inspect(const InspectOptions& options, const Console& console = {});
 struct VerifyOptions {
   SourceOptions original;
   std::filesystem::path rewritten;
+  /// For the rewritten model.
+  ServerOptions server;
   CheckOptions check;
 };
 
@@ -112,6 +137,9 @@ struct BenchOptions {
   /// The first is the baseline, and gives the inputs.
   std::vector<SourceOptions> models;
   std::vector<std::filesystem::path> samples;
+  ServerOptions server;
+  /// Ops to run once after loading, such as a GraphDef's initialiser.
+  std::vector<std::string> setup;
   std::optional<int64_t> batch_size;
   int threads = 0;
   int callers = 1;

@@ -1,0 +1,98 @@
+#include "tfgraft/partition/cluster_spec.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "tfgraft/formats/files.h"
+#include "tfgraft/ir/error.h"
+
+namespace tfgraft {
+namespace {
+
+using nlohmann::json;
+
+Task parse_task(const std::string& job, const std::string& index, const json& address) {
+  constexpr int kHighestPort = 65535;
+  Task task{job, 0, address.is_string() ? address.get<std::string>() : address.dump()};
+  absl::StripAsciiWhitespace(&task.address);
+  const size_t colon = task.address.rfind(':');
+  int port = 0;
+  if (!absl::SimpleAtoi(index, &task.index) || task.index < 0) throw BadInput("job '{}' has a task '{}', which is not a number", job, index);
+  if (colon == std::string::npos || colon == 0 || task.address.find_first_of("/ ") != std::string::npos ||
+      !absl::SimpleAtoi(task.address.substr(colon + 1), &port) || port <= 0 || port > kHighestPort) {
+    throw BadInput("task {} of job '{}' has the address '{}', which is not host:port", index, job, task.address);
+  }
+  return task;
+}
+
+ClusterSpec parse_spec(const json& document, std::optional<int> worker) {
+  const json& jobs = document.is_object() && document.contains("cluster") ? document["cluster"] : document;
+  if (!jobs.is_object()) throw BadInput(R"(it must be an object such as {{"worker": ["host:port"], "ps": ["host:port"]}})");
+  ClusterSpec spec;
+  for (const auto& [job, tasks] : jobs.items()) {
+    const bool plain_name = !job.empty() && std::ranges::all_of(job, [](unsigned char c) { return std::isalnum(c) || c == '_'; });
+    if (!plain_name) throw BadInput("'{}' cannot be the name of a job", job);
+    if (!tasks.is_structured()) throw BadInput("job '{}' must be a list of addresses", job);
+    for (const auto& [index, address] : tasks.items()) {
+      const Task task = parse_task(job, index, address);
+      if (std::ranges::count(spec.tasks, task.address, &Task::address) > 0) throw BadInput("two tasks have the address '{}'", task.address);
+      spec.tasks.push_back(task);
+    }
+  }
+  std::string job = spec.tasks_of("worker").empty() && !spec.tasks_of("chief").empty() ? "chief" : "worker";
+  const json own = document.value("task", json::object());
+  if (!worker && own.is_object() && (own.value("type", "") == "worker" || own.value("type", "") == "chief")) {
+    job = own["type"];
+    worker = own.value("index", 0);
+  }
+  if (spec.tasks_of(job).empty()) throw BadInput("it has no job '{}' with a task in it", job);
+  const int index = worker.value_or(spec.tasks[spec.tasks_of(job).front()].index);
+  const auto found = std::ranges::find_if(spec.tasks, [&](const Task& task) { return task.job == job && task.index == index; });
+  if (found == spec.tasks.end()) throw BadInput("job '{}' has no task {}", job, index);
+  spec.worker = static_cast<int>(found - spec.tasks.begin());
+  spec.shared = worker.has_value();
+  return spec;
+}
+
+}  // namespace
+
+std::string Task::device() const { return fmt::format("/job:{}/task:{}", job, index); }
+
+std::vector<int> ClusterSpec::tasks_of(std::string_view job) const {
+  std::vector<int> positions;
+  for (int i = 0; i < std::ssize(tasks); ++i) {
+    if (tasks[i].job == job) positions.push_back(i);
+  }
+  return positions;
+}
+
+ClusterSpec read_cluster_spec(const fs::path& file, std::optional<int> worker) {
+  const std::string text = read_text_file(file);
+  try {
+    return parse_spec(json::parse(text), worker);
+  } catch (const std::exception& error) {
+    throw BadInput("{}: {}", file.string(), error.what());
+  }
+}
+
+DeviceName parse_device_name(const std::string& name) {
+  DeviceName parsed;
+  for (const auto piece : absl::StrSplit(name, '/', absl::SkipEmpty())) {
+    const std::string part(piece);
+    int number = 0;
+    if (part.starts_with("job:")) {
+      parsed.job = part.substr(part.find(':') + 1);
+    } else if (part.starts_with("task:")) {
+      if (absl::SimpleAtoi(part.substr(part.find(':') + 1), &number)) parsed.task = number;
+    } else if (!part.starts_with("replica:")) {
+      parsed.device = '/' + part;
+    }
+  }
+  return parsed;
+}
+
+}  // namespace tfgraft
