@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-set(CMAKE_CXX_FLAGS_RELEASE "-O2" CACHE STRING "Flags of the release build")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "Flags of the release build")
 project(tfgraft VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TFGRAFT_TESTS "Build the C++ tests" ON)

@@ -25,7 +25,9 @@ def local_cluster(folder: Path, workers: int, parameter_servers: int) -> Iterato
         def free_address() -> str:
             return "{}:{}".format(*listeners.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname())
 
-        jobs = {job: [free_address() for _ in range(size)] for job, size in [("worker", workers), ("ps", parameter_servers)]}
+        jobs = {
+            job: [free_address() for _ in range(size)] for job, size in [("worker", workers), ("ps", parameter_servers)]
+        }
     cluster = LocalCluster(folder / "cluster.json", [f"grpc://{address}" for address in jobs["worker"]], {})
     cluster.file.write_text(json.dumps(jobs))
     shim = folder / "loopback.so"

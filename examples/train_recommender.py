@@ -26,7 +26,9 @@ def recommender(tables: int, rows: int = 200, width: int = 8) -> Any:
 
     with tf.Graph().as_default() as graph:
         ids, clicked = v1.placeholder(tf.int64, [None, tables], "ids"), v1.placeholder(tf.float32, [None], "clicked")
-        vectors = [tf.gather(variable(f"table_{i}", rows, width), column) for i, column in enumerate(tf.unstack(ids, axis=1))]
+        vectors = [
+            tf.gather(variable(f"table_{i}", rows, width), column) for i, column in enumerate(tf.unstack(ids, axis=1))
+        ]
         hidden = tf.nn.relu(tf.concat(vectors, 1) @ variable("hidden", tables * width, 16))
         logit = (hidden @ variable("head", 16, 1))[:, 0]
         tf.sigmoid(logit, "score")
@@ -47,7 +49,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, local_cluster(Path(scratch), 1, 2) as cluster:
         source, placed = Path(scratch, "recommender.pb"), Path(scratch, "placed.pb")
         source.write_bytes(recommender(tables).SerializeToString())
-        command = [Path(sys.executable).with_name("tfgraft"), "partition", source, "-o", placed, "--cluster", cluster.file]
+        command = [
+            Path(sys.executable).with_name("tfgraft"),
+            "partition",
+            source,
+            "-o",
+            placed,
+            "--cluster",
+            cluster.file,
+        ]
         subprocess.run([*map(str, command), "--outputs=score,loss,init,train"], check=True)
         with tf.Graph().as_default(), v1.Session(cluster.targets[0]) as session:
             tf.import_graph_def(v1.GraphDef.FromString(placed.read_bytes()), name="")

@@ -27,7 +27,11 @@ def narrow_forms(kernel: Any) -> Iterator[tuple[str, str]]:
     for attr in op.attr if op else []:
         for name, dtype in TYPES.items():
             limits = [attr.allowed_values, constraints.get(attr.name, attr.allowed_values)]
-            if attr.type == "type" and allows(attr.allowed_values, FLOAT) and all(allows(each, dtype) for each in limits):
+            if (
+                attr.type == "type"
+                and allows(attr.allowed_values, FLOAT)
+                and all(allows(each, dtype) for each in limits)
+            ):
                 yield attr.name, name
 
 

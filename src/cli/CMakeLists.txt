@@ -1,7 +1,9 @@
 find_package(CLI11 REQUIRED)
+# A large graph is millions of small allocations.
+find_library(MIMALLOC_LIBRARY mimalloc REQUIRED)
 
 add_executable(tfgraft_cli arguments.cpp main.cpp summary.cpp)
-target_link_libraries(tfgraft_cli PRIVATE tfgraft CLI11::CLI11)
+target_link_libraries(tfgraft_cli PRIVATE ${MIMALLOC_LIBRARY} tfgraft CLI11::CLI11)
 # Parsing flags takes no time, and optimising the parser would take a minute.
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
 # An RPATH, unlike a RUNPATH, also serves the libraries that the bundled ones need.

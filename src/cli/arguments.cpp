@@ -19,13 +19,17 @@ CLI::Option* add_repeated(CLI::App& command, const std::string& name, Values& va
   return command.add_option(name, values, help)->allow_extra_args(false);
 }
 
-CLI::Option* add_list(CLI::App& command, const std::string& name, const std::function<void(const std::string&)>& take, const std::string& help) {
+CLI::Option* add_list(CLI::App& command, const std::string& name, const std::function<void(const std::string&)>& take,
+                      const std::string& help) {
   const auto take_all = [take](const Words& words) {
     for (const std::string& word : words) {
       if (const std::string trimmed = CLI::detail::trim_copy(word); !trimmed.empty()) take(trimmed);
     }
   };
-  return command.add_option_function<Words>(name, take_all, help)->delimiter(',')->allow_extra_args(false)->type_name("A,B");
+  return command.add_option_function<Words>(name, take_all, help)
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("A,B");
 }
 
 CLI::Option* add_list(CLI::App& command, const std::string& name, Words& words, const std::string& help) {
@@ -40,15 +44,21 @@ const CLI::Validator kPositive(
     "");
 
 void add_seconds(CLI::App& command, const std::string& name, Seconds& seconds, const std::string& help) {
-  command.add_option_function<double>(name, [&seconds](double count) { seconds = Seconds(count); }, fmt::format("{} (default {:g})", help, seconds.count()))
-      ->check(kPositive)->type_name("SECONDS");
+  command
+      .add_option_function<double>(
+          name, [&seconds](double count) { seconds = Seconds(count); },
+          fmt::format("{} (default {:g})", help, seconds.count()))
+      ->check(kPositive)
+      ->type_name("SECONDS");
 }
 
 void add_interface(CLI::App& command, SourceOptions& source) {
   InterfaceOptions& interface = source.interface;
-  add_list(command, "--inputs", [&](const std::string& word) { interface.inputs.push_back(parse_input_choice(word)); },
-           "Feeds, each with an optional shape: a:0,b=1x?x3,c=scalar. For a SavedModel, shapes by input key");
-  add_list(command, "--outputs", interface.outputs, "A GraphDef's fetches, or ops to run (default: the nodes that nothing reads)");
+  add_list(
+      command, "--inputs", [&](const std::string& word) { interface.inputs.push_back(parse_input_choice(word)); },
+      "Feeds, each with an optional shape: a:0,b=1x?x3,c=scalar. For a SavedModel, shapes by input key");
+  add_list(command, "--outputs", interface.outputs,
+           "A GraphDef's fetches, or ops to run (default: the nodes that nothing reads)");
   add_repeated(command, "--signature", interface.signatures, "Keep only this signature; repeatable")->type_name("NAME");
   add_repeated(command, "--set", interface.constants, "Make an input a constant; repeatable")->type_name("NAME=VALUE");
   add_list(command, "--tags", source.tags, "The meta graph of a SavedModel to take (default: the only one, or serve)");
@@ -56,19 +66,27 @@ void add_interface(CLI::App& command, SourceOptions& source) {
 }
 
 void add_source(CLI::App& command, SourceOptions& source, const std::string& name = "MODEL") {
-  command.add_option(name, source.path, "A SavedModel folder, a GraphDef (.pb, .pbtxt), or a .meta with its checkpoint")->required()->type_name("");
+  command
+      .add_option(name, source.path, "A SavedModel folder, a GraphDef (.pb, .pbtxt), or a .meta with its checkpoint")
+      ->required()
+      ->type_name("");
   add_interface(command, source);
 }
 
 void add_output(CLI::App& command, OutputOptions& output) {
   command.add_option("-o,--output", output.path, "Where to write the result")->required()->type_name("OUT");
-  const auto choose = [&](const std::string& name) { output.format = name == "graphdef" ? OutputOptions::Format::GraphDef : OutputOptions::Format::SavedModel; };
-  command.add_option_function<std::string>("--format", choose, "Convert to this format")->transform(CLI::IsMember({"savedmodel", "graphdef"}, CLI::ignore_case));
+  const auto choose = [&](const std::string& name) {
+    output.format = name == "graphdef" ? OutputOptions::Format::GraphDef : OutputOptions::Format::SavedModel;
+  };
+  command.add_option_function<std::string>("--format", choose, "Convert to this format")
+      ->transform(CLI::IsMember({"savedmodel", "graphdef"}, CLI::ignore_case));
   command.add_flag("--force", output.force, "Replace OUT if it exists");
 }
 
 void add_samples(CLI::App& command, std::vector<fs::path>& samples) {
-  add_repeated(command, "--samples", samples, "Real inputs, by input key or tensor name; repeatable")->check(CLI::ExistingFile.description(""))->type_name("FILE.npz");
+  add_repeated(command, "--samples", samples, "Real inputs, by input key or tensor name; repeatable")
+      ->check(CLI::ExistingFile.description(""))
+      ->type_name("FILE.npz");
 }
 
 void add_server(CLI::App& command, ServerOptions& server) {
@@ -76,13 +94,18 @@ void add_server(CLI::App& command, ServerOptions& server) {
   command.add_option("--target", server.target, "Run on this server")->type_name("grpc://HOST:PORT");
 }
 
-void add_setup(CLI::App& command, Words& setup) { add_list(command, "--setup", setup, "Ops to run once after loading, such as a GraphDef's initialiser"); }
+void add_setup(CLI::App& command, Words& setup) {
+  add_list(command, "--setup", setup, "Ops to run once after loading, such as a GraphDef's initialiser");
+}
 
 void add_check(CLI::App& command, CheckOptions& check) {
   add_setup(command, check.setup);
   add_samples(command, check.samples);
-  command.add_option("--max-error", check.max_error, "Bound on max|new - old| / max|old| for each float output (default 1e-3; none for `precision`)")
-      ->check(CLI::NonNegativeNumber.description(""))->type_name("E");
+  command
+      .add_option("--max-error", check.max_error,
+                  "Bound on max|new - old| / max|old| for each float output (default 1e-3; none for `precision`)")
+      ->check(CLI::NonNegativeNumber.description(""))
+      ->type_name("E");
   add_seconds(command, "--run-timeout", check.timeout, "Limit on each run in TensorFlow");
 }
 
@@ -94,7 +117,8 @@ void add_optional_check(CLI::App& command, CheckOptions& check) {
 
 void add_passes(CLI::App& command, OptimizeOptions& options) {
   const auto list_passes = [] {
-    for (const Pass& pass : all_passes()) fmt::print("{:<15} {}{}\n", pass.name, pass.summary, pass.on_by_default ? "" : " (only with --enable)");
+    for (const Pass& pass : all_passes())
+      fmt::print("{:<15} {}{}\n", pass.name, pass.summary, pass.on_by_default ? "" : " (only with --enable)");
     throw CLI::Success();
   };
   command.add_flag_callback("--list-passes", list_passes, "List the passes and exit")->trigger_on_parse();
@@ -106,11 +130,20 @@ void add_passes(CLI::App& command, OptimizeOptions& options) {
 }
 
 void add_backend(CLI::App& command, std::string& backend, BackendOptions& options, ClaimOptions& claims) {
-  command.add_option("--backend", backend, "What to offload to")->transform(CLI::IsMember({"openvino", "neuron"}, CLI::ignore_case))->capture_default_str();
-  command.add_option("--compiler", options.compiler, "The program to run in place of the backend's own")->type_name("PATH");
-  command.add_option_function<std::string>("--compiler-args", [&](const std::string& words) { options.compiler_arguments = CLI::detail::split_up(words); },
-                                           "More arguments for it, in one string")->type_name("WORDS");
-  command.add_option("--min-cluster-size", claims.min_cluster_size, "Leave smaller clusters in TensorFlow")->check(kPositive)->type_name("NODES");
+  command.add_option("--backend", backend, "What to offload to")
+      ->transform(CLI::IsMember({"openvino", "neuron"}, CLI::ignore_case))
+      ->capture_default_str();
+  command.add_option("--compiler", options.compiler, "The program to run in place of the backend's own")
+      ->type_name("PATH");
+  command
+      .add_option_function<std::string>(
+          "--compiler-args",
+          [&](const std::string& words) { options.compiler_arguments = CLI::detail::split_up(words); },
+          "More arguments for it, in one string")
+      ->type_name("WORDS");
+  command.add_option("--min-cluster-size", claims.min_cluster_size, "Leave smaller clusters in TensorFlow")
+      ->check(kPositive)
+      ->type_name("NODES");
   add_list(command, "--exclude", claims.excluded, "Op types or name patterns to leave in TensorFlow");
   add_list(command, "--force-offload", claims.forced, "Op types or name patterns to offload against our advice");
   const auto support = [&](const std::string& word) {
@@ -118,19 +151,30 @@ void add_backend(CLI::App& command, std::string& backend, BackendOptions& option
     const std::string listing = fs::is_regular_file(word) ? read_text_file(word) : word;
     for (const auto op : absl::StrSplit(listing, absl::ByAnyChar(", \t\r\n"), absl::SkipEmpty())) ops.emplace_back(op);
   };
-  add_list(command, "--supported-ops", support, "The op types that the backend takes, or a file of them, in place of its own list");
+  add_list(command, "--supported-ops", support,
+           "The op types that the backend takes, or a file of them, in place of its own list");
 }
 
 CLI::Option* add_narrowing(CLI::App& command, const std::string& type_flag, PrecisionOptions& options) {
   NarrowingOptions& narrowing = options.narrowing;
-  const auto choose_device = [&](const std::string& name) { narrowing.device = name == "gpu" ? NarrowingOptions::Device::Gpu : NarrowingOptions::Device::Cpu; };
-  command.add_option_function<std::string>("--device", choose_device, "Narrow only what has a kernel here (default cpu)")->transform(CLI::IsMember({"cpu", "gpu"}, CLI::ignore_case));
+  const auto choose_device = [&](const std::string& name) {
+    narrowing.device = name == "gpu" ? NarrowingOptions::Device::Gpu : NarrowingOptions::Device::Cpu;
+  };
+  command
+      .add_option_function<std::string>("--device", choose_device, "Narrow only what has a kernel here (default cpu)")
+      ->transform(CLI::IsMember({"cpu", "gpu"}, CLI::ignore_case));
   command.add_flag("--weights-only", narrowing.weights_only, "Store weights in 16 bits, and compute in float32");
   add_list(command, "--keep-float32", narrowing.kept, "Op types or name patterns to leave in float32");
   add_list(command, "--allow", narrowing.allowed, "Op types or name patterns to narrow against our advice");
-  command.add_option("--search-runs", options.search.runs, "Limit on the models tried to keep to --max-error")->check(kPositive)->type_name("N")->capture_default_str();
+  command.add_option("--search-runs", options.search.runs, "Limit on the models tried to keep to --max-error")
+      ->check(kPositive)
+      ->type_name("N")
+      ->capture_default_str();
   add_seconds(command, "--search-seconds", options.search.time, "Limit on the time of that search");
-  return command.add_option_function<std::string>(type_flag, [&](const std::string& name) { narrowing.to = parse_dtype(name).value(); }, "The 16-bit type to compute in")
+  return command
+      .add_option_function<std::string>(
+          type_flag, [&](const std::string& name) { narrowing.to = parse_dtype(name).value(); },
+          "The 16-bit type to compute in")
       ->transform(CLI::IsMember({"float16", "bfloat16"}, CLI::ignore_case));
 }
 
@@ -139,7 +183,9 @@ class Parser {
   Parser() {
     app_.set_version_flag("--version", "tfgraft " TFGRAFT_VERSION);
     app_.require_subcommand(1);
-    app_.failure_message([](const CLI::App*, const CLI::Error& error) { return fmt::format("tfgraft: error: {}; see --help\n", error.what()); });
+    app_.failure_message([](const CLI::App*, const CLI::Error& error) {
+      return fmt::format("tfgraft: error: {}; see --help\n", error.what());
+    });
     add_inspect();
     add_optimize();
     add_compile();
@@ -162,23 +208,30 @@ class Parser {
  private:
   /// The options outlive the parser, in the invocation.
   template <class Options>
-  std::pair<CLI::App&, Options&> add_command(const std::string& name, const std::string& help, Report (*run)(const Options&, const Console&)) {
+  std::pair<CLI::App&, Options&> add_command(const std::string& name, const std::string& help,
+                                             Report (*run)(const Options&, const Console&)) {
     const auto options = std::make_shared<Options>();
     CLI::App& command = *app_.add_subcommand(name, help);
-    command.final_callback([this, options, run] { invocation_.run = [options, run](const Console& console) { return run(*options, console); }; });
+    command.final_callback([this, options, run] {
+      invocation_.run = [options, run](const Console& console) { return run(*options, console); };
+    });
     command.add_flag("--json", invocation_.json, "Print the report, not its summary")->group("Reporting");
-    command.add_option("--report", invocation_.report_file, "Write every decision and its reason")->type_name("FILE.json")->group("Reporting");
+    command.add_option("--report", invocation_.report_file, "Write every decision and its reason")
+        ->type_name("FILE.json")
+        ->group("Reporting");
     return {command, *options};
   }
 
   void add_inspect() {
-    const auto [command, options] = add_command("inspect", "Show signatures, ops, shapes, the batch axis, and what would be offloaded", inspect);
+    const auto [command, options] =
+        add_command("inspect", "Show signatures, ops, shapes, the batch axis, and what would be offloaded", inspect);
     add_source(command, options.source);
     add_backend(command, options.backend, options.backend_options, options.claims);
   }
 
   void add_optimize() {
-    const auto [command, options] = add_command("optimize", "Freeze, inline, fold and simplify, leaving stock ops only", optimize);
+    const auto [command, options] =
+        add_command("optimize", "Freeze, inline, fold and simplify, leaving stock ops only", optimize);
     add_source(command, options.source);
     add_output(command, options.output);
     add_passes(command, options);
@@ -186,19 +239,27 @@ class Parser {
   }
 
   void add_compile() {
-    const auto [command, options] = add_command("compile", "Optimise, offload to a backend, restore what fails, and check the answers", compile);
+    const auto [command, options] =
+        add_command("compile", "Optimise, offload to a backend, restore what fails, and check the answers", compile);
     options.check.enabled = true;
     options.jobs = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
     add_source(command, options.source);
     add_output(command, options.output);
     add_backend(command, options.backend, options.backend_options, options.claims);
-    add_repeated(command, "--batch-size", options.backend_options.batch_sizes, "Compile splittable clusters for these sizes only")
-        ->delimiter(',')->check(kPositive)->type_name("N,N");
-    command.add_option("--jobs", options.jobs, "Clusters to compile at once (default: the cores)")->check(kPositive)->type_name("N");
+    add_repeated(command, "--batch-size", options.backend_options.batch_sizes,
+                 "Compile splittable clusters for these sizes only")
+        ->delimiter(',')
+        ->check(kPositive)
+        ->type_name("N,N");
+    command.add_option("--jobs", options.jobs, "Clusters to compile at once (default: the cores)")
+        ->check(kPositive)
+        ->type_name("N");
     add_seconds(command, "--timeout", options.timeout, "Limit on compiling one cluster");
     command.add_option("--workdir", options.workdir, "Keep the compiler's files here")->type_name("DIR");
     command.add_flag("--must-compile", options.must_compile, "Fail if any cluster does");
-    add_narrowing(command, "--precision", options)->each([&narrow = options.narrow](const std::string&) { narrow = true; });
+    add_narrowing(command, "--precision", options)->each([&narrow = options.narrow](const std::string&) {
+      narrow = true;
+    });
     command.add_flag("--strip", options.backend_options.strip, "Leave out what `restore` needs");
     add_passes(command, options);
     add_check(command, options.check);
@@ -206,7 +267,8 @@ class Parser {
   }
 
   void add_precision() {
-    const auto [command, options] = add_command("precision", "Compute and store in 16 bits wherever that is safe", precision);
+    const auto [command, options] =
+        add_command("precision", "Compute and store in 16 bits wherever that is safe", precision);
     options.check.enabled = true;
     add_source(command, options.source);
     add_output(command, options.output);
@@ -217,20 +279,31 @@ class Parser {
   }
 
   void add_partition() {
-    const auto [command, options] = add_command("partition", "Spread a graph over a cluster, and fuse its transfers", partition);
+    const auto [command, options] =
+        add_command("partition", "Spread a graph over a cluster, and fuse its transfers", partition);
     add_source(command, options.source);
     add_output(command, options.output);
-    command.add_option("--cluster", options.cluster, "A ClusterSpec as JSON, or a TF_CONFIG")->required()->type_name("FILE");
+    command.add_option("--cluster", options.cluster, "A ClusterSpec as JSON, or a TF_CONFIG")
+        ->required()
+        ->type_name("FILE");
     const auto choose = [&placement = options.placement](const std::string& name) {
       placement.strategy = name == "star" ? PlacementOptions::Strategy::Star : PlacementOptions::Strategy::Balanced;
     };
-    command.add_option_function<std::string>("--strategy", choose, "State on the servers (default), or even load on all tasks")
+    command
+        .add_option_function<std::string>("--strategy", choose,
+                                          "State on the servers (default), or even load on all tasks")
         ->transform(CLI::IsMember({"star", "balanced"}, CLI::ignore_case));
-    command.add_option("--memory-limit", options.placement.memory_limit, "Variables and constants on each task, such as 4GiB")
-        ->transform(CLI::AsSizeValue(true).description(""))->type_name("BYTES");
-    command.add_option("--worker", options.worker, "Write the graph of this worker, of several that share the servers")->type_name("N");
+    command
+        .add_option("--memory-limit", options.placement.memory_limit,
+                    "Variables and constants on each task, such as 4GiB")
+        ->transform(CLI::AsSizeValue(true).description(""))
+        ->type_name("BYTES");
+    command.add_option("--worker", options.worker, "Write the graph of this worker, of several that share the servers")
+        ->type_name("N");
     command.add_flag("!--no-fuse", options.fuse, "Send every tensor on its own");
-    command.add_option("--emit-subgraphs", options.subgraph_folder, "Also write each stage as a GraphDef, with a manifest")->type_name("DIR");
+    command
+        .add_option("--emit-subgraphs", options.subgraph_folder, "Also write each stage as a GraphDef, with a manifest")
+        ->type_name("DIR");
     add_optional_check(command, options.check);
   }
 
@@ -239,12 +312,14 @@ class Parser {
     add_source(command, options.source);
     add_output(command, options.output);
     command.add_flag("--all", options.all, "Restore every cluster");
-    command.add_option("--original", options.original, "The model that a Neuron graph was compiled from")->type_name("MODEL");
+    command.add_option("--original", options.original, "The model that a Neuron graph was compiled from")
+        ->type_name("MODEL");
     add_optional_check(command, options.check);
   }
 
   void add_verify() {
-    const auto [command, options] = add_command<VerifyOptions>("verify", "Check that two models give the same answers", verify);
+    const auto [command, options] =
+        add_command<VerifyOptions>("verify", "Check that two models give the same answers", verify);
     add_source(command, options.original, "ORIGINAL");
     command.add_option("REWRITTEN", options.rewritten, "The model to compare with it")->required()->type_name("");
     add_server(command, options.server);
@@ -258,8 +333,12 @@ class Parser {
     add_samples(command, options.samples);
     add_server(command, options.server);
     add_setup(command, options.setup);
-    command.add_option("--batch-size", options.batch_size, "Rows in each call (default: those of the samples, or 1)")->check(kPositive)->type_name("N");
-    command.add_option("--threads", options.threads, "Threads for each op (default: the cores)")->check(kPositive)->type_name("N");
+    command.add_option("--batch-size", options.batch_size, "Rows in each call (default: those of the samples, or 1)")
+        ->check(kPositive)
+        ->type_name("N");
+    command.add_option("--threads", options.threads, "Threads for each op (default: the cores)")
+        ->check(kPositive)
+        ->type_name("N");
     command.add_option("--callers", options.callers, "Threads that call at once")->check(kPositive)->type_name("N");
     add_seconds(command, "--seconds", options.duration, "Time for each model");
     command.parse_complete_callback([this, &models = options.models] {

@@ -32,7 +32,7 @@ void clean_up_on_interrupt() {
   sigset_t signals;
   sigemptyset(&signals);
   for (const int each : {SIGINT, SIGTERM, SIGHUP}) {
-    struct sigaction current {};
+    struct sigaction current{};
     // As under nohup.
     if (sigaction(each, nullptr, &current) == 0 && current.sa_handler != SIG_IGN) sigaddset(&signals, each);
   }
@@ -50,7 +50,8 @@ void clean_up_on_interrupt() {
 int run(const Invocation& invocation) {
   clean_up_on_interrupt();
   std::optional<StagedOutput> report_file;
-  if (fs::is_directory(invocation.report_file)) throw BadInput("--report {} is a folder", invocation.report_file.string());
+  if (fs::is_directory(invocation.report_file))
+    throw BadInput("--report {} is a folder", invocation.report_file.string());
   if (!invocation.report_file.empty()) report_file.emplace(invocation.report_file, true);
   const Report report = invocation.run({.warn = [](const std::string& message) { say("tfgraft: warning: ", message); },
                                         .progress = [](const std::string& message) { say("", message, true); }});

@@ -13,7 +13,9 @@ constexpr size_t kMostListed = 6;
 
 std::string text(const Report& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }
 
-std::string counted(size_t count, std::string_view noun) { return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s"); }
+std::string counted(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
 
 std::string scaled(double amount, std::string_view unit) {
   constexpr std::array kPrefixes{"", "k", "M", "G", "T", "P"};
@@ -28,7 +30,8 @@ std::string commonest(const std::map<std::string, int>& counts, size_t most) {
   std::vector<std::pair<std::string, int>> sorted(counts.begin(), counts.end());
   std::ranges::stable_sort(sorted, std::greater(), &std::pair<std::string, int>::second);
   std::vector<std::string> parts;
-  for (const auto& [name, count] : std::span(sorted).first(std::min(most, sorted.size()))) parts.push_back(fmt::format("{} {}", count, name));
+  for (const auto& [name, count] : std::span(sorted).first(std::min(most, sorted.size())))
+    parts.push_back(fmt::format("{} {}", count, name));
   if (sorted.size() > most) parts.emplace_back("...");
   return absl::StrJoin(parts, ", ");
 }
@@ -62,42 +65,51 @@ class Summary {
   }
 
   void precision(const Report& precision) {
-    const std::string search = precision["search_runs"] > 1 ? fmt::format(", after trying {} models", text(precision["search_runs"])) : "";
+    const std::string search =
+        precision["search_runs"] > 1 ? fmt::format(", after trying {} models", text(precision["search_runs"])) : "";
     if (precision["nodes_narrowed"] == 0 && precision["casts"] == 0) {
       line("Narrowed nothing{}", search.empty() ? "" : ": nothing fits the error budget" + search);
     } else {
-      line("Narrowed to {}: {:.0f}% of the work, {}, with {}{}", text(precision["to"]), 100 * precision["work_share"].get<double>(),
-           counted(precision["nodes_narrowed"], "node"), counted(precision["casts"], "Cast"), search);
+      line("Narrowed to {}: {:.0f}% of the work, {}, with {}{}", text(precision["to"]),
+           100 * precision["work_share"].get<double>(), counted(precision["nodes_narrowed"], "node"),
+           counted(precision["casts"], "Cast"), search);
     }
     reasons("In float32", precision["in_float32"]);
   }
 
   void offload(const Report& offload, std::string_view verb) {
     const Report& clusters = offload["clusters"];
-    line("{} to {}: {:.0f}% of the work, {} of {} nodes, in {}", verb, text(offload["backend"]), 100 * offload["work_share"].get<double>(),
-         text(offload["nodes_offloaded"]), text(offload["nodes_total"]), counted(clusters.size(), "cluster"));
+    line("{} to {}: {:.0f}% of the work, {} of {} nodes, in {}", verb, text(offload["backend"]),
+         100 * offload["work_share"].get<double>(), text(offload["nodes_offloaded"]), text(offload["nodes_total"]),
+         counted(clusters.size(), "cluster"));
     for (size_t shown = 0; const Report& cluster : clusters) {
       if (cluster["batch"]["splittable"] || ++shown > kMostListed) continue;
       line("  cluster '{}' is not split by rows: {}", text(cluster["name"]), text(cluster["batch"]["reason"]));
     }
     reasons("In TensorFlow", offload["in_tensorflow"]);
-    if (!offload["failures"].empty()) line("Failed and restored or retried: {} (see --report)", counted(offload["failures"].size(), "cluster"));
+    if (!offload["failures"].empty())
+      line("Failed and restored or retried: {} (see --report)", counted(offload["failures"].size(), "cluster"));
   }
 
   void partition(const Report& partition) {
-    for (const Report& task : partition["tasks"]) line("{:<22} {:>7} nodes {:>10}", text(task["device"]), text(task["nodes"]), scaled(task["bytes"], "B"));
-    for (const auto& [table, shards] : partition["sharded"].items()) line("Sharded '{}' by rows into {}", table, text(shards));
-    line("Transfers: {} as placed, {} as written", text(partition["transfers_before"]), text(partition["transfers_after"]));
+    for (const Report& task : partition["tasks"])
+      line("{:<22} {:>7} nodes {:>10}", text(task["device"]), text(task["nodes"]), scaled(task["bytes"], "B"));
+    for (const auto& [table, shards] : partition["sharded"].items())
+      line("Sharded '{}' by rows into {}", table, text(shards));
+    line("Transfers: {} as placed, {} as written", text(partition["transfers_before"]),
+         text(partition["transfers_after"]));
     for (const auto& [reason, count] : partition["unfused"].items()) line("  {} not fused: {}", text(count), reason);
   }
 
   void check(const Report& check) {
     if (check["status"] == "passed") {
       const double bound = check["bound"];
-      line("Checked: largest error {:.2g}{}", check["error"].get<double>(), std::isfinite(bound) ? fmt::format(", of {:.2g} allowed", bound) : "; no --max-error was given");
+      line("Checked: largest error {:.2g}{}", check["error"].get<double>(),
+           std::isfinite(bound) ? fmt::format(", of {:.2g} allowed", bound) : "; no --max-error was given");
     }
     if (check["status"] == "failed") {
-      line("Different: error {:.2g}, of {:.2g} allowed, in {}", check["error"].get<double>(), check["bound"].get<double>(), text(check["where"]));
+      line("Different: error {:.2g}, of {:.2g} allowed, in {}", check["error"].get<double>(),
+           check["bound"].get<double>(), text(check["where"]));
     }
     bool made_up = false;
     for (const Report& reason : check["unchecked"]) {
@@ -105,7 +117,8 @@ class Summary {
       made_up |= text(reason).find("made-up inputs") != std::string::npos;
     }
     if (made_up) line("Give --samples to check with real inputs.");
-    if (check["status"] == "unchecked" && check["unchecked"].empty()) line("Unchecked: the model has no outputs to compare");
+    if (check["status"] == "unchecked" && check["unchecked"].empty())
+      line("Unchecked: the model has no outputs to compare");
   }
 
   void output(const Report& input, const Report& output) {
@@ -115,31 +128,34 @@ class Summary {
         for (const auto& [key, tensor] : ports.items()) line("{} {}: {} is {}", name, side, key, text(tensor));
       }
     }
-    line("Wrote {}: {} nodes and {}, from {} nodes and {}", text(output["path"]), text(output["nodes"]), scaled(output["bytes"], "B"),
-         text(input["nodes"]), scaled(input["bytes"], "B"));
+    line("Wrote {}: {} nodes and {}, from {} nodes and {}", text(output["path"]), text(output["nodes"]),
+         scaled(output["bytes"], "B"), text(input["nodes"]), scaled(input["bytes"], "B"));
   }
 
   void inspection(const Report& report) {
-    line("{}: {} nodes, {}", text(report["input"]["path"]), text(report["input"]["nodes"]), scaled(report["input"]["bytes"], "B"));
+    line("{}: {} nodes, {}", text(report["input"]["path"]), text(report["input"]["nodes"]),
+         scaled(report["input"]["bytes"], "B"));
     for (const auto& [name, signature] : report["signatures"].items()) {
       line("Signature {}", name);
       for (const auto& [side, label] : {std::pair{"inputs", "in "}, {"outputs", "out"}}) {
         for (const auto& [key, port] : signature[side].items()) {
           const auto append = [](std::string* out, const Report& size) { out->append(text(size)); };
-          line("  {} {}: {}[{}]", label, key, text(port["dtype"]), port["shape"].is_null() ? "*" : absl::StrJoin(port["shape"], ",", append));
+          line("  {} {}: {}[{}]", label, key, text(port["dtype"]),
+               port["shape"].is_null() ? "*" : absl::StrJoin(port["shape"], ",", append));
         }
       }
       for (const Report& target : signature["targets"]) line("  run {}", text(target));
     }
     for (const Report& cluster : report["clusters"]) {
-      line("Cluster {}: {}, {}, {}", text(cluster["name"]), text(cluster["backend"]), cluster["compiled"] ? "compiled" : "no executable",
-           cluster["splittable"] ? "split by rows" : "not split");
+      line("Cluster {}: {}, {}, {}", text(cluster["name"]), text(cluster["backend"]),
+           cluster["compiled"] ? "compiled" : "no executable", cluster["splittable"] ? "split by rows" : "not split");
     }
     line("Ops of {}: {}", text(report["counted_signature"]), commonest(report["ops"], 4 * kMostListed));
     line("Parameters: {}", scaled(report["parameters"], ""));
     line("Work: {}, taking free dimensions and loop counts as 1", scaled(report["flops"], "FLOP"));
     for (size_t shown = 0; const Report& node : report["heaviest"]) {
-      if (++shown <= kMostListed) line("  {:>10} {} {}", scaled(node["flops"], "FLOP"), text(node["op"]), text(node["name"]));
+      if (++shown <= kMostListed)
+        line("  {:>10} {} {}", scaled(node["flops"], "FLOP"), text(node["op"]), text(node["name"]));
     }
     line("Batch: {}splittable: {}", report["batch"]["splittable"] ? "" : "not ", text(report["batch"]["reason"]));
   }
@@ -148,9 +164,12 @@ class Summary {
     constexpr std::string_view kRow = "{:>10} {:>10} {:>10} {:>8} {:>10} {:>9}  {}";
     line(kRow, "median ms", "p99 ms", "calls/s", "load s", "memory", "speed-up", "model");
     for (const Report& model : models) {
-      const auto number = [&](const char* key, double factor) { return fmt::format("{:.2f}", factor * model[key].get<double>()); };
-      line(kRow, number("median_seconds", 1e3), number("p99_seconds", 1e3), number("calls_per_second", 1), number("load_seconds", 1),
-           scaled(model["peak_bytes"], "B"), number("latency_ratio", 1) + 'x', text(model["path"]));
+      const auto number = [&](const char* key, double factor) {
+        return fmt::format("{:.2f}", factor * model[key].get<double>());
+      };
+      line(kRow, number("median_seconds", 1e3), number("p99_seconds", 1e3), number("calls_per_second", 1),
+           number("load_seconds", 1), scaled(model["peak_bytes"], "B"), number("latency_ratio", 1) + 'x',
+           text(model["path"]));
     }
   }
 
@@ -167,7 +186,8 @@ std::string summarize(const Report& report) {
   if (report.contains("models")) summary.timings(report["models"]);
   if (report.contains("passes")) summary.passes(report["passes"]);
   if (report.contains("restored")) {
-    summary.line("Restored {}; {} left{}", counted(report["restored"], "cluster"), text(report["remaining"]), report["remaining"] > 0 ? ", which --all would restore" : "");
+    summary.line("Restored {}; {} left{}", counted(report["restored"], "cluster"), text(report["remaining"]),
+                 report["remaining"] > 0 ? ", which --all would restore" : "");
   }
   if (report.contains("precision")) summary.precision(report["precision"]);
   if (report.contains("offload")) summary.offload(report["offload"], inspection ? "Would offload" : "Offloaded");

@@ -5,18 +5,18 @@
 #include <openvino/core/graph_util.hpp>
 #include <openvino/frontend/manager.hpp>
 #include <openvino/op/constant.hpp>
+#include <openvino/op/equal.hpp>
 #include <openvino/op/is_nan.hpp>
 #include <openvino/op/logical_and.hpp>
 #include <openvino/op/logical_not.hpp>
 #include <openvino/op/logical_or.hpp>
 #include <openvino/op/reduce_logical_or.hpp>
-#include <openvino/op/select.hpp>
-#include <openvino/op/equal.hpp>
 #include <openvino/op/reduce_prod.hpp>
+#include <openvino/op/select.hpp>
 #include <openvino/op/shape_of.hpp>
-#include <optional>
 #include <openvino/op/util/arithmetic_reductions_keep_dims.hpp>
 #include <openvino/pass/serialize.hpp>
+#include <optional>
 #include <sstream>
 #include <unordered_map>
 
@@ -32,21 +32,26 @@ Output make(Arguments&&... arguments) {
   return std::make_shared<Op>(std::forward<Arguments>(arguments)...)->output(0);
 }
 
-bool is_any(const ov::Node& node, std::initializer_list<std::string_view> types) { return std::ranges::count(types, node.get_type_name()) > 0; }
+bool is_any(const ov::Node& node, std::initializer_list<std::string_view> types) {
+  return std::ranges::count(types, node.get_type_name()) > 0;
+}
 
 /// Where the node's result should be NaN, or for a comparison, where an operand is. Null if the node needs no help.
 Output nan_positions(const std::shared_ptr<ov::Node>& node) {
   const auto is_nan = [&](size_t slot) { return make<ov::op::v10::IsNaN>(node->input_value(slot)); };
-  if (is_any(*node, {"Relu", "Clamp", "PRelu", "Elu", "Selu", "Sigmoid", "Tanh", "Exp", "Erf", "SoftPlus", "SoftSign", "Swish", "HSwish", "Gelu", "FakeQuantize"})) {
+  if (is_any(*node, {"Relu", "Clamp", "PRelu", "Elu", "Selu", "Sigmoid", "Tanh", "Exp", "Erf", "SoftPlus", "SoftSign",
+                     "Swish", "HSwish", "Gelu", "FakeQuantize"})) {
     return is_nan(0);
   }
-  if (is_any(*node, {"Maximum", "Minimum", "Less", "LessEqual", "Greater", "GreaterEqual"})) return make<ov::op::v1::LogicalOr>(is_nan(0), is_nan(1));
+  if (is_any(*node, {"Maximum", "Minimum", "Less", "LessEqual", "Greater", "GreaterEqual"}))
+    return make<ov::op::v1::LogicalOr>(is_nan(0), is_nan(1));
   if (is_any(*node, {"ReduceMax", "ReduceMin"})) {
     const bool keep_dims = ov::as_type_ptr<ov::op::util::ArithmeticReductionKeepDims>(node)->get_keep_dims();
     return make<ov::op::v1::ReduceLogicalOr>(is_nan(0), node->input_value(1), keep_dims);
   }
   if (is_any(*node, {"Softmax", "LogSoftmax"})) {
-    return make<ov::op::v1::ReduceLogicalOr>(is_nan(0), ov::op::v0::Constant::create(ov::element::i32, {1}, {-1}), true);
+    return make<ov::op::v1::ReduceLogicalOr>(is_nan(0), ov::op::v0::Constant::create(ov::element::i32, {1}, {-1}),
+                                             true);
   }
   return {};
 }
@@ -62,7 +67,8 @@ std::optional<float> result_of_nothing(const ov::Node& node) {
 }
 
 Output select(const Output& where, float value, const Output& otherwise) {
-  return make<ov::op::v1::Select>(where, ov::op::v0::Constant::create(otherwise.get_element_type(), {}, {value}), otherwise);
+  return make<ov::op::v1::Select>(where, ov::op::v0::Constant::create(otherwise.get_element_type(), {}, {value}),
+                                  otherwise);
 }
 
 Output is_empty(const Output& value) {
@@ -121,7 +127,8 @@ std::string to_ir(const std::shared_ptr<ov::Model>& model, ConstantPool& pool) {
     const size_t end = xml.find(kSize, at);
     const size_t offset = std::stoull(xml.substr(at, end - at));
     const size_t size = std::stoull(xml.substr(end + kSize.size(), 20));
-    ir.append(xml, copied, at - copied).append(std::to_string(pool.offset_of(std::string_view(bin).substr(offset, size))));
+    ir.append(xml, copied, at - copied)
+        .append(std::to_string(pool.offset_of(std::string_view(bin).substr(offset, size))));
     copied = end;
   }
   ir.append(xml, copied);
@@ -131,7 +138,8 @@ std::string to_ir(const std::shared_ptr<ov::Model>& model, ConstantPool& pool) {
 
 }  // namespace
 
-std::shared_ptr<ov::Model> convert(const std::string& graph_file, const std::vector<std::string>& inputs, const std::vector<std::string>& outputs,
+std::shared_ptr<ov::Model> convert(const std::string& graph_file, const std::vector<std::string>& inputs,
+                                   const std::vector<std::string>& outputs,
                                    const std::vector<std::string_view>& weights) {
   // The nodes it makes point into its library, so it must outlive them.
   static ov::frontend::FrontEndManager manager;
@@ -139,9 +147,11 @@ std::shared_ptr<ov::Model> convert(const std::string& graph_file, const std::vec
   const std::shared_ptr<ov::Model> model = kFrontend->convert(kFrontend->load(graph_file));
 
   ov::ParameterVector parameters;
-  for (const std::string& name : inputs) parameters.push_back(ov::as_type_ptr<ov::op::v0::Parameter>(model->input(name).get_node_shared_ptr()));
+  for (const std::string& name : inputs)
+    parameters.push_back(ov::as_type_ptr<ov::op::v0::Parameter>(model->input(name).get_node_shared_ptr()));
   ov::ResultVector results;
-  for (const std::string& name : outputs) results.push_back(std::make_shared<ov::op::v0::Result>(model->output(name).get_node()->input_value(0)));
+  for (const std::string& name : outputs)
+    results.push_back(std::make_shared<ov::op::v0::Result>(model->output(name).get_node()->input_value(0)));
   const size_t first_weight = parameters.size() - weights.size();
   for (size_t i = 0; i < weights.size(); ++i) {
     const auto& parameter = parameters[first_weight + i];
@@ -163,7 +173,8 @@ bool add_guards(ov::Model& model, Guards guards) {
     const auto readers = mended.get_target_inputs();
     if (positions.get_node()) {
       const bool compares = mended.get_element_type() == ov::element::boolean;
-      mended = compares ? make<ov::op::v1::LogicalAnd>(mended, make<ov::op::v1::LogicalNot>(positions)) : select(positions, NAN, mended);
+      mended = compares ? make<ov::op::v1::LogicalAnd>(mended, make<ov::op::v1::LogicalNot>(positions))
+                        : select(positions, NAN, mended);
     }
     if (of_nothing) mended = select(is_empty(node->input_value(0)), *of_nothing, mended);
     for (const auto& reader : readers) reader.replace_source_output(mended);
@@ -172,7 +183,8 @@ bool add_guards(ov::Model& model, Guards guards) {
   return changed;
 }
 
-std::string serialize(const std::shared_ptr<ov::Model>& fast, const std::shared_ptr<ov::Model>& guarded, const std::vector<std::string_view>& weights) {
+std::string serialize(const std::shared_ptr<ov::Model>& fast, const std::shared_ptr<ov::Model>& guarded,
+                      const std::vector<std::string_view>& weights) {
   ConstantPool pool(weights);
   const std::string fast_ir = to_ir(fast, pool);
   const std::string guarded_ir = guarded ? to_ir(guarded, pool) : "";

@@ -18,9 +18,10 @@ namespace {
 using nlohmann::json;
 
 const std::map<std::string, ov::element::Type> kTypes{
-    {"float32", ov::element::f32}, {"float64", ov::element::f64}, {"float16", ov::element::f16}, {"bfloat16", ov::element::bf16},
-    {"int8", ov::element::i8},     {"int16", ov::element::i16},   {"int32", ov::element::i32},   {"int64", ov::element::i64},
-    {"uint8", ov::element::u8},    {"uint16", ov::element::u16},  {"bool", ov::element::boolean}};
+    {"float32", ov::element::f32},   {"float64", ov::element::f64}, {"float16", ov::element::f16},
+    {"bfloat16", ov::element::bf16}, {"int8", ov::element::i8},     {"int16", ov::element::i16},
+    {"int32", ov::element::i32},     {"int64", ov::element::i64},   {"uint8", ov::element::u8},
+    {"uint16", ov::element::u16},    {"bool", ov::element::boolean}};
 
 void write(const std::filesystem::path& path, std::string_view bytes) {
   std::ofstream file(path, std::ios::binary);
@@ -31,7 +32,8 @@ void write(const std::filesystem::path& path, std::string_view bytes) {
 std::vector<std::string> read_tensors(const json& descriptions) {
   std::vector<std::string> tensors;
   for (const json& each : descriptions) {
-    std::string& bytes = tensors.emplace_back(runtime::element_count(each.at("dims")) * kTypes.at(each.at("dtype")).size(), '\0');
+    std::string& bytes =
+        tensors.emplace_back(runtime::element_count(each.at("dims")) * kTypes.at(each.at("dtype")).size(), '\0');
     std::ifstream file(each.at("file").get<std::string>(), std::ios::binary);
     file.exceptions(std::ios::failbit | std::ios::badbit);
     file.seekg(each.at("offset").get<int64_t>()).read(bytes.data(), std::ssize(bytes));
@@ -47,8 +49,11 @@ json run_trial(runtime::Engine& engine, const json& descriptions, const ov::Mode
   std::vector<std::string> outputs(engine.outputs().size());
   json reply = json::array();
   engine.run(inputs, [&](size_t i, const runtime::Sizes& sizes) {
-    const auto type = std::ranges::find(kTypes, model.get_output_element_type(i), [](const auto& entry) { return entry.second; });
-    reply[i] = {{"dtype", type == kTypes.end() ? "unknown" : type->first}, {"dims", sizes}, {"file", std::filesystem::absolute("output-" + std::to_string(i))}};
+    const auto type =
+        std::ranges::find(kTypes, model.get_output_element_type(i), [](const auto& entry) { return entry.second; });
+    reply[i] = {{"dtype", type == kTypes.end() ? "unknown" : type->first},
+                {"dims", sizes},
+                {"file", std::filesystem::absolute("output-" + std::to_string(i))}};
     outputs[i].resize(runtime::element_count(sizes) * engine.outputs()[i].width);
     return outputs[i].data();
   });

@@ -18,6 +18,8 @@ struct Buffer {
 /// Gives the memory of an output, once its sizes are known. Called once for each output.
 using Allocate = std::function<char*(size_t output, const Sizes& sizes)>;
 
-inline int64_t element_count(const Sizes& sizes) { return std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies<>()); }
+inline int64_t element_count(const Sizes& sizes) {
+  return std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies<>());
+}
 
 }  // namespace tfgraft::runtime

@@ -53,11 +53,17 @@ struct RowView {
 class Engine::Splitter {
  public:
   Splitter(Engine& engine, std::span<const Buffer> inputs, int64_t rows, bool guarded, const Allocate& allocate)
-      : engine_(engine), inputs_(inputs), rows_(rows), guarded_(guarded), allocate_(allocate), outputs_(engine.outputs_.size()) {}
+      : engine_(engine),
+        inputs_(inputs),
+        rows_(rows),
+        guarded_(guarded),
+        allocate_(allocate),
+        outputs_(engine.outputs_.size()) {}
 
   void run(const Stretch& stretch) {
     const int64_t chunks = std::max<int64_t>((stretch.end - stretch.begin + stretch.padded - 1) / stretch.padded, 1);
-    Key key{.guarded = guarded_, .mode = thread_count() > 1 && chunks >= thread_count() ? Mode::Streams : Mode::Latency};
+    Key key{.guarded = guarded_,
+            .mode = thread_count() > 1 && chunks >= thread_count() ? Mode::Streams : Mode::Latency};
     for (size_t i = 0; i < inputs_.size(); ++i) {
       key.sizes.push_back(inputs_[i].sizes);
       if (input_axis(i) >= 0) key.sizes[i][input_axis(i)] = stretch.padded;
@@ -116,7 +122,8 @@ class Engine::Splitter {
     const RowView part(copy, input_axis(i), width);
     part.copy_rows(0, whole, chunk.begin, chunk.count);
     // A real row is valid input, which zeros might not be.
-    for (int64_t row = chunk.count; chunk.count > 0 && row < chunk.padded; ++row) part.copy_rows(row, whole, chunk.begin, 1);
+    for (int64_t row = chunk.count; chunk.count > 0 && row < chunk.padded; ++row)
+      part.copy_rows(row, whole, chunk.begin, 1);
     return copy;
   }
 
@@ -130,7 +137,8 @@ class Engine::Splitter {
       const Port& port = executable.outputs()[i];
       if (!port.is_fixed()) continue;
       const RowView whole = whole_output(i, *port.sizes);
-      if ((*port.sizes)[output_axis(i)] != chunk.padded) throw std::runtime_error("an output does not have the rows of the inputs");
+      if ((*port.sizes)[output_axis(i)] != chunk.padded)
+        throw std::runtime_error("an output does not have the rows of the inputs");
       const bool in_place = whole.outer == 1 && chunk.count == chunk.padded;
       chunk.outputs[i] = in_place ? Buffer{{}, whole.row(chunk.begin)} : scratch(chunk, *port.sizes, port.width);
       chunk.call->bind_output(i, chunk.outputs[i].data);
@@ -142,7 +150,8 @@ class Engine::Splitter {
       const Buffer part = chunk.outputs[i].data ? chunk.outputs[i] : chunk.call->output(i);
       if (chunk.outputs[i].data && part.sizes.empty()) continue;
       const RowView whole = whole_output(i, part.sizes);
-      if (part.sizes[output_axis(i)] != chunk.padded) throw std::runtime_error("an output does not have the rows of the inputs");
+      if (part.sizes[output_axis(i)] != chunk.padded)
+        throw std::runtime_error("an output does not have the rows of the inputs");
       whole.copy_rows(chunk.begin, {part, output_axis(i), engine_.outputs_[i].width}, 0, chunk.count);
     }
   }
@@ -155,7 +164,8 @@ class Engine::Splitter {
   std::vector<Buffer> outputs_;
 };
 
-Engine::Engine(std::string_view program, const std::vector<std::string_view>& weights, Batching batching) : batching_(std::move(batching)) {
+Engine::Engine(std::string_view program, const std::vector<std::string_view>& weights, Batching batching)
+    : batching_(std::move(batching)) {
   const std::vector<std::string_view> sections = stored_form::unpack(program);
   if (sections.size() != stored_form::kSectionCount) throw std::invalid_argument("the stored program is malformed");
   fast_ir_ = sections[stored_form::kFastIr];
@@ -177,13 +187,19 @@ Engine::Engine(std::string_view program, const std::vector<std::string_view>& we
     inputs_ = network.inputs();
     outputs_ = network.outputs();
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error(std::string("this OpenVINO cannot read the stored cluster; run `tfgraft compile` on the model again. ") + error.what());
+    throw std::runtime_error(
+        std::string("this OpenVINO cannot read the stored cluster; run `tfgraft compile` on the model again. ") +
+        error.what());
   }
   std::ranges::sort(batching_.batch_sizes);
-  const auto fits = [](int64_t axis, const Port& port) { return axis < 0 || (port.sizes && axis < std::ssize(*port.sizes)); };
-  const bool axes_fit = std::ranges::equal(batching_.input_axes, inputs_, fits) && batching_.output_axes.size() == outputs_.size() &&
+  const auto fits = [](int64_t axis, const Port& port) {
+    return axis < 0 || (port.sizes && axis < std::ssize(*port.sizes));
+  };
+  const bool axes_fit = std::ranges::equal(batching_.input_axes, inputs_, fits) &&
+                        batching_.output_axes.size() == outputs_.size() &&
                         std::ranges::all_of(batching_.output_axes, [](int64_t axis) { return axis >= 0; });
-  if ((!batching_.input_axes.empty() && !axes_fit) || batching_.chunk_rows < 0 || (!batching_.batch_sizes.empty() && batching_.batch_sizes.front() <= 0)) {
+  if ((!batching_.input_axes.empty() && !axes_fit) || batching_.chunk_rows < 0 ||
+      (!batching_.batch_sizes.empty() && batching_.batch_sizes.front() <= 0)) {
     throw std::invalid_argument("the node's batch attrs do not fit its stored program");
   }
 }
@@ -192,8 +208,11 @@ void Engine::check_sizes(std::span<const Buffer> inputs) const {
   if (inputs.size() != inputs_.size()) throw std::invalid_argument("the node's inputs do not fit its stored program");
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto& wanted = inputs_[i].sizes;
-    if (!wanted || std::ranges::equal(*wanted, inputs[i].sizes, [](int64_t own, int64_t size) { return own < 0 || own == size; })) continue;
-    throw std::invalid_argument("input " + std::to_string(i) + " has the shape " + to_string(inputs[i].sizes) + ", but must be " + to_string(*wanted));
+    if (!wanted ||
+        std::ranges::equal(*wanted, inputs[i].sizes, [](int64_t own, int64_t size) { return own < 0 || own == size; }))
+      continue;
+    throw std::invalid_argument("input " + std::to_string(i) + " has the shape " + to_string(inputs[i].sizes) +
+                                ", but must be " + to_string(*wanted));
   }
 }
 
@@ -253,7 +272,8 @@ std::shared_ptr<Executable> Engine::executable_for(Key key) {
   auto entry = find();
   const size_t room = kMostFixedForms + (2 * batching_.batch_sizes.size());
   const auto is_empty = [](const Sizes& sizes) { return element_count(sizes) == 0; };
-  if (entry == cache_.end() && !any_sizes_failed_ && (cache_.size() >= room || std::ranges::any_of(key.sizes, is_empty))) {
+  if (entry == cache_.end() && !any_sizes_failed_ &&
+      (cache_.size() >= room || std::ranges::any_of(key.sizes, is_empty))) {
     key.sizes.clear();
     entry = find();
   }
@@ -304,7 +324,8 @@ void Engine::run(std::span<const Buffer> inputs, const Allocate& allocate) {
   const std::optional<int64_t> rows = rows_of(inputs);
   const bool guarded = rows != 0 && needs_guards(inputs);
   const std::vector<Stretch> stretches = rows ? plan(*rows) : std::vector<Stretch>();
-  if (!rows || (stretches.size() == 1 && stretches.front().padded == *rows)) return run_whole(inputs, guarded, allocate);
+  if (!rows || (stretches.size() == 1 && stretches.front().padded == *rows))
+    return run_whole(inputs, guarded, allocate);
   Splitter splitter(*this, inputs, *rows, guarded, allocate);
   for (const Stretch& stretch : stretches) splitter.run(stretch);
 }

@@ -28,7 +28,8 @@ Port describe(const PortHandle& port) {
   check(ov_port_get_partial_shape(port.get(), &shape));
   if (!ov_rank_is_dynamic(shape.rank)) {
     result.sizes.emplace();
-    for (const ov_dimension_t size : std::span(shape.dims, shape.rank.max)) result.sizes->push_back(size.min == size.max ? size.min : -1);
+    for (const ov_dimension_t size : std::span(shape.dims, shape.rank.max))
+      result.sizes->push_back(size.min == size.max ? size.min : -1);
   }
   ov_partial_shape_free(&shape);
   return result;
@@ -60,7 +61,8 @@ int thread_count() {
 }
 
 Network::Network(std::string_view ir, std::span<char> weights)
-    : model_(make<ModelHandle>(ov_core_read_model_from_memory_buffer, core(), ir.data(), ir.size(), view(U8, {std::ssize(weights)}, weights.data()).get())) {
+    : model_(make<ModelHandle>(ov_core_read_model_from_memory_buffer, core(), ir.data(), ir.size(),
+                               view(U8, {std::ssize(weights)}, weights.data()).get())) {
   describe_ports();
 }
 
@@ -87,7 +89,8 @@ void Network::fix_sizes(const std::vector<Sizes>& sizes) {
     shapes.push_back({{std::ssize(sizes[i]), std::ssize(sizes[i])}, dimensions[i].data()});
     positions.push_back(i);
   }
-  if (!shapes.empty()) check(ov_model_reshape_by_port_indexes(model_.get(), positions.data(), shapes.data(), shapes.size()));
+  if (!shapes.empty())
+    check(ov_model_reshape_by_port_indexes(model_.get(), positions.data(), shapes.data(), shapes.size()));
   describe_ports();
 }
 
@@ -95,9 +98,10 @@ Executable::Executable(const Network& network, Mode mode) : inputs_(network.inpu
   const std::string threads = std::to_string(thread_count());
   ov_compiled_model_t* compiled = nullptr;
   // On CPUs with bfloat16 the default precision is lower than float32.
-  check(ov_core_compile_model(core(), network.model_.get(), "CPU", 8, &compiled, "INFERENCE_PRECISION_HINT", "f32", "INFERENCE_NUM_THREADS", threads.c_str(),
-                              mode == Mode::Latency ? "PERFORMANCE_HINT" : "NUM_STREAMS", mode == Mode::Latency ? "LATENCY" : threads.c_str(),
-                              "ENABLE_CPU_PINNING", "NO"));
+  check(ov_core_compile_model(core(), network.model_.get(), "CPU", 8, &compiled, "INFERENCE_PRECISION_HINT", "f32",
+                              "INFERENCE_NUM_THREADS", threads.c_str(),
+                              mode == Mode::Latency ? "PERFORMANCE_HINT" : "NUM_STREAMS",
+                              mode == Mode::Latency ? "LATENCY" : threads.c_str(), "ENABLE_CPU_PINNING", "NO"));
   compiled_.reset(compiled);
 }
 
@@ -111,7 +115,8 @@ Executable::Call::Call(Executable& executable, std::span<const Buffer> inputs) :
   }
   if (!request_) request_ = make<RequestHandle>(ov_compiled_model_create_infer_request, executable.compiled_.get());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    check(ov_infer_request_set_input_tensor_by_index(request_.get(), i, view(executable.inputs_[i].type, inputs[i].sizes, inputs[i].data).get()));
+    check(ov_infer_request_set_input_tensor_by_index(
+        request_.get(), i, view(executable.inputs_[i].type, inputs[i].sizes, inputs[i].data).get()));
   }
 }
 
@@ -124,7 +129,8 @@ Executable::Call::~Call() {
 
 void Executable::Call::bind_output(size_t output, char* data) {
   const Port& port = executable_.outputs_[output];
-  check(ov_infer_request_set_output_tensor_by_index(request_.get(), output, view(port.type, port.sizes.value(), data).get()));
+  check(ov_infer_request_set_output_tensor_by_index(request_.get(), output,
+                                                    view(port.type, port.sizes.value(), data).get()));
 }
 
 void Executable::Call::run() {

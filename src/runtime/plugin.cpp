@@ -16,7 +16,8 @@ class Status {
   Status() = default;
   explicit Status(const std::exception& error) {
     const bool callers_fault = dynamic_cast<const std::invalid_argument*>(&error) != nullptr;
-    api().set_status(get(), callers_fault ? tf::kInvalidArgument : tf::kInternal, (std::string("tfgraft: ") + error.what()).c_str());
+    api().set_status(get(), callers_fault ? tf::kInvalidArgument : tf::kInternal,
+                     (std::string("tfgraft: ") + error.what()).c_str());
   }
 
   tf::Status* get() const { return status_.get(); }
@@ -50,7 +51,8 @@ class Kernel {
     };
     const auto ints = [&](const char* name) {
       Sizes values(length(name));
-      if (!values.empty()) api().attr_ints(construction, name, values.data(), static_cast<int>(values.size()), status.get());
+      if (!values.empty())
+        api().attr_ints(construction, name, values.data(), static_cast<int>(values.size()), status.get());
       status.check();
       return values;
     };
@@ -61,8 +63,9 @@ class Kernel {
       return value;
     };
     if (const int64_t version = integer("format_version"); version > stored_form::kVersion) {
-      throw std::invalid_argument("this model has format version " + std::to_string(version) + ", and this plugin reads up to " +
-                                  std::to_string(stored_form::kVersion) + "; upgrade tfgraft");
+      throw std::invalid_argument("this model has format version " + std::to_string(version) +
+                                  ", and this plugin reads up to " + std::to_string(stored_form::kVersion) +
+                                  "; upgrade tfgraft");
     }
     data_inputs_ = length("Tin");
     weight_layout_ = ints("weight_layout");
@@ -82,7 +85,8 @@ class Kernel {
     engine.run(inputs, [&](size_t output, const Sizes& sizes) {
       const auto index = static_cast<int>(output);
       const size_t bytes = element_count(sizes) * engine.outputs()[output].width;
-      tf::Tensor* tensor = api().allocate_output(context, index, api().output_type(context, index), sizes.data(), static_cast<int>(sizes.size()), bytes, status.get());
+      tf::Tensor* tensor = api().allocate_output(context, index, api().output_type(context, index), sizes.data(),
+                                                 static_cast<int>(sizes.size()), bytes, status.get());
       status.check();
       return static_cast<char*>(api().data(held.emplace_back(tensor, api().delete_tensor).get()));
     });
@@ -110,9 +114,12 @@ class Kernel {
       weights.push_back(stored[tensor].substr(offset, size));
     }
     auto engine = std::make_unique<Engine>(stored.at(stored_form::kProgramInput), weights, batching_);
-    bool fits = std::ssize(engine->inputs()) == data_inputs_ && std::ssize(engine->outputs()) == api().output_count(context);
-    for (int i = 0; fits && i < data_inputs_; ++i) fits = engine->inputs()[i].width == api().type_width(api().tensor_type(input_of(context, i, status).get()));
-    for (int i = 0; fits && i < api().output_count(context); ++i) fits = engine->outputs()[i].width == api().type_width(api().output_type(context, i));
+    bool fits =
+        std::ssize(engine->inputs()) == data_inputs_ && std::ssize(engine->outputs()) == api().output_count(context);
+    for (int i = 0; fits && i < data_inputs_; ++i)
+      fits = engine->inputs()[i].width == api().type_width(api().tensor_type(input_of(context, i, status).get()));
+    for (int i = 0; fits && i < api().output_count(context); ++i)
+      fits = engine->outputs()[i].width == api().type_width(api().output_type(context, i));
     if (!fits) throw std::invalid_argument("the node's inputs and outputs do not fit its stored program");
     engine_ = std::move(engine);
     return *engine_;
@@ -147,9 +154,9 @@ void register_op() {
   api().add_input(op, "inputs: Tin");
   api().add_input(op, "stored: Tstored");
   api().add_output(op, "outputs: Tout");
-  for (const char* attr : {"Tin: list(type)", "Tstored: list(type)", "Tout: list(type)", "format_version: int", "backend: string",
-                           "weight_layout: list(int) = []", "input_batch_axes: list(int) = []", "output_batch_axes: list(int) = []",
-                           "batch_sizes: list(int) = []", "chunk_rows: int = 0"}) {
+  for (const char* attr : {"Tin: list(type)", "Tstored: list(type)", "Tout: list(type)", "format_version: int",
+                           "backend: string", "weight_layout: list(int) = []", "input_batch_axes: list(int) = []",
+                           "output_batch_axes: list(int) = []", "batch_sizes: list(int) = []", "chunk_rows: int = 0"}) {
     api().add_attr(op, attr);
   }
   // A shape function in C cannot read attrs. The node's _output_shapes give the shapes back.
@@ -158,7 +165,9 @@ void register_op() {
   api().register_op(op, status.get());
   status.check();
   const auto destroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
-  api().register_kernel(stored_form::kOp, api().new_kernel(stored_form::kOp, "CPU", create_kernel, compute_kernel, destroy), status.get());
+  api().register_kernel(stored_form::kOp,
+                        api().new_kernel(stored_form::kOp, "CPU", create_kernel, compute_kernel, destroy),
+                        status.get());
   status.check();
 }
 
@@ -174,4 +183,6 @@ void register_op() {
 }  // namespace
 }  // namespace tfgraft::runtime
 
-extern "C" [[gnu::visibility("default")]] int64_t tfgraft_compilations() { return tfgraft::runtime::Engine::compilations(); }
+extern "C" [[gnu::visibility("default")]] int64_t tfgraft_compilations() {
+  return tfgraft::runtime::Engine::compilations();
+}

@@ -40,7 +40,8 @@ inline std::vector<std::string_view> unpack(std::string_view bytes) {
   std::vector<std::string_view> sections;
   while (!bytes.empty()) {
     uint64_t length = 0;
-    if (bytes.copy(reinterpret_cast<char*>(&length), sizeof length) != sizeof length || length > bytes.size() - sizeof length) {
+    if (bytes.copy(reinterpret_cast<char*>(&length), sizeof length) != sizeof length ||
+        length > bytes.size() - sizeof length) {
       throw std::invalid_argument("the stored program is cut short");
     }
     sections.push_back(bytes.substr(sizeof length, length));

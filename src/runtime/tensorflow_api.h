@@ -49,15 +49,19 @@ struct Api {
   void (*add_attr)(OpBuilder*, const char*) = Symbol{"TF_OpDefinitionBuilderAddAttr"};
   void (*add_input)(OpBuilder*, const char*) = Symbol{"TF_OpDefinitionBuilderAddInput"};
   void (*add_output)(OpBuilder*, const char*) = Symbol{"TF_OpDefinitionBuilderAddOutput"};
-  void (*set_shape_function)(OpBuilder*, void (*)(ShapeContext*, Status*)) = Symbol{"TF_OpDefinitionBuilderSetShapeInferenceFunction"};
+  void (*set_shape_function)(OpBuilder*, void (*)(ShapeContext*, Status*)) = Symbol{
+      "TF_OpDefinitionBuilderSetShapeInferenceFunction"};
   void (*set_unknown_shapes)(ShapeContext*, Status*) = Symbol{"TF_ShapeInferenceContextSetUnknownShape"};
   void (*register_op)(OpBuilder*, Status*) = Symbol{"TF_RegisterOpDefinition"};
-  KernelBuilder* (*new_kernel)(const char*, const char*, void* (*)(Construction*), void (*)(void*, Context*), void (*)(void*)) = Symbol{"TF_NewKernelBuilder"};
+  KernelBuilder* (*new_kernel)(const char*, const char*, void* (*)(Construction*), void (*)(void*, Context*),
+                               void (*)(void*)) = Symbol{"TF_NewKernelBuilder"};
   void (*register_kernel)(const char*, KernelBuilder*, Status*) = Symbol{"TF_RegisterKernelBuilder"};
 
-  void (*attr_size)(Construction*, const char*, int32_t*, int32_t*, Status*) = Symbol{"TF_OpKernelConstruction_GetAttrSize"};
+  void (*attr_size)(Construction*, const char*, int32_t*, int32_t*,
+                    Status*) = Symbol{"TF_OpKernelConstruction_GetAttrSize"};
   void (*attr_int)(Construction*, const char*, int64_t*, Status*) = Symbol{"TF_OpKernelConstruction_GetAttrInt64"};
-  void (*attr_ints)(Construction*, const char*, int64_t*, int, Status*) = Symbol{"TF_OpKernelConstruction_GetAttrInt64List"};
+  void (*attr_ints)(Construction*, const char*, int64_t*, int,
+                    Status*) = Symbol{"TF_OpKernelConstruction_GetAttrInt64List"};
   void (*fail_construction)(Construction*, Status*) = Symbol{"TF_OpKernelConstruction_Failure"};
 
   int (*input_count)(Context*) = Symbol{"TF_NumInputs"};

@@ -13,6 +13,3 @@ target_link_libraries(tfgraft
   PUBLIC absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::strings fmt::fmt
          nlohmann_json::nlohmann_json
   PRIVATE Eigen3::Eigen protobuf::libprotobuf ${LEVELDB_LIBRARY} ${ISAL_LIBRARY} ${METIS_LIBRARY})
-target_precompile_headers(tfgraft PRIVATE
-  <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h> <absl/container/inlined_vector.h> <algorithm>
-  <filesystem> <fmt/core.h> <functional> <map> <set>)

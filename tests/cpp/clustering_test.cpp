@@ -15,7 +15,8 @@ using Clusters = std::vector<std::vector<Node*>>;
 /// Nodes whose names start with a capital are claimed.
 Clusters cluster(Model& model) {
   Colours colours(model.graph);
-  for (const Node* node : model.graph.nodes()) colours[*node] = node->name().size() <= 3 && std::isupper(node->name().front()) ? 1 : kUnclaimed;
+  for (const Node* node : model.graph.nodes())
+    colours[*node] = node->name().size() <= 3 && std::isupper(node->name().front()) ? 1 : kUnclaimed;
   return find_clusters(model, {&model.graph}, colours);
 }
 
@@ -55,7 +56,8 @@ TEST(Clustering, RandomGraphsGiveMaximalClustersAndNoCycle) {
     for (int i = 0; i < 24; ++i) {
       const std::vector<Node*> nodes = model.graph.nodes();
       const auto any = [&] { return nodes[pick(nodes.size())]; };
-      Node& node = add_op(model.graph, fmt::format("{}{}", pick(3) == 0 ? 'u' : 'C', i), "AddV2", {any()->output(), any()->output()});
+      Node& node = add_op(model.graph, fmt::format("{}{}", pick(3) == 0 ? 'u' : 'C', i), "AddV2",
+                          {any()->output(), any()->output()});
       if (pick(6) == 0) model.graph.add_control(*any(), node);
     }
     const Clusters clusters = cluster(model);
@@ -63,7 +65,8 @@ TEST(Clustering, RandomGraphsGiveMaximalClustersAndNoCycle) {
     for (size_t a = 0; a < clusters.size(); ++a) {
       for (size_t b = 0; b < clusters.size(); ++b) {
         const auto reads_a = [&](const Node* node) {
-          return std::ranges::any_of(node->inputs(), [&](Value input) { return std::ranges::count(clusters[a], input.node) > 0; });
+          return std::ranges::any_of(node->inputs(),
+                                     [&](Value input) { return std::ranges::count(clusters[a], input.node) > 0; });
         };
         if (a == b || std::ranges::none_of(clusters[b], reads_a)) continue;
         Clusters merged = clusters;
@@ -80,13 +83,17 @@ TEST(Clustering, ASharedConstantTiesNothing) {
 }
 
 TEST(Clustering, KeepsLiveAndDeadNodesApart) {
-  EXPECT_EQ(clusters_of("graph(x: f32, p: bool) { s = Switch(x, p) A = Sin(x) B = Mul(A, s:1) C = Cos(B) return Merge(C, s), A }"), "A BC ");
+  EXPECT_EQ(
+      clusters_of(
+          "graph(x: f32, p: bool) { s = Switch(x, p) A = Sin(x) B = Mul(A, s:1) C = Cos(B) return Merge(C, s), A }"),
+      "A BC ");
 }
 
 TEST(Clustering, AFetchNeedsNoOtherFeedOrEffect) {
   EXPECT_EQ(clusters_of("graph(x: f32, y: f32) { A = Sin(x) B = Mul(A, y) return A, B }"), "A B ");
   EXPECT_EQ(clusters_of("graph(x: f32) { A = Sin(x) B = Cos(A) return A, B }"), "AB ");
-  EXPECT_EQ(clusters_of(R"(graph(x: f32) { log = PrintV2(AsString(x)) A = Sin(x) B = Cos(A, ^log) return A, B })"), "A B ");
+  EXPECT_EQ(clusters_of(R"(graph(x: f32) { log = PrintV2(AsString(x)) A = Sin(x) B = Cos(A, ^log) return A, B })"),
+            "A B ");
 }
 
 TEST(Clustering, SeesPathsThroughALoopsBackEdge) {

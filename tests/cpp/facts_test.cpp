@@ -96,7 +96,9 @@ TEST(Facts, BranchesJoin) {
             "[B,?]");
 }
 
-TEST(Facts, SqueezingAFreeDimensionLosesTheRank) { EXPECT_EQ(inferred("graph(x: f32[?,1,3]) { return Squeeze(x) }"), "[*]"); }
+TEST(Facts, SqueezingAFreeDimensionLosesTheRank) {
+  EXPECT_EQ(inferred("graph(x: f32[?,1,3]) { return Squeeze(x) }"), "[*]");
+}
 
 }  // namespace
 }  // namespace tfgraft

@@ -70,7 +70,8 @@ TEST(GraphDef, EveryTruncationOrFlippedByteIsReadOrRefused) {
 TEST(Checkpoint, SurvivesARoundTripAndNoticesDamage) {
   const ScratchFolder folder;
   const fs::path prefix = folder.path() / "model";
-  const Checkpoint written{{"a", Tensor::vector(DType::I64, {1, 2, 3})}, {"b", Tensor::from_strings({2}, {"", std::string(300, 'x')})}};
+  const Checkpoint written{{"a", Tensor::vector(DType::I64, {1, 2, 3})},
+                           {"b", Tensor::from_strings({2}, {"", std::string(300, 'x')})}};
   write_checkpoint(prefix, written);
   EXPECT_EQ(read_checkpoint(prefix), written);
 

@@ -37,7 +37,8 @@ void expect_same(const Graph& graph, const NaiveGraph& naive) {
   size_t inputs = 0;
   for (const Node* node : graph.nodes()) {
     std::ranges::transform(node->inputs(), std::back_inserter(from_inputs.inputs[node->name()]), port_of);
-    for (const Node* control : node->controls()) RC_ASSERT(from_inputs.controls.emplace(control->name(), node->name()).second);
+    for (const Node* control : node->controls())
+      RC_ASSERT(from_inputs.controls.emplace(control->name(), node->name()).second);
     for (const Node* dependent : node->dependents()) from_dependents.emplace(node->name(), dependent->name());
     for (const Value output : node->outputs()) uses += output.uses().size();
     inputs += node->inputs().size();
@@ -61,9 +62,7 @@ void edit_at_random(Graph& graph, NaiveGraph& naive) {
   const Value x = a.output(pick(2));
   const Value y = b.output(pick(2));
   switch (pick(9)) {
-    case 0:
-      add();
-      break;
+    case 0: add(); break;
     case 1:
       graph.add_input(b, x);
       naive.inputs[b.name()].push_back(port_of(x));

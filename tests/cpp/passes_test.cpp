@@ -30,7 +30,8 @@ void expect_unchanged(std::string_view text, std::string_view because = "") {
 }
 
 TEST(Identities, GoUnlessFetched) {
-  expect_rewrite("graph(x: f32) { return Identity(Abs(StopGradient(Identity(x)))) }", "graph(x: f32) { return Identity(Abs(x)) }");
+  expect_rewrite("graph(x: f32) { return Identity(Abs(StopGradient(Identity(x)))) }",
+                 "graph(x: f32) { return Identity(Abs(x)) }");
 }
 
 TEST(Identities, StayToGateABranch) {
@@ -58,12 +59,14 @@ TEST(Folding, KeepsWaitingForTheEffectsOfWhatItDrops) {
 }
 
 TEST(Folding, KeepsAValueDeadWithItsBranch) {
-  expect_rewrite("graph(x: f32[2], p: bool) { return Size(Neg(Switch(x, p):1)) }",
-                 "graph(x: f32[2], p: bool) { taken = Identity(Switch(x, p):1) return Const(^taken) {value=i32[]{2}} }");
+  expect_rewrite(
+      "graph(x: f32[2], p: bool) { return Size(Neg(Switch(x, p):1)) }",
+      "graph(x: f32[2], p: bool) { taken = Identity(Switch(x, p):1) return Const(^taken) {value=i32[]{2}} }");
 }
 
 TEST(Folding, ComputesConstants) {
-  expect_rewrite("graph(x: f32) { return Mul(x, Transpose(Sqrt(f32[1,2]{4, 9}), [1, 0])) }", "graph(x: f32) { return Mul(x, f32[2,1]{2, 3}) }");
+  expect_rewrite("graph(x: f32) { return Mul(x, Transpose(Sqrt(f32[1,2]{4, 9}), [1, 0])) }",
+                 "graph(x: f32) { return Mul(x, f32[2,1]{2, 3}) }");
 }
 
 TEST(Folding, LeavesWhatWouldGrowTrapOrVary) {
@@ -81,7 +84,8 @@ TEST(Folding, LeavesTheBatchFree) {
 }
 
 TEST(Branches, WithConstantPredicatesGo) {
-  expect_rewrite("graph(x: f32) { s = Switch(x, Less(1, 2)) return Abs(Merge(Sin(s), Cos(s:1))) }", "graph(x: f32) { return Abs(Cos(x)) }");
+  expect_rewrite("graph(x: f32) { s = Switch(x, Less(1, 2)) return Abs(Merge(Sin(s), Cos(s:1))) }",
+                 "graph(x: f32) { return Abs(Cos(x)) }");
   expect_rewrite(R"(
     function yes(a: f32) { return Sin(a) }
     function no(a: f32) { return Cos(a) }
@@ -104,67 +108,81 @@ TEST(Inlining, LeavesRecursion) {
 }
 
 TEST(Duplicates, MergeOnlyWhenPure) {
-  expect_rewrite("graph(x: f32) { return AddV2(Mul(x, 2.0), Mul(x, 2.0)) }", "graph(x: f32) { m = Mul(x, 2.0) return AddV2(m, m) }");
+  expect_rewrite("graph(x: f32) { return AddV2(Mul(x, 2.0), Mul(x, 2.0)) }",
+                 "graph(x: f32) { m = Mul(x, 2.0) return AddV2(m, m) }");
   expect_unchanged("graph(n: i32[1]) { return Sub(RandomUniform(n) {dtype=f32}, RandomUniform(n) {dtype=f32}) }");
   expect_unchanged("graph(x: f32) { return AddV2(Mystery(x), Mystery(x)) {T=f32} }");
 }
 
 TEST(Algebra, IsExact) {
-  expect_rewrite("graph(x: f32) { return Abs(Neg(Neg(Sub(AddV2(Mul(1.0, x), -0.0), 0.0)))) }", "graph(x: f32) { return Abs(x) }");
+  expect_rewrite("graph(x: f32) { return Abs(Neg(Neg(Sub(AddV2(Mul(1.0, x), -0.0), 0.0)))) }",
+                 "graph(x: f32) { return Abs(x) }");
   expect_unchanged("graph(x: f32) { return AddV2(x, 0.0), Mul(x, 0.0), FloorDiv(x, 1.0), Reciprocal(Reciprocal(x)) }");
   expect_unchanged("graph(x: f32[?]) { return Abs(Mul(x, [1.0, 1.0])) }", "broadcast");
 }
 
 TEST(Casts, CancelOnlyThroughAWiderType) {
-  expect_rewrite("graph(x: i32) { return Abs(Cast(Cast(x) {DstT=i64}) {DstT=i32}) }", "graph(x: i32) { return Abs(x) }");
+  expect_rewrite("graph(x: i32) { return Abs(Cast(Cast(x) {DstT=i64}) {DstT=i32}) }",
+                 "graph(x: i32) { return Abs(x) }");
   expect_unchanged("graph(x: f32) { return Cast(Cast(x) {DstT=f16}) {DstT=f32} }");
 }
 
 TEST(Dropout, ThatKeepsEverythingGoes) {
-  expect_rewrite("graph(x: f32[?,3]) { return Abs(Mul(RealDiv(x, 1.0), Floor(AddV2(1.0, RandomUniform(Shape(x)) {dtype=f32})))) }",
-                 "graph(x: f32[?,3]) { return Abs(x) }");
-  expect_rewrite("graph(x: f32[?,3]) { return Abs(SelectV2(GreaterEqual(RandomUniform(Shape(x)) {dtype=f32}, 0.0), x, 0.0)) }",
-                 "graph(x: f32[?,3]) { return Abs(x) }");
+  expect_rewrite(
+      "graph(x: f32[?,3]) { return Abs(Mul(RealDiv(x, 1.0), Floor(AddV2(1.0, RandomUniform(Shape(x)) {dtype=f32})))) }",
+      "graph(x: f32[?,3]) { return Abs(x) }");
+  expect_rewrite(
+      "graph(x: f32[?,3]) { return Abs(SelectV2(GreaterEqual(RandomUniform(Shape(x)) {dtype=f32}, 0.0), x, 0.0)) }",
+      "graph(x: f32[?,3]) { return Abs(x) }");
   expect_unchanged("graph(x: f32[?,3]) { return Mul(x, Floor(AddV2(0.5, RandomUniform(Shape(x)) {dtype=f32}))) }");
 }
 
 TEST(Checks, GoOnlyOnRequest) {
-  constexpr std::string_view kChecked = R"(graph(x: f32, p: bool) { check = Assert(p, x) return Abs(CheckNumerics(x, ^check) {message=""}) })";
+  constexpr std::string_view kChecked =
+      R"(graph(x: f32, p: bool) { check = Assert(p, x) return Abs(CheckNumerics(x, ^check) {message=""}) })";
   expect_unchanged(kChecked);
   expect_rewrite(kChecked, "graph(x: f32, p: bool) { return Abs(x) }", {.enabled = {"remove-checks"}});
 }
 
 TEST(Transposes, CancelAcrossElementwiseOps) {
-  expect_rewrite("graph(x: f32[?,8,4]) { return Sin(Transpose(Relu(Transpose(x, [1, 2, 0])), [2, 0, 1])) }", "graph(x: f32[?,8,4]) { return Sin(Relu(x)) }");
+  expect_rewrite("graph(x: f32[?,8,4]) { return Sin(Transpose(Relu(Transpose(x, [1, 2, 0])), [2, 0, 1])) }",
+                 "graph(x: f32[?,8,4]) { return Sin(Relu(x)) }");
   expect_unchanged("graph(x: f32[?,8,4], p: i32[3]) { return Transpose(Transpose(x, p), [2, 0, 1]) }", "not constant");
 }
 
 TEST(Scales, FoldThroughABias) {
-  expect_rewrite("graph(x: f32[?,1]) { return AddV2(Mul(BiasAdd(MatMul(x, f32[1,2]{1, 2}), [1.0, 3.0]), [2.0, 4.0]), [5.0, 6.0]) }",
-                 "graph(x: f32[?,1]) { return BiasAdd(MatMul(x, f32[1,2]{2, 8}), [7.0, 18.0]) }");
+  expect_rewrite(
+      "graph(x: f32[?,1]) { return AddV2(Mul(BiasAdd(MatMul(x, f32[1,2]{1, 2}), [1.0, 3.0]), [2.0, 4.0]), [5.0, 6.0]) "
+      "}",
+      "graph(x: f32[?,1]) { return BiasAdd(MatMul(x, f32[1,2]{2, 8}), [7.0, 18.0]) }");
 }
 
 TEST(Scales, StayWhereTheyWouldDoHarm) {
-  expect_unchanged("graph(x: f32[?,1]) { y = MatMul(x, f32[1,2]{1, 2}) return Mul(y, [2.0, 4.0]), Sin(y) }", "another node reads");
+  expect_unchanged("graph(x: f32[?,1]) { y = MatMul(x, f32[1,2]{1, 2}) return Mul(y, [2.0, 4.0]), Sin(y) }",
+                   "another node reads");
   expect_unchanged("graph(x: f32[2,1]) { return Mul(MatMul(x, f32[1,2]{1, 2}), f32[2,1]{2, 4}) }", "each channel");
-  expect_unchanged("graph(x: f32[?,1]) { return AddV2(BiasAdd(MatMul(x, f32[1,2]{1, 2}), [1.0, 3.0]), 1e-10) }", "lost");
+  expect_unchanged("graph(x: f32[?,1]) { return AddV2(BiasAdd(MatMul(x, f32[1,2]{1, 2}), [1.0, 3.0]), 1e-10) }",
+                   "lost");
 }
 
 TEST(Convolutions, AbsorbPadding) {
-  expect_rewrite(R"(graph(x: f32[?,8,8,1], w: f32[3,3,1,1]) {
+  expect_rewrite(
+      R"(graph(x: f32[?,8,8,1], w: f32[3,3,1,1]) {
     return DepthwiseConv2dNative(Pad(x, i32[4,2]{0, 0, 0, 1, 0, 1, 0, 0}), w) {strides=[1, 2, 2, 1], padding="VALID"} })",
-                 R"(graph(x: f32[?,8,8,1], w: f32[3,3,1,1]) { return DepthwiseConv2dNative(x, w) {strides=[1, 2, 2, 1], padding="SAME"} })");
+      R"(graph(x: f32[?,8,8,1], w: f32[3,3,1,1]) { return DepthwiseConv2dNative(x, w) {strides=[1, 2, 2, 1], padding="SAME"} })");
 }
 
 TEST(Convolutions, AbsorbSpaceToBatch) {
-  expect_rewrite(R"(graph(x: f32[?,8,8,1], w: f32[3,3,1,1]) {
+  expect_rewrite(
+      R"(graph(x: f32[?,8,8,1], w: f32[3,3,1,1]) {
     y = Conv2D(SpaceToBatchND(x, [2, 2], i32[2,2]{2}), w) {strides=[1, 1, 1, 1], padding="VALID"}
     return BatchToSpaceND(y, [2, 2], i32[2,2]{0}) })",
-                 R"(graph(x: f32[?,8,8,1], w: f32[3,3,1,1]) { return Conv2D(x, w) {strides=[1, 1, 1, 1], padding="SAME", dilations=[1, 2, 2, 1]} })");
+      R"(graph(x: f32[?,8,8,1], w: f32[3,3,1,1]) { return Conv2D(x, w) {strides=[1, 1, 1, 1], padding="SAME", dilations=[1, 2, 2, 1]} })");
 }
 
 TEST(Ranks, AreLearnedOnlyFromConsumersThatAlwaysRun) {
-  expect_rewrite("graph(x: f32, w: f32[3,2]) { return MatMul(Relu(x), w) }", "graph(x: f32[?,?], w: f32[3,2]) { return MatMul(Relu(x), w) }");
+  expect_rewrite("graph(x: f32, w: f32[3,2]) { return MatMul(Relu(x), w) }",
+                 "graph(x: f32[?,?], w: f32[3,2]) { return MatMul(Relu(x), w) }");
   expect_unchanged("graph(x: f32, w: f32[3,2]) { return MatMul(x, w), Relu(x) }", "do not settle");
 }
 

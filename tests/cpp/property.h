@@ -14,6 +14,8 @@ void expect_property(Property&& property) {
   EXPECT_TRUE(rc::check(std::forward<Property>(property)));
 }
 
-inline int pick(size_t count) { return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(0, static_cast<int>(count))); }
+inline int pick(size_t count) {
+  return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(0, static_cast<int>(count)));
+}
 
 }  // namespace tfgraft

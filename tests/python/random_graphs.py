@@ -70,7 +70,9 @@ class RandomGraph:
 
     def constant(self, shape, dtype):
         uniform = self.random.random() < 0.4
-        return tf.constant(self.choose([0, 1, 1, 2, -0.0]) * np.ones(shape) if uniform else self.values(shape, dtype), dtype)
+        return tf.constant(
+            self.choose([0, 1, 1, 2, -0.0]) * np.ones(shape) if uniform else self.values(shape, dtype), dtype
+        )
 
     def pick(self, dtype=None):
         if self.random.random() < self.constants:
@@ -140,7 +142,9 @@ class RandomGraph:
             return self.choose([None, None, self.number(-4, 4), 0, tf.shape(x)[0]])
 
         def part():
-            return self.choose([slice(None), slice(bound(), bound(), self.choose([1, 1, 2, -1])), self.number(-1, 1), None])
+            return self.choose(
+                [slice(None), slice(bound(), bound(), self.choose([1, 1, 2, -1])), self.number(-1, 1), None]
+            )
 
         parts = [part() for _ in range(self.number(1, x.shape.rank))]
         return x[tuple(self.choose([parts, [..., *parts]]))]
@@ -167,7 +171,15 @@ class RandomGraph:
 
     def make_from_shape(self, x):
         shape = tf.shape(x)
-        options = [shape, tf.size(x), tf.range(shape[0]), tf.fill(shape, 2.0), shape * 2 - 1, (shape + 3) // 2, shape % 2]
+        options = [
+            shape,
+            tf.size(x),
+            tf.range(shape[0]),
+            tf.fill(shape, 2.0),
+            shape * 2 - 1,
+            (shape + 3) // 2,
+            shape % 2,
+        ]
         return self.choose([*options, tf.broadcast_to(self.partner(x), shape)])
 
     def make_product(self, _):

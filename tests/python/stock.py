@@ -31,7 +31,9 @@ def graph_file(path, v1_flow=False):
 
 
 def write_graph(graph_def, path):
-    path.write_bytes(text_format.MessageToBytes(graph_def) if path.suffix == ".pbtxt" else graph_def.SerializeToString())
+    path.write_bytes(
+        text_format.MessageToBytes(graph_def) if path.suffix == ".pbtxt" else graph_def.SerializeToString()
+    )
 
 
 def read_graph(path):

@@ -122,7 +122,9 @@ def test_skipping_invalid_edges(cli, refused, files, tmp_path):
     edit(files / "graph.pb", "product", lambda node: node.input.__setitem__(1, "gone"))
     edit(files / "graph.pb", "side", lambda node: node.input.append("^lost"))
     assert "an output needs it" in refused(files / "graph.pb", "--skip-invalid-edges", "--outputs=y")
-    done = cli.attempt("optimize", files / "graph.pb", "-o", tmp_path / "out.pb", "--skip-invalid-edges", "--outputs=side")
+    done = cli.attempt(
+        "optimize", files / "graph.pb", "-o", tmp_path / "out.pb", "--skip-invalid-edges", "--outputs=side"
+    )
     assert "warning: node 'side' has the input '^lost'" in done.stderr
     assert ops(tmp_path / "out.pb") == ["Placeholder", "Sin"]
 

@@ -11,9 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from stock import all_nodes, assert_close, dense, graph_file, normal, ops, read_graph, run, v1
-
 import tfgraft_launcher
+from stock import all_nodes, assert_close, dense, graph_file, normal, ops, read_graph, run, v1
 
 X = normal(3, 40)
 WORKER = Path(tfgraft_launcher.executable()).with_name("tfgraft-openvino")
@@ -191,7 +190,15 @@ def test_clusters_inside_loops_and_branches_store_a_weight_once(cli, tmp_path, v
 def test_a_random_model_is_unchecked_and_says_why(cli, tmp_path):
     with graph_file(tmp_path / "in.pb"):
         tf.add(dense(v1.placeholder(tf.float32, [None, 40], "x"), 4), tf.random.normal([4]), "y")
-    done = cli.attempt("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--backend=openvino", "--report", tmp_path / "report.json")
+    done = cli.attempt(
+        "compile",
+        tmp_path / "in.pb",
+        "-o",
+        tmp_path / "out.pb",
+        "--backend=openvino",
+        "--report",
+        tmp_path / "report.json",
+    )
     assert done.returncode == 0
     assert "disagrees with itself" in done.stdout
     assert "--samples" in done.stdout

@@ -88,7 +88,9 @@ def test_a_graph_called_splittable_can_be_split_and_padded(cli, tmp_path, seeds)
                     model.run(name, {key: value[rows] for key, value in feeds.items() if key != "p:0"})
                     for rows in ([0], [1, 2, 3], [0, 1, 2, 3, 0, 0])
                 )
-            assert_close([np.concatenate([first, rest]), padded[: len(whole)]], [whole] * 2, message=f"seed {seed}, {name}")
+            assert_close(
+                [np.concatenate([first, rest]), padded[: len(whole)]], [whole] * 2, message=f"seed {seed}, {name}"
+            )
     assert proved > len(seeds)
 
 
@@ -100,7 +102,17 @@ def test_offloaded_graphs_give_the_same_answers_on_edge_values(cli, tmp_path, se
         graph = RandomGraph(seed, source, constants=0.05)
         trials = [graph.feeds(rows) for rows in (1, 3)]
         outputs = sorted(set.intersection(*(set(graph.answers(feeds, graph.outputs)) for feeds in trials)))
-        cli("compile", source, "-o", out, INPUTS, f"--outputs={','.join(outputs)}", "--force", "--backend=openvino", "--no-verify")
+        cli(
+            "compile",
+            source,
+            "-o",
+            out,
+            INPUTS,
+            f"--outputs={','.join(outputs)}",
+            "--force",
+            "--backend=openvino",
+            "--no-verify",
+        )
         clusters += ops(out).count("TfGraftCluster")
         with load_graph(out) as compiled:
             for feeds in trials:

@@ -4,7 +4,20 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from stock import assert_close, dense, graph_file, load_graph, load_signature, normal, ops, read_graph, run, session, v1, write_graph
+from stock import (
+    assert_close,
+    dense,
+    graph_file,
+    load_graph,
+    load_signature,
+    normal,
+    ops,
+    read_graph,
+    run,
+    session,
+    v1,
+    write_graph,
+)
 
 X = normal(3, 40)
 ROWS = tf.TensorSpec([None, 40], name="x")
@@ -17,7 +30,9 @@ class Stateful(tf.Module):
         self.weights, self.embedding = tf.Variable(normal(40, 40) / 6), tf.Variable(normal(50, 40))
         self.calls, self.label = tf.Variable(0), tf.Variable(["a", "b" * 300])
         index = tf.lookup.TextFileIndex
-        reader = tf.lookup.TextFileInitializer(str(vocabulary), tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER)
+        reader = tf.lookup.TextFileInitializer(
+            str(vocabulary), tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER
+        )
         self.table = tf.lookup.StaticHashTable(reader, 0)
 
     @tf.function(input_signature=[ROWS])
@@ -41,7 +56,9 @@ def stateful(tmp_path_factory):
     return folder / "model"
 
 
-@pytest.mark.parametrize("verbs", [["optimize"], ["compile"], ["compile", "restore"], ["compile", "compile"]], ids="-".join)
+@pytest.mark.parametrize(
+    "verbs", [["optimize"], ["compile"], ["compile", "restore"], ["compile", "compile"]], ids="-".join
+)
 def test_a_saved_model_keeps_its_state_tables_and_signatures(cli, stateful, tmp_path, verbs):
     out = stateful
     for i, verb in enumerate(verbs):
@@ -126,12 +143,17 @@ def graph(tmp_path):
     with graph_file(tmp_path / "in.pbtxt"):
         x, training = v1.placeholder(tf.float32, [None, 40], "x"), v1.placeholder(tf.bool, [], "training")
         hidden = tf.nn.relu(dense(x, 8), "hidden")
-        tf.identity(tf.cond(training, lambda: tf.nn.dropout(hidden, 0.5), lambda: hidden) * tf.cast(tf.shape(x)[0], tf.float32), "y")
+        tf.identity(
+            tf.cond(training, lambda: tf.nn.dropout(hidden, 0.5), lambda: hidden) * tf.cast(tf.shape(x)[0], tf.float32),
+            "y",
+        )
     return tmp_path / "in.pbtxt"
 
 
 def test_set_and_shapes_fold_what_they_settle(cli, graph, tmp_path):
-    report = cli("optimize", graph, "-o", tmp_path / "out.pb", "--set", "training=False", "--inputs", " x = 3X? ", "--verify")
+    report = cli(
+        "optimize", graph, "-o", tmp_path / "out.pb", "--set", "training=False", "--inputs", " x = 3X? ", "--verify"
+    )
     assert report["check"]["status"] == "passed"
     assert not {"If", "Shape", "RandomUniform"} & set(ops(tmp_path / "out.pb"))
     assert_close(run(tmp_path / "out.pb", "y:0", x=X), run(graph, "y:0", x=X, training=False))

@@ -19,7 +19,9 @@ def batch_norm(x, fused):
 
 
 def dilated_by_blocks(x):
-    return tf.nn.with_space_to_batch(x, [2, 3], "SAME", lambda x, *_, **__: tf.nn.conv2d(x, normal(3, 3, 4, 6), 1, "VALID"), [3, 3, 4, 6])
+    return tf.nn.with_space_to_batch(
+        x, [2, 3], "SAME", lambda x, *_, **__: tf.nn.conv2d(x, normal(3, 3, 4, 6), 1, "VALID"), [3, 3, 4, 6]
+    )
 
 
 LAYERS = {
@@ -77,7 +79,10 @@ def test_an_nchw_model_runs_on_a_cpu_with_one_transpose_at_each_end(cli, tmp_pat
 def test_folded_fake_quantisation_lands_on_the_same_steps(cli, tmp_path):
     with graph_file(tmp_path / "in.pb"):
         ranges = [(-1.3, 0.7), (0.2, 3.1), (-2.9, -0.1), (-0.37, 0.41)]
-        parts = [tf.quantization.fake_quant_with_min_max_vars(normal(5000, seed=i), *bounds, narrow_range=i % 2 == 0) for i, bounds in enumerate(ranges)]
+        parts = [
+            tf.quantization.fake_quant_with_min_max_vars(normal(5000, seed=i), *bounds, narrow_range=i % 2 == 0)
+            for i, bounds in enumerate(ranges)
+        ]
         tf.stack(parts, name="y")
     cli("optimize", tmp_path / "in.pb", "-o", tmp_path / "out.pb")
     assert ops(tmp_path / "out.pb") == ["Const"]
@@ -87,7 +92,15 @@ def test_folded_fake_quantisation_lands_on_the_same_steps(cli, tmp_path):
 def test_dumps_name_each_step(cli, tmp_path):
     with graph_file(tmp_path / "in.pb"):
         tf.abs(tf.identity(v1.placeholder(tf.float32, [], "x")), "y")
-    cli("optimize", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--passes=identities", "--dump-dir", tmp_path / "dump")
+    cli(
+        "optimize",
+        tmp_path / "in.pb",
+        "-o",
+        tmp_path / "out.pb",
+        "--passes=identities",
+        "--dump-dir",
+        tmp_path / "dump",
+    )
     assert ["Identity" in path.read_text() for path in sorted((tmp_path / "dump").iterdir())] == [True, False]
     assert "fold-scales" in cli.attempt("optimize", "--list-passes").stdout
     assert load_graph(tmp_path / "out.pb").run("y:0", {"x:0": -2}) == 2
@@ -111,7 +124,9 @@ def transformer():
 
 
 def lstm():
-    network = keras.Sequential([keras.Input([7, 16]), layers.LSTM(32, return_sequences=True), layers.GRU(32), layers.Dense(3)])
+    network = keras.Sequential(
+        [keras.Input([7, 16]), layers.LSTM(32, return_sequences=True), layers.GRU(32), layers.Dense(3)]
+    )
     return network, lambda rows: normal(rows, 7, 16)
 
 
@@ -122,7 +137,9 @@ def test_a_keras_network_is_splittable_and_serves_any_batch_from_one_size(cli, t
     spec = tf.TensorSpec([None, *sample(1).shape[1:]], sample(1).dtype, "x")
     network.export(str(tmp_path / "in"), input_signature=[spec], verbose=False)
     assert cli("inspect", tmp_path / "in")["batch"]["splittable"]
-    report = cli("compile", tmp_path / "in", "-o", tmp_path / "out", "--batch-size", 4, "--backend=openvino", "--must-compile")
+    report = cli(
+        "compile", tmp_path / "in", "-o", tmp_path / "out", "--batch-size", 4, "--backend=openvino", "--must-compile"
+    )
     assert report["offload"]["work_share"] == 1
     assert all(cluster["batch"]["splittable"] for cluster in report["offload"]["clusters"])
     original, compiled = load_signature(tmp_path / "in"), load_signature(tmp_path / "out")

@@ -36,7 +36,9 @@ def compile_for_neuron(cli, model, tmp_path):
     compiler = tmp_path / "neuron-cc"
     compiler.write_text(STAND_IN.format(python=sys.executable))
     compiler.chmod(0o755)
-    return lambda *flags: cli("compile", model, "-o", tmp_path / "out.pb", "--backend=neuron", "--compiler", compiler, *flags)
+    return lambda *flags: cli(
+        "compile", model, "-o", tmp_path / "out.pb", "--backend=neuron", "--compiler", compiler, *flags
+    )
 
 
 def test_it_follows_the_protocol_and_restores(cli, compile_for_neuron, model, tmp_path):
@@ -44,8 +46,13 @@ def test_it_follows_the_protocol_and_restores(cli, compile_for_neuron, model, tm
     assert report["check"]["status"] == "unchecked"
     first, _ = (node for node in read_graph(tmp_path / "out.pb").node if node.op == "NeuronOp")
     words = json.loads(first.attr["executable"].s)
-    assert " ".join(words[:10]) == "compile graph_def.pb --framework TENSORFLOW --pipeline compile SaveTemps --output graph_def.neff --io-config"
-    (name,), (output,) = ([each.decode() for each in first.attr[side].list.s] for side in ("input_names", "output_names"))
+    assert (
+        " ".join(words[:10])
+        == "compile graph_def.pb --framework TENSORFLOW --pipeline compile SaveTemps --output graph_def.neff --io-config"
+    )
+    (name,), (output,) = (
+        [each.decode() for each in first.attr[side].list.s] for side in ("input_names", "output_names")
+    )
     assert json.loads(words[10]) == {"inputs": {name: [[4, 40], "float32"]}, "outputs": [output]}
     assert words[11:] == ["--fast-math", "none"]
     assert [list(first.attr[f"{side}_batch_axis"].list.i) for side in ("input", "output")] == [[0], [0]]
@@ -56,7 +63,9 @@ def test_it_follows_the_protocol_and_restores(cli, compile_for_neuron, model, tm
     assert_close(run(tmp_path / "back.pb", "y:0", x=X), run(model, "y:0", x=X))
 
 
-@pytest.mark.parametrize(("flag", "reason"), [("--fail", "out of tiles"), ("--hang", "took more than"), ("--write-nothing", "wrote nothing")])
+@pytest.mark.parametrize(
+    ("flag", "reason"), [("--fail", "out of tiles"), ("--hang", "took more than"), ("--write-nothing", "wrote nothing")]
+)
 def test_a_failing_compiler_leaves_plain_tensorflow(compile_for_neuron, model, tmp_path, flag, reason):
     report = compile_for_neuron("--inputs=x=3x40", f"--compiler-args={flag}", "--timeout=1", "--no-verify")
     assert reason in report["offload"]["failures"][0]["reason"]
@@ -65,7 +74,9 @@ def test_a_failing_compiler_leaves_plain_tensorflow(compile_for_neuron, model, t
 
 def test_a_free_shape_and_a_missing_compiler_are_explained(cli, compile_for_neuron, model, tmp_path):
     assert "'x:0' is [?,40]; give --batch-size" in str(compile_for_neuron("--no-verify")["offload"]["in_tensorflow"])
-    assert "--compiler" in cli.error("compile", model, "-o", tmp_path / "other.pb", "--backend=neuron", "--compiler=absent")
+    assert "--compiler" in cli.error(
+        "compile", model, "-o", tmp_path / "other.pb", "--backend=neuron", "--compiler=absent"
+    )
 
 
 def foreign_graph(model, path, executable):

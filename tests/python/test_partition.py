@@ -7,7 +7,18 @@ import pytest
 import tensorflow as tf
 from local_cluster import local_cluster
 from random_graphs import RandomGraph
-from stock import assert_close, graph_file, load_graph, load_signature, normal, ops, read_graph, session, v1, write_graph
+from stock import (
+    assert_close,
+    graph_file,
+    load_graph,
+    load_signature,
+    normal,
+    ops,
+    read_graph,
+    session,
+    v1,
+    write_graph,
+)
 from train_recommender import batch, recommender
 
 TABLES = 8
@@ -48,7 +59,17 @@ def test_training_gives_the_very_weights_of_one_process(cli, cluster, model, tmp
 def test_two_workers_share_the_servers(cli, cluster, model, tmp_path):
     workers = []
     for index, target in enumerate(cluster.targets):
-        cli("partition", model, "-o", out := tmp_path / f"{index}.pb", "--cluster", cluster.file, OUTPUTS, "--worker", index)
+        cli(
+            "partition",
+            model,
+            "-o",
+            out := tmp_path / f"{index}.pb",
+            "--cluster",
+            cluster.file,
+            OUTPUTS,
+            "--worker",
+            index,
+        )
         assert f"/job:worker/task:{1 - index}" not in {node.device for node in read_graph(out).node}
         workers.append(load_graph(out, target))
     np.testing.assert_array_equal(train(*workers), train(load_graph(model)))
@@ -57,7 +78,9 @@ def test_two_workers_share_the_servers(cli, cluster, model, tmp_path):
 def test_a_table_too_large_for_one_server_is_sharded_and_trains(cli, cluster, tmp_path):
     write_graph(recommender(1, rows=5001), tmp_path / "in.pb")
     flags = ["--cluster", cluster.file, OUTPUTS, "--memory-limit"]
-    assert "cannot be met" in cli.error("partition", tmp_path / "in.pb", "-o", tmp_path / "out.pb", *flags, "100kB", status=1)
+    assert "cannot be met" in cli.error(
+        "partition", tmp_path / "in.pb", "-o", tmp_path / "out.pb", *flags, "100kB", status=1
+    )
     report = cli("partition", tmp_path / "in.pb", "-o", tmp_path / "out.pb", *flags, "200kB")["partition"]
     assert report["sharded"] == {"table_0": 2}
     assert max(task["bytes"] for task in report["tasks"]) <= 200_000
@@ -75,7 +98,9 @@ def test_a_saved_model_restores_onto_its_tasks_from_the_original_checkpoint(cli,
     module = tf.Module()
     module.table, module.weights = tf.Variable(normal(4000, 8)), tf.Variable(normal(8, 3))
     serve = tf.function(lambda ids: {"y": tf.gather(module.table, ids) @ module.weights})
-    tf.saved_model.save(module, str(tmp_path / "in"), serve.get_concrete_function(tf.TensorSpec([None, None], tf.int32)))
+    tf.saved_model.save(
+        module, str(tmp_path / "in"), serve.get_concrete_function(tf.TensorSpec([None, None], tf.int32))
+    )
     cli("partition", tmp_path / "in", "-o", tmp_path / "out", "--cluster", cluster.file, *flags)
     assert all("ps" in node.device for node in read_graph(tmp_path / "out").node if node.op == "RestoreV2")
     ids = [[0, 3999], [2000, 7]]
@@ -110,7 +135,17 @@ def test_random_graphs_with_loops_and_branches_are_bit_equal(cli, cluster, tmp_p
 
 
 def test_the_stages_run_alone_and_match(cli, cluster, model, tmp_path):
-    cli("partition", model, "-o", tmp_path / "out.pb", "--cluster", cluster.file, OUTPUTS, "--emit-subgraphs", tmp_path / "stages")
+    cli(
+        "partition",
+        model,
+        "-o",
+        tmp_path / "out.pb",
+        "--cluster",
+        cluster.file,
+        OUTPUTS,
+        "--emit-subgraphs",
+        tmp_path / "stages",
+    )
     stages = json.loads((tmp_path / "stages/manifest.json").read_text())["stages"]
     tasks = {stage["task"]: session() for stage in stages}
     for index, stage in enumerate(stages):
@@ -149,7 +184,16 @@ def test_authored_devices_are_kept_completed_or_replaced(cli, cluster, tmp_path)
 
 
 def test_large_tensors_are_left_alone(cli, cluster, model, tmp_path):
-    cli("partition", model, "-o", tmp_path / "out.pb", "--cluster", cluster.file, "--outputs=score", f"--inputs=ids=50000x{TABLES}")
+    cli(
+        "partition",
+        model,
+        "-o",
+        tmp_path / "out.pb",
+        "--cluster",
+        cluster.file,
+        "--outputs=score",
+        f"--inputs=ids=50000x{TABLES}",
+    )
     assert "Pack" not in ops(tmp_path / "out.pb")
 
 
@@ -165,7 +209,9 @@ def test_large_tensors_are_left_alone(cli, cluster, model, tmp_path):
 )
 def test_a_bad_cluster_file(cli, model, tmp_path, text, cause):
     (tmp_path / "cluster.json").write_text(text)
-    assert cause in cli.error("partition", model, "-o", tmp_path / "out.pb", "--cluster", tmp_path / "cluster.json", OUTPUTS)
+    assert cause in cli.error(
+        "partition", model, "-o", tmp_path / "out.pb", "--cluster", tmp_path / "cluster.json", OUTPUTS
+    )
 
 
 def test_a_tf_config_as_windows_saves_it(cli, model, tmp_path):

@@ -2,7 +2,20 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from random_graphs import RandomGraph
-from stock import all_nodes, assert_close, dense, graph_file, load_graph, load_signature, normal, ops, read_graph, run, v1, write_graph
+from stock import (
+    all_nodes,
+    assert_close,
+    dense,
+    graph_file,
+    load_graph,
+    load_signature,
+    normal,
+    ops,
+    read_graph,
+    run,
+    v1,
+    write_graph,
+)
 
 X = normal(4, 64)
 
@@ -48,7 +61,10 @@ def test_the_order_of_nodes_does_not_matter(cli, narrow, tmp_path):
     write_graph(v1.GraphDef(node=reversed(graph_def.node), versions=graph_def.versions), tmp_path / "reversed.pb")
     second = cli("precision", tmp_path / "reversed.pb", "-o", tmp_path / "other.pb", "--to=float16", "--no-verify")
     assert first["precision"]["casts"] == second["precision"]["casts"]
-    painted = [{node.name: node.attr["T"].type for node in all_nodes(tmp_path / name) if node.op != "Const"} for name in ("out.pb", "other.pb")]
+    painted = [
+        {node.name: node.attr["T"].type for node in all_nodes(tmp_path / name) if node.op != "Const"}
+        for name in ("out.pb", "other.pb")
+    ]
     assert painted[0] == painted[1]
 
 
@@ -105,7 +121,9 @@ def test_batch_norm_keeps_its_second_type_and_a_variable_stays_float32(cli, tmp_
         x = v1.nn.fused_batch_norm(x, normal(4), normal(4, seed=1), is_training=True)[0]
         return {"y": module.total.assign_add(tf.nn.conv2d(x, normal(1, 1, 4, 4, seed=1), 1, "SAME"))}
 
-    tf.saved_model.save(module, str(tmp_path / "in"), tf.function(serve).get_concrete_function(tf.TensorSpec([2, 4, 4, 4])))
+    tf.saved_model.save(
+        module, str(tmp_path / "in"), tf.function(serve).get_concrete_function(tf.TensorSpec([2, 4, 4, 4]))
+    )
     cli("precision", tmp_path / "in", "-o", tmp_path / "out", "--to=float16", "--no-verify")
     (norm,) = (node for node in all_nodes(tmp_path / "out") if node.op == "FusedBatchNormV3")
     assert [norm.attr[key].type for key in "TU"] == [tf.float16.as_datatype_enum, tf.float32.as_datatype_enum]
@@ -158,6 +176,16 @@ def test_random_graphs_keep_their_types_and_run(cli, tmp_path, seeds):
         feeds = graph.feeds(3)
         expected = graph.answers(feeds, graph.outputs)
         flags = ["--inputs=x,y,n,p", f"--outputs={','.join(expected)}", "--no-verify", "--force", "--allow=AddV2,Mul"]
-        cli("precision", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--to", ["float16", "bfloat16"][seed // 2 % 2], *flags)
+        cli(
+            "precision",
+            tmp_path / "in.pb",
+            "-o",
+            tmp_path / "out.pb",
+            "--to",
+            ["float16", "bfloat16"][seed // 2 % 2],
+            *flags,
+        )
         got = load_graph(tmp_path / "out.pb").run(list(expected), feeds)
-        assert [(each.dtype, each.shape) for each in got] == [(each.dtype, each.shape) for each in expected.values()], seed
+        assert [(each.dtype, each.shape) for each in got] == [(each.dtype, each.shape) for each in expected.values()], (
+            seed
+        )

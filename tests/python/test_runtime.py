@@ -24,9 +24,21 @@ def compiled(cli, tmp_path):
     def compiled(build, *flags, **shapes):
         with graph_file(tmp_path / "in.pb"):
             tf.identity(build(*(v1.placeholder(tf.float32, shape, name) for name, shape in shapes.items())), "y")
-        report = cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--backend=openvino", "--no-verify", "--must-compile", *flags)
+        report = cli(
+            "compile",
+            tmp_path / "in.pb",
+            "-o",
+            tmp_path / "out.pb",
+            "--backend=openvino",
+            "--no-verify",
+            "--must-compile",
+            *flags,
+        )
         assert len(report["offload"]["clusters"]) == 1
-        return [load_graph(tmp_path / name).make_callable("y:0", [f"{key}:0" for key in shapes]) for name in ("out.pb", "in.pb")]
+        return [
+            load_graph(tmp_path / name).make_callable("y:0", [f"{key}:0" for key in shapes])
+            for name in ("out.pb", "in.pb")
+        ]
 
     return compiled
 
@@ -42,7 +54,9 @@ def test_every_batch_size_takes_a_bounded_number_of_compilations(compiled, flags
 
 
 def test_free_image_sizes_from_many_threads(compiled):
-    ours, theirs = compiled(lambda x: tf.nn.relu(tf.nn.conv2d(x, normal(3, 3, 2, 4), 2, "SAME")), x=[None, None, None, 2])
+    ours, theirs = compiled(
+        lambda x: tf.nn.relu(tf.nn.conv2d(x, normal(3, 3, 2, 4), 2, "SAME")), x=[None, None, None, 2]
+    )
     before, images = compilations(), [normal(1 + i % 3, 4 + i % 11, 5 + i % 7, 2) for i in range(400)]
     with ThreadPoolExecutor(8) as pool:
         assert_close(list(pool.map(ours, images)), list(map(theirs, images)))
@@ -62,18 +76,32 @@ def test_inputs_that_broadcast_over_rows_are_not_split(compiled):
 
 
 def test_a_cluster_that_mixes_rows_stays_right(compiled):
-    ours, theirs = compiled(lambda x: dense(x - tf.reduce_mean(x, 0), 3) + tf.reduce_sum(x), "--batch-size=2", x=[None, 4])
+    ours, theirs = compiled(
+        lambda x: dense(x - tf.reduce_mean(x, 0), 3) + tf.reduce_sum(x), "--batch-size=2", x=[None, 4]
+    )
     for rows in (0, 1, 5):
         assert_close(ours(normal(rows, 4)), theirs(normal(rows, 4)))
 
 
 def test_sums_over_no_rows(compiled):
-    ours, theirs = compiled(lambda x: tf.stack([tf.matmul(x, x, True)[0], tf.reduce_max(x, 0), tf.reduce_mean(x, 0)]), x=[None, 4])
+    ours, theirs = compiled(
+        lambda x: tf.stack([tf.matmul(x, x, True)[0], tf.reduce_max(x, 0), tf.reduce_mean(x, 0)]), x=[None, 4]
+    )
     for rows in (3, 0):
         assert_close(ours(normal(rows, 4)), theirs(normal(rows, 4)))
 
 
-ACTIVATIONS = [tf.nn.relu, tf.nn.relu6, tf.nn.elu, tf.nn.selu, tf.nn.leaky_relu, tf.sigmoid, tf.tanh, tf.exp, tf.nn.softplus]
+ACTIVATIONS = [
+    tf.nn.relu,
+    tf.nn.relu6,
+    tf.nn.elu,
+    tf.nn.selu,
+    tf.nn.leaky_relu,
+    tf.sigmoid,
+    tf.tanh,
+    tf.exp,
+    tf.nn.softplus,
+]
 ACTIVATIONS += [tf.nn.softmax, tf.nn.log_softmax, tf.math.erf, tf.nn.swish, tf.abs, tf.floor, tf.sin]
 
 

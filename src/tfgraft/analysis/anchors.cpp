@@ -90,7 +90,9 @@ Anchors::Set Anchors::lost(const Node& root, Value replacement, uint32_t first_n
     if (contains(kept_nodes, value.node) || contains(searched, value.node) || add_behind(value, needed)) continue;
     searched.size() < kLongestSearch ? search(*value.node) : insert(needed, value.node->output());
   }
-  needed.erase(std::remove_if(needed.begin(), needed.end(), [&](Value anchor) { return contains(kept_anchors, anchor); }), needed.end());
+  needed.erase(
+      std::remove_if(needed.begin(), needed.end(), [&](Value anchor) { return contains(kept_anchors, anchor); }),
+      needed.end());
   return needed;
 }
 

@@ -12,7 +12,9 @@ using Kind = RowState::Kind;
 
 constexpr RowState::Kind kIndependent = Kind::Independent;
 
-RowState mixed(const Node& node, std::string_view cause) { return {.kind = Kind::Mixed, .culprit = &node, .cause = cause}; }
+RowState mixed(const Node& node, std::string_view cause) {
+  return {.kind = Kind::Mixed, .culprit = &node, .cause = cause};
+}
 
 RowState join(const RowState& a, const RowState& b, const Node& node) {
   if (a.kind == Kind::Mixed || b.kind == Kind::Blank || a == b) return a;
@@ -35,7 +37,8 @@ RowState regroup(const Site& site, const RowState& rows) {
   if (axis < 0) return mixed(site.node, "reshapes the rows into sizes that are not known to keep them apart");
   const std::span from = site.dims(0);
   const Dim outer = exact_div(product(from.first(rows.axis)) * rows.outer, product(std::span(*to).first(axis)));
-  const Dim inner = exact_div(product(from.subspan(rows.axis + 1)) * rows.inner, product(std::span(*to).subspan(axis + 1)));
+  const Dim inner =
+      exact_div(product(from.subspan(rows.axis + 1)) * rows.inner, product(std::span(*to).subspan(axis + 1)));
   if (!outer.known() || !inner.known()) return mixed(site.node, "reshapes across the rows");
   return {Kind::Rows, axis, outer, inner};
 }
@@ -75,7 +78,9 @@ void BatchAnalysis::require_independent(const RowState& predicate, const Node& n
 }
 
 void BatchAnalysis::check_effects(const Node& node) {
-  if (spoiled_ || entry_of(node.op()).effects != Effects::Writes || call_site(model_, node) || node.op().is_any({"CheckNumerics", "CheckNumericsV2"})) return;
+  if (spoiled_ || entry_of(node.op()).effects != Effects::Writes || call_site(model_, node) ||
+      node.op().is_any({"CheckNumerics", "CheckNumericsV2"}))
+    return;
   if (node.op() != "Assert") {
     spoiled_ = mixed(node, "has effects, which each slice would repeat");
     return;
@@ -95,7 +100,8 @@ std::vector<RowState> BatchAnalysis::transfer(const Node& node) {
     for (const Value input : node.inputs()) outputs[0] = join(outputs[0], state(input), node);
     return outputs;
   }
-  const bool forwards = (is_flow_primitive(node) || node.op().is_any({"Identity", "IdentityN"})) && !node.inputs().empty();
+  const bool forwards =
+      (is_flow_primitive(node) || node.op().is_any({"Identity", "IdentityN"})) && !node.inputs().empty();
   for (int i = 0; i < node.num_outputs(); ++i) {
     outputs[i] = forwards ? state(node.input(node.op() == "IdentityN" ? i : 0)) : through_op(node, i);
   }
@@ -111,7 +117,9 @@ std::vector<RowState> BatchAnalysis::through_call(const Node& node, const CallSi
     Given given;
     for (size_t i = 0; i < arguments.size(); ++i) {
       const Value argument = function.arguments[i]->output();
-      given[argument] = arguments[i].kind == Kind::Sizes && !facts[argument].has_known_elements() ? mixed(node, "carries a changing value made from the number of rows") : arguments[i];
+      given[argument] = arguments[i].kind == Kind::Sizes && !facts[argument].has_known_elements()
+                            ? mixed(node, "carries a changing value made from the number of rows")
+                            : arguments[i];
     }
     const BatchAnalysis inner(model_, function.body, facts, std::move(given));
     if (!spoiled_) spoiled_ = inner.spoiled_;
@@ -139,22 +147,27 @@ std::vector<RowState> BatchAnalysis::through_call(const Node& node, const CallSi
 RowState BatchAnalysis::through_op(const Node& node, int output) const {
   const OpEntry& entry = entry_of(node.op());
   const Fact& fact = facts_[node.output(output)];
-  const auto any_input = [&](Kind kind) { return std::ranges::any_of(node.inputs(), [&](Value input) { return state(input).kind == kind; }); };
+  const auto any_input = [&](Kind kind) {
+    return std::ranges::any_of(node.inputs(), [&](Value input) { return state(input).kind == kind; });
+  };
   for (const Value input : node.inputs()) {
     if (state(input).kind == Kind::Mixed) return state(input);
   }
   const bool is_handle = node.output(output).dtype() == DType::Resource || is_ref(node.output(output).dtype());
-  if (entry.effects == Effects::Unrepeatable && !is_handle && !fact.empty_list) return mixed(node, "gives other values on each run");
+  if (entry.effects == Effects::Unrepeatable && !is_handle && !fact.empty_list)
+    return mixed(node, "gives other values on each run");
   if (any_input(Kind::Blank) && !fact.item) return mixed(node, "reads a list that may be empty");
   const bool has_rows = any_input(Kind::Rows);
   if (!has_rows && !any_input(Kind::Sizes)) return {fact.empty_list ? Kind::Blank : kIndependent};
   if ((!has_rows || entry.rows == RowRule::Measure) && fact.symbolic) return {Kind::Sizes};
 
   for (int slot = 0; slot < node.num_inputs(); ++slot) {
-    if (state(node.input(slot)).kind == Kind::Sizes && !entry.sizes.contains(slot, node.num_inputs())) return mixed(node, "uses the number of rows as a value");
+    if (state(node.input(slot)).kind == Kind::Sizes && !entry.sizes.contains(slot, node.num_inputs()))
+      return mixed(node, "uses the number of rows as a value");
   }
   if (fact.empty_list && !has_rows) return {};
-  return facts_.ask(node, mixed(node, "has inputs whose shapes or parameters are unknown"), [&](const Site& site) { return follow_rows(site, output); });
+  return facts_.ask(node, mixed(node, "has inputs whose shapes or parameters are unknown"),
+                    [&](const Site& site) { return follow_rows(site, output); });
 }
 
 RowState BatchAnalysis::follow_rows(const Site& site, int output) const {
@@ -162,7 +175,9 @@ RowState BatchAnalysis::follow_rows(const Site& site, int output) const {
   const OpEntry& entry = entry_of(node.op());
   const auto& dims = row_dims(site.outputs[output]);
   if (!dims) return mixed(node, entry.follow ? "gives a result of unknown rank" : "is not known to keep rows apart");
-  if (entry.rows == RowRule::Regroup && state(node.input(0)).kind == Kind::Rows && state(node.input(1)).kind != Kind::Rows) return regroup(site, state(node.input(0)));
+  if (entry.rows == RowRule::Regroup && state(node.input(0)).kind == Kind::Rows &&
+      state(node.input(1)).kind != Kind::Rows)
+    return regroup(site, state(node.input(0)));
 
   RowState result;
   for (int slot = 0; slot < node.num_inputs(); ++slot) {
@@ -171,7 +186,8 @@ RowState BatchAnalysis::follow_rows(const Site& site, int output) const {
     if (!entry.follow) return mixed(node, "is not known to keep rows apart");
     rows.axis = entry.follow(site, slot, rows.axis);
     if (rows.axis == kMixes) return mixed(node, "combines or reorders the rows");
-    if (result.kind == Kind::Rows && result != rows) return mixed(node, "pairs the rows of one input with another axis of another");
+    if (result.kind == Kind::Rows && result != rows)
+      return mixed(node, "pairs the rows of one input with another axis of another");
     result = rows;
   }
   if (result.kind == Kind::Blank) {
@@ -186,7 +202,8 @@ RowState BatchAnalysis::follow_rows(const Site& site, int output) const {
     const auto& own = row_dims(site.in(slot));
     if (!own) return mixed(node, "has an input of unknown rank");
     for (int axis = 0; axis < std::ssize(*own); ++axis) {
-      if ((*own)[axis] != 1 && entry.follow(site, slot, axis) == result.axis) return mixed(node, "treats each row according to its position");
+      if ((*own)[axis] != 1 && entry.follow(site, slot, axis) == result.axis)
+        return mixed(node, "treats each row according to its position");
     }
   }
   return result;
@@ -197,14 +214,18 @@ RowState BatchAnalysis::checked(RowState state, Value value) const {
   const Fact& fact = facts_[value];
   if (fact.constant) return {kIndependent};
   if (state.kind == Kind::Sizes) {
-    if (!fact.has_known_elements()) return mixed(*value.node, "computes with the number of rows in a way we cannot follow");
+    if (!fact.has_known_elements())
+      return mixed(*value.node, "computes with the number of rows in a way we cannot follow");
     return std::ranges::any_of(*fact.symbolic, &Dim::mentions_batch) ? state : RowState{kIndependent};
   }
   if (state.kind != Kind::Rows) return state;
   const auto& dims = row_dims(fact);
-  const bool sized_right = dims && state.axis >= 0 && state.axis < std::ssize(*dims) && (*dims)[state.axis] == state.outer * Dim::batch() * state.inner &&
-                           std::ranges::count_if(*dims, &Dim::mentions_batch) == 1 && !(state.outer * state.inner).mentions_batch();
-  return sized_right ? state : mixed(*value.node, "gives a result whose size is not known to follow the number of rows");
+  const bool sized_right = dims && state.axis >= 0 && state.axis < std::ssize(*dims) &&
+                           (*dims)[state.axis] == state.outer * Dim::batch() * state.inner &&
+                           std::ranges::count_if(*dims, &Dim::mentions_batch) == 1 &&
+                           !(state.outer * state.inner).mentions_batch();
+  return sized_right ? state
+                     : mixed(*value.node, "gives a result whose size is not known to follow the number of rows");
 }
 
 }  // namespace tfgraft

@@ -10,7 +10,8 @@ using Kind = RowState::Kind;
 
 /// Empty if the output has rows.
 std::string complaint(const RowState& state, std::string_view output) {
-  if (state.kind == Kind::Mixed) return fmt::format("'{}' ({}) {}", state.culprit->name(), state.culprit->op().str(), state.cause);
+  if (state.kind == Kind::Mixed)
+    return fmt::format("'{}' ({}) {}", state.culprit->name(), state.culprit->op().str(), state.cause);
   return state.kind == Kind::Rows ? "" : fmt::format("output '{}' has no rows", output);
 }
 
@@ -20,10 +21,14 @@ std::string judge_signature(const Model& model, const Signature& signature) {
   for (const Port& port : signature.inputs) {
     const Value input = port.tensors.size() == 1 ? model.graph.find_value(port.tensors[0]) : Value();
     if (!input) return fmt::format("input '{}' is not a dense tensor", port.key);
-    const Attr* declared = input.node->op().str().starts_with("Placeholder") ? input.node->attrs.find("shape") : nullptr;
-    Fact fact = Fact::of(declared && declared->get_if<Shape>() && declared->get_if<Shape>()->dims ? *declared->get_if<Shape>() : port.shape);
+    const Attr* declared =
+        input.node->op().str().starts_with("Placeholder") ? input.node->attrs.find("shape") : nullptr;
+    Fact fact =
+        Fact::of(declared && declared->get_if<Shape>() && declared->get_if<Shape>()->dims ? *declared->get_if<Shape>()
+                                                                                          : port.shape);
     if (!fact.dims) return fmt::format("input '{}' has an unknown rank", port.key);
-    if (fact.dims->empty() || fact.dims->front().is_number()) return fmt::format("input '{}' has no free first dimension", port.key);
+    if (fact.dims->empty() || fact.dims->front().is_number())
+      return fmt::format("input '{}' has no free first dimension", port.key);
     fact.dims->front() = Dim::batch();
     assumptions[input] = fact;
     given[input] = {Kind::Rows};
@@ -58,7 +63,8 @@ std::string judge_signature(const Model& model, const Signature& signature) {
     if (!output) return fmt::format("output '{}' is not a dense tensor", port.key);
     const RowState state = analysis[output];
     if (std::string reason = complaint(state, port.key); !reason.empty()) return reason;
-    if (state.axis != 0 || state.outer != 1 || facts[output].item) return fmt::format("the rows of output '{}' are not in order on axis 0", port.key);
+    if (state.axis != 0 || state.outer != 1 || facts[output].item)
+      return fmt::format("the rows of output '{}' are not in order on axis 0", port.key);
   }
   return "";
 }
@@ -87,7 +93,8 @@ BatchVerdict try_split(const Model& model, const Function& function, std::vector
   for (const Node* result : function.results) {
     const RowState state = analysis[result->input(0)];
     std::string reason = complaint(state, result->input(0).name());
-    if (reason.empty() && state.outer * state.inner != 1) reason = fmt::format("output '{}' merges the rows with another axis", result->input(0).name());
+    if (reason.empty() && state.outer * state.inner != 1)
+      reason = fmt::format("output '{}' merges the rows with another axis", result->input(0).name());
     if (!reason.empty()) return {.reason = reason};
     verdict.output_axes.push_back(state.axis);
   }
@@ -100,7 +107,9 @@ BatchVerdict try_split(const Model& model, const Function& function, std::vector
 BatchVerdict judge_model(const Model& model) {
   for (const Signature& signature : model.signatures) {
     const std::string reason = judge_signature(model, signature);
-    if (!reason.empty()) return {.reason = model.signatures.size() > 1 ? fmt::format("signature '{}': {}", signature.name, reason) : reason};
+    if (!reason.empty())
+      return {.reason =
+                  model.signatures.size() > 1 ? fmt::format("signature '{}': {}", signature.name, reason) : reason};
   }
   return {true, "each row of the outputs depends on the same row of the inputs alone"};
 }

@@ -38,7 +38,9 @@ std::optional<CallSite> any_call_site(const Model& model, const Node& node) {
     for (const Attr& item : node.attrs.find(name)->items()) {
       const auto* named = item.get_if<FunctionRef>();
       const Function* function = named ? model.find_function(named->name) : nullptr;
-      if (!function || !fits(*function, node.inputs().subspan(site.first_argument()), name == "cond" ? nullptr : &outputs)) return std::nullopt;
+      if (!function ||
+          !fits(*function, node.inputs().subspan(site.first_argument()), name == "cond" ? nullptr : &outputs))
+        return std::nullopt;
       site.bodies.push_back(const_cast<Function*>(function));
     }
   }

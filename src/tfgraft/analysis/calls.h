@@ -18,7 +18,9 @@ struct CallSite {
   /// The input slot that becomes argument 0. A branch's selector comes before it.
   int first_argument() const { return kind == Kind::Branch ? 1 : 0; }
   /// The bodies whose results become the node's outputs.
-  std::span<Function* const> producers() const { return std::span(bodies).first(kind == Kind::Loop ? 1 : bodies.size()); }
+  std::span<Function* const> producers() const {
+    return std::span(bodies).first(kind == Kind::Loop ? 1 : bodies.size());
+  }
 };
 
 /// The attrs that name the bodies of a call site, in the order of `CallSite::bodies`; none for other nodes.

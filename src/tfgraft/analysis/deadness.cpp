@@ -13,7 +13,9 @@ using Condition = std::vector<int>;
 
 class Classifier {
  public:
-  Classifier(const Graph& graph, const Frames& frames) : frames_(frames), classes_(graph), entered_(frames.count()) { intern({}); }
+  Classifier(const Graph& graph, const Frames& frames) : frames_(frames), classes_(graph), entered_(frames.count()) {
+    intern({});
+  }
 
   NodeMap<int> run(const std::vector<Node*>& topological) {
     for (const Node* node : topological) {
@@ -25,9 +27,11 @@ class Classifier {
         condition = entered_[frames_.of(*node->input(0).node)];
       } else if (!node->fed) {
         for (const Value input : node->inputs()) condition = both(std::move(condition), of(input));
-        for (const Node* control : node->controls()) condition = both(std::move(condition), conditions_[classes_[*control]]);
+        for (const Node* control : node->controls())
+          condition = both(std::move(condition), conditions_[classes_[*control]]);
       }
-      if (is_enter(*node) && !node->flag("is_constant")) entered_[frames_.of(*node)] = both(std::move(entered_[frames_.of(*node)]), condition);
+      if (is_enter(*node) && !node->flag("is_constant"))
+        entered_[frames_.of(*node)] = both(std::move(entered_[frames_.of(*node)]), condition);
       classes_[*node] = intern(condition);
     }
     return std::move(classes_);
@@ -47,7 +51,9 @@ class Classifier {
     return entry->second;
   }
 
-  int literal(Value predicate, int side) { return (2 * predicates_.try_emplace(predicate, predicates_.size()).first->second) + side; }
+  int literal(Value predicate, int side) {
+    return (2 * predicates_.try_emplace(predicate, predicates_.size()).first->second) + side;
+  }
   /// A literal that stands for nothing but this node's output.
   int literal(const Node* node, int index) { return literal(node->output(-1 - index), 0); }
 

@@ -28,7 +28,8 @@ std::vector<Fetch> fetches_of(const Model& model) {
   for (const Node* op : model.loading_ops()) fetches.push_back({op, nullptr});
   for (const Signature& signature : model.signatures) {
     for (const Port& port : signature.outputs) {
-      for (const std::string& tensor : port.tensors) fetches.push_back({model.graph.find(split_tensor_name(tensor).first), &signature});
+      for (const std::string& tensor : port.tensors)
+        fetches.push_back({model.graph.find(split_tensor_name(tensor).first), &signature});
     }
     for (const std::string& target : signature.targets) fetches.push_back({model.graph.find(target), &signature});
   }
@@ -46,7 +47,8 @@ std::vector<Fetches> needers_of(const Model& model, const std::vector<Node*>& to
     needers[fetches[i].node->id()][i / 64] |= bit;
     if (!fetches[i].signature) continue;
     for (const Port& port : fetches[i].signature->inputs) {
-      for (const std::string& tensor : port.tensors) feeders.try_emplace(model.graph.find_value(tensor).node, none).first->second[i / 64] |= bit;
+      for (const std::string& tensor : port.tensors)
+        feeders.try_emplace(model.graph.find_value(tensor).node, none).first->second[i / 64] |= bit;
     }
   }
   for (bool again = true; again;) {
@@ -67,7 +69,8 @@ std::vector<Fetches> needers_of(const Model& model, const std::vector<Node*>& to
 
 }  // namespace
 
-Demand::Demand(const Model& model, const std::vector<Node*>& topological) : model_(model), needers_(needers_of(model, topological)) {
+Demand::Demand(const Model& model, const std::vector<Node*>& topological)
+    : model_(model), needers_(needers_of(model, topological)) {
   for (const Fetch& fetch : fetches_of(model)) fetched_.push_back(fetch.node);
 }
 

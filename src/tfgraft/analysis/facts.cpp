@@ -16,8 +16,8 @@ constexpr int kDeepestInferredLoop = 5;
 bool is_small(const Fact& fact, int64_t limit) {
   int64_t count = 1;
   return fact.dims && std::ranges::all_of(*fact.dims, [&](const Dim& dim) {
-    return dim.is_number() && dim.number() >= 0 && dim.number() <= limit && (count *= dim.number()) <= limit;
-  });
+           return dim.is_number() && dim.number() >= 0 && dim.number() <= limit && (count *= dim.number()) <= limit;
+         });
 }
 
 /// Runs a kernel that only moves data on the positions of the symbolic elements, and looks up where they land.
@@ -54,8 +54,11 @@ void move_symbolic_elements(const Site& site, const OpEntry& entry) {
 void infer_values(const Site& site, const OpEntry& entry) {
   const auto small_output = [](const Fact& fact) { return is_small(fact, kMostSymbolicValues); };
   if (!entry.evaluate || !std::ranges::all_of(site.outputs, small_output)) return;
-  if (std::ranges::all_of(site.inputs, [](const Fact* fact) { return fact->constant && fact->constant.size() <= kLargestFoldedInput; })) {
-    for (int output = 0; output < std::ssize(site.outputs); ++output) site.outputs[output].constant = entry.evaluate(site, output);
+  if (std::ranges::all_of(site.inputs, [](const Fact* fact) {
+        return fact->constant && fact->constant.size() <= kLargestFoldedInput;
+      })) {
+    for (int output = 0; output < std::ssize(site.outputs); ++output)
+      site.outputs[output].constant = entry.evaluate(site, output);
   } else if (!entry.moves.empty() && !site.outputs.empty() && is_index(site.node.output().dtype())) {
     move_symbolic_elements(site, entry);
   }
@@ -71,9 +74,12 @@ void name_unknowns(Fact& fact) {
 void settle(Fact& fact, DType dtype) {
   name_unknowns(fact);
   if (!fact.symbolic) return;
-  const auto overflows = [&](const Dim& dim) { return dtype == DType::I32 && dim.is_number() && !std::in_range<int32_t>(dim.number()); };
+  const auto overflows = [&](const Dim& dim) {
+    return dtype == DType::I32 && dim.is_number() && !std::in_range<int32_t>(dim.number());
+  };
   const bool usable = !fact.constant && is_index(dtype) && fact.dims && to_numbers(*fact.dims) &&
-                      product(*fact.dims) == std::ssize(*fact.symbolic) && std::ranges::none_of(*fact.symbolic, overflows);
+                      product(*fact.dims) == std::ssize(*fact.symbolic) &&
+                      std::ranges::none_of(*fact.symbolic, overflows);
   const auto numbers = usable ? to_numbers(*fact.symbolic) : std::nullopt;
   if (numbers) fact.constant = Tensor::from_ints(dtype, to_sizes(*fact.dims), *numbers);
   if (numbers || !usable) fact.symbolic = nullptr;
@@ -81,7 +87,8 @@ void settle(Fact& fact, DType dtype) {
 
 bool only_feeds_reach(const Node& node) {
   if (node.op().str().starts_with("Placeholder")) return true;
-  return node.op() == "IdentityN" && std::ranges::all_of(node.inputs(), [](Value input) { return input.produced_by("Placeholder"); });
+  return node.op() == "IdentityN" &&
+         std::ranges::all_of(node.inputs(), [](Value input) { return input.produced_by("Placeholder"); });
 }
 
 }  // namespace
@@ -113,7 +120,8 @@ void Facts::infer(const Node& node) {
     own.malformed = true;
   }
   for (int index = 0; index < node.num_outputs(); ++index) {
-    if (const auto given = assumptions_.find(node.output(index)); given != assumptions_.end()) own.outputs[index] = given->second;
+    if (const auto given = assumptions_.find(node.output(index)); given != assumptions_.end())
+      own.outputs[index] = given->second;
     settle(own.outputs[index], node.output(index).dtype());
   }
 }
@@ -201,7 +209,8 @@ void Facts::infer_call(const Site& site, const CallSite& call) {
   if (call.kind != CallSite::Kind::Loop) {
     for (const Function* body : call.bodies) {
       const std::vector<Fact> results = run_body(*body, arguments);
-      for (size_t i = 0; i < results.size(); ++i) site.outputs[i] = body == call.bodies[0] ? results[i] : join(site.outputs[i], results[i]);
+      for (size_t i = 0; i < results.size(); ++i)
+        site.outputs[i] = body == call.bodies[0] ? results[i] : join(site.outputs[i], results[i]);
     }
     return;
   }
@@ -226,7 +235,8 @@ Tensor Facts::evaluate(Value output) const {
   return ask(*output.node, Tensor(), [&](const Site& site) {
     const auto fixed = [](const Fact& fact) { return fact.shape().is_fixed(); };
     const auto constant = [](const Fact* fact) { return static_cast<bool>(fact->constant); };
-    const bool ready = entry.evaluate && std::ranges::all_of(site.inputs, constant) && std::ranges::all_of(site.outputs, fixed);
+    const bool ready =
+        entry.evaluate && std::ranges::all_of(site.inputs, constant) && std::ranges::all_of(site.outputs, fixed);
     return ready ? entry.evaluate(site, output.index) : Tensor();
   });
 }
@@ -238,7 +248,8 @@ double Facts::work(const Node& node) const {
     Dims factors = site.outputs[0].dims.value_or(Dims());
     factors.push_back(entry.work(site));
     double total = 1;
-    for (const Dim& factor : factors) total *= factor.is_number() ? static_cast<double>(std::max<int64_t>(factor.number(), 1)) : 1;
+    for (const Dim& factor : factors)
+      total *= factor.is_number() ? static_cast<double>(std::max<int64_t>(factor.number(), 1)) : 1;
     return total;
   });
 }
@@ -247,11 +258,13 @@ ModelFacts::ModelFacts(const Model& model, Facts::Assumptions assumptions) : reg
   absl::flat_hash_map<const Graph*, Facts::Assumptions> given;
   given[&model.graph] = std::move(assumptions);
   for (const Region& region : regions_) {
-    Facts& facts = *(facts_[region.graph] = std::make_unique<Facts>(model, *region.graph, std::move(given[region.graph])));
+    Facts& facts =
+        *(facts_[region.graph] = std::make_unique<Facts>(model, *region.graph, std::move(given[region.graph])));
     facts.infer_all();
     for (const Node* node : region.graph->nodes()) {
       const auto call = call_site(model, *node);
-      for (size_t i = 0; call && i < call->bodies.size(); ++i) given[&call->bodies[i]->body] = facts.arguments_of(*call->bodies[i]);
+      for (size_t i = 0; call && i < call->bodies.size(); ++i)
+        given[&call->bodies[i]->body] = facts.arguments_of(*call->bodies[i]);
     }
   }
 }

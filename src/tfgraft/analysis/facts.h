@@ -36,7 +36,8 @@ class Facts {
     auto& outputs = const_cast<NodeFacts&>(nodes_[node]).outputs;
     const Site site{node, inputs, outputs};
     try {
-      const bool answerable = std::ssize(outputs) == node.num_outputs() && !is_malformed(node) && entry_of(node.op()).applies(site);
+      const bool answerable =
+          std::ssize(outputs) == node.num_outputs() && !is_malformed(node) && entry_of(node.op()).applies(site);
       return answerable ? rule(site) : otherwise;
     } catch (const Malformed&) {
       return otherwise;

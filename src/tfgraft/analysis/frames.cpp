@@ -8,7 +8,8 @@
 namespace tfgraft {
 
 bool is_loop_merge(const Node& node) {
-  return is_merge(node) && std::ranges::any_of(node.inputs(), [](Value input) { return is_next_iteration(*input.node); });
+  return is_merge(node) &&
+         std::ranges::any_of(node.inputs(), [](Value input) { return is_next_iteration(*input.node); });
 }
 
 Frames::Frames(const Graph& graph, const std::vector<Node*>& topological) {

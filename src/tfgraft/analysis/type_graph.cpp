@@ -42,7 +42,8 @@ void TypeGraph::add_vertices(Node& node) {
     for (const Argument& argument : arguments) {
       const bool listed = !argument.type_list_attr.empty();
       for (int item = 0, count = argument.count(node); item < count; ++item) {
-        vertices.push_back(vertex(listed ? argument.type_list_attr : argument.type_attr, listed ? item : -1, types[vertices.size()]));
+        vertices.push_back(
+            vertex(listed ? argument.type_list_attr : argument.type_attr, listed ? item : -1, types[vertices.size()]));
       }
     }
   };

@@ -11,14 +11,16 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Tensor as_real(const Tensor& tensor) {
   if (tensor.dtype() != DType::C64 && tensor.dtype() != DType::C128) return tensor;
-  return Tensor::from_bytes(tensor.dtype() == DType::C64 ? DType::F32 : DType::F64, {2 * tensor.size()}, std::string(tensor.bytes()));
+  return Tensor::from_bytes(tensor.dtype() == DType::C64 ? DType::F32 : DType::F64, {2 * tensor.size()},
+                            std::string(tensor.bytes()));
 }
 
 }  // namespace
 
 double relative_error(const Tensor& actual, const Tensor& expected) {
   if (actual == expected) return 0;
-  if (actual.dtype() != expected.dtype() || actual.dims() != expected.dims() || !is_float(as_real(expected).dtype())) return kInfinity;
+  if (actual.dtype() != expected.dtype() || actual.dims() != expected.dims() || !is_float(as_real(expected).dtype()))
+    return kInfinity;
   const std::vector<double> got = as_real(actual).doubles();
   const std::vector<double> want = as_real(expected).doubles();
   double peak = 0;

@@ -17,7 +17,8 @@ constexpr int64_t kMostMadeUpElements = int64_t{1} << 27;
 /// NumPy makes float64 and int64 unless told otherwise, so numbers are converted where that keeps their meaning.
 Tensor fit_to_port(const Tensor& sample, const Port& port, const std::string& file) {
   if (!port.shape.admits(sample.dims())) {
-    throw BadInput("--samples {}: '{}' has the shape {}, but the input is {}", file, port.key, to_string(Shape{sample.dims()}), to_string(port.shape));
+    throw BadInput("--samples {}: '{}' has the shape {}, but the input is {}", file, port.key,
+                   to_string(Shape{sample.dims()}), to_string(port.shape));
   }
   if (sample.dtype() == port.dtype || port.dtype == DType::Unknown) return sample;
   if (sample.is_real() && byte_width(port.dtype) > 0 && Tensor::from_bytes(port.dtype, {}, "").is_real()) {
@@ -25,22 +26,29 @@ Tensor fit_to_port(const Tensor& sample, const Port& port, const std::string& fi
     const Tensor converted = Tensor::from_doubles(port.dtype, sample.dims(), numbers);
     if (is_float(port.dtype) || converted.doubles() == numbers) return converted;
   }
-  throw BadInput("--samples {}: '{}' is {}, but the input is {}", file, port.key, long_name(sample.dtype()), long_name(port.dtype));
+  throw BadInput("--samples {}: '{}' is {}, but the input is {}", file, port.key, long_name(sample.dtype()),
+                 long_name(port.dtype));
 }
 
-bool has_default(const Graph& graph, const std::string& tensor) { return graph.find_value(tensor).node->op() == "PlaceholderWithDefault"; }
+bool has_default(const Graph& graph, const std::string& tensor) {
+  return graph.find_value(tensor).node->op() == "PlaceholderWithDefault";
+}
 
 /// Nothing unless the samples name all that the signature needs, and at least one of its inputs.
-std::optional<Example> sampled_example(const Model& model, const Signature& signature, const NamedTensors& samples, const std::string& file) {
+std::optional<Example> sampled_example(const Model& model, const Signature& signature, const NamedTensors& samples,
+                                       const std::string& file) {
   std::vector<std::pair<const Port*, Tensor>> matched;
   for (const Port& port : signature.inputs) {
     const auto found = std::ranges::find_if(samples, [&](const auto& entry) { return names_port(port, entry.first); });
-    if (port.tensors.size() != 1 || (found == samples.end() && !has_default(model.graph, port.tensors.front()))) return std::nullopt;
+    if (port.tensors.size() != 1 || (found == samples.end() && !has_default(model.graph, port.tensors.front())))
+      return std::nullopt;
     matched.emplace_back(&port, found == samples.end() ? Tensor() : found->second);
   }
-  if (std::ranges::none_of(matched, [](const auto& entry) { return static_cast<bool>(entry.second); })) return std::nullopt;
+  if (std::ranges::none_of(matched, [](const auto& entry) { return static_cast<bool>(entry.second); }))
+    return std::nullopt;
   Example example{.signature = signature.name, .source = file};
-  for (const auto& [port, sample] : matched) example.inputs.push_back(sample ? fit_to_port(sample, *port, file) : sample);
+  for (const auto& [port, sample] : matched)
+    example.inputs.push_back(sample ? fit_to_port(sample, *port, file) : sample);
   return example;
 }
 
@@ -64,8 +72,10 @@ Example made_up_example(const Model& model, const Signature& signature) {
     for (const std::string& tensor : port.tensors) {
       const Value value = model.graph.find_value(tensor);
       Shape shape = port.tensors.size() == 1 ? port.shape : Shape();
-      if (value.node->op() == "Placeholder" && value.node->attr<Shape>("shape").dims) shape = value.node->attr<Shape>("shape");
-      example.inputs.push_back(has_default(model.graph, tensor) ? Tensor() : made_up_tensor(value, shape, example.inputs.size()));
+      if (value.node->op() == "Placeholder" && value.node->attr<Shape>("shape").dims)
+        shape = value.node->attr<Shape>("shape");
+      example.inputs.push_back(has_default(model.graph, tensor) ? Tensor()
+                                                                : made_up_tensor(value, shape, example.inputs.size()));
     }
   }
   return example;
@@ -91,12 +101,14 @@ Tensor made_up_tensor(Value input, const Shape& shape, uint32_t seed) {
   std::vector<double> numbers(*count);
   for (double& number : numbers) {
     const auto bits = random();
-    number = is_float(dtype) ? static_cast<double>(bits >> 8U) / (1U << 24U) : static_cast<double>(bits % (dtype == DType::U8 ? 256 : 2));
+    number = is_float(dtype) ? static_cast<double>(bits >> 8U) / (1U << 24U)
+                             : static_cast<double>(bits % (dtype == DType::U8 ? 256 : 2));
   }
   return Tensor::from_doubles(dtype, dims, numbers);
 }
 
-std::vector<Example> make_examples(const Model& model, const std::vector<std::filesystem::path>& samples, TensorFlow& tensorflow) {
+std::vector<Example> make_examples(const Model& model, const std::vector<std::filesystem::path>& samples,
+                                   TensorFlow& tensorflow) {
   std::vector<Example> examples;
   for (const auto& file : samples) {
     const NamedTensors arrays = tensorflow.read_samples(file);
@@ -115,11 +127,13 @@ std::vector<Example> make_examples(const Model& model, const std::vector<std::fi
     if (examples.size() > before) continue;
     if (misfit) throw BadInput("{}", misfit->what());
     const auto name = [](std::string* out, const auto& entry) { out->append(entry.first); };
-    throw BadInput("--samples {}: it has the keys {}, but the model's inputs are {}", file.string(), absl::StrJoin(arrays, ", ", name), absl::StrJoin(wanted, ", "));
+    throw BadInput("--samples {}: it has the keys {}, but the model's inputs are {}", file.string(),
+                   absl::StrJoin(arrays, ", ", name), absl::StrJoin(wanted, ", "));
   }
   for (const Signature& signature : model.signatures) {
     const bool runnable = !signature.name.starts_with("__") && !signature.outputs.empty();
-    if (runnable && std::ranges::count(examples, signature.name, &Example::signature) == 0) examples.push_back(made_up_example(model, signature));
+    if (runnable && std::ranges::count(examples, signature.name, &Example::signature) == 0)
+      examples.push_back(made_up_example(model, signature));
   }
   return examples;
 }

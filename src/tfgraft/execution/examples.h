@@ -16,7 +16,8 @@ struct Example {
 
 /// One example for each samples file and signature that it fits, and a made-up one for the other signatures.
 /// Throws BadInput if a file fits no signature.
-std::vector<Example> make_examples(const Model& model, const std::vector<std::filesystem::path>& samples, TensorFlow& tensorflow);
+std::vector<Example> make_examples(const Model& model, const std::vector<std::filesystem::path>& samples,
+                                   TensorFlow& tensorflow);
 
 /// Seeded values: floats in [0, 1), and integers 0 or 1, which are valid as indices and masks. No tensor if the type
 /// or the size is beyond us.

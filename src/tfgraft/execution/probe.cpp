@@ -21,7 +21,8 @@ std::vector<bool> nodes_run_by(const Model& model, const Signature& signature) {
   }
   std::vector<bool> run(model.graph.id_limit());
   std::vector<const Node*> pending;
-  for (const std::string& fetch : fetches_of(signature)) pending.push_back(model.graph.find(split_tensor_name(fetch).first));
+  for (const std::string& fetch : fetches_of(signature))
+    pending.push_back(model.graph.find(split_tensor_name(fetch).first));
   while (!pending.empty()) {
     const Node& node = *pending.back();
     pending.pop_back();

@@ -48,7 +48,8 @@ Process::Process(const Command& command, Talk talk) {
   point_into(command.environment, environment);
   for (char** inherited = environ; *inherited; ++inherited) {
     const std::string_view name(*inherited, std::strcspn(*inherited, "=") + 1);
-    if (std::ranges::none_of(command.environment, [&](const std::string& own) { return own.starts_with(name); })) environment.push_back(*inherited);
+    if (std::ranges::none_of(command.environment, [&](const std::string& own) { return own.starts_with(name); }))
+      environment.push_back(*inherited);
   }
   environment.push_back(nullptr);
   std::array<int, 2> ends{-1, -1};
@@ -70,7 +71,8 @@ Process::Process(const Command& command, Talk talk) {
     dup2(talk == Talk::No ? open("/dev/null", O_RDONLY | O_CLOEXEC) : ends[1], STDIN_FILENO);
     dup2(talk == Talk::No ? log : ends[1], STDOUT_FILENO);
     dup2(log, STDERR_FILENO);
-    if (command.folder.empty() || chdir(command.folder.c_str()) == 0) execvpe(words[0], words.data(), environment.data());
+    if (command.folder.empty() || chdir(command.folder.c_str()) == 0)
+      execvpe(words[0], words.data(), environment.data());
     perror(words[0]);
     _exit(kCannotExecute);
   }

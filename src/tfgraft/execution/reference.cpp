@@ -13,7 +13,8 @@ namespace {
 constexpr double kRunToRunNoise = 1e-5;
 
 std::string describe(const Example& example) {
-  return fmt::format("signature '{}' on {}", example.signature, example.source.empty() ? "made-up inputs" : example.source);
+  return fmt::format("signature '{}' on {}", example.signature,
+                     example.source.empty() ? "made-up inputs" : example.source);
 }
 
 std::string output_key(const Signature& signature, size_t position) {
@@ -29,8 +30,10 @@ std::string output_key(const Signature& signature, size_t position) {
 Reference::Reference(TensorFlow& tensorflow, Callable original, std::vector<Example> examples)
     : tensorflow_(tensorflow), original_(std::move(original)) {
   try_examples(examples);
-  const bool timed_out = std::ranges::any_of(unchecked_, [](const std::string& reason) { return reason.find("took more than") != std::string::npos; });
-  if (examples_.empty() && !timed_out && !original_.file.optimized && std::filesystem::is_directory(original_.file.path)) {
+  const bool timed_out = std::ranges::any_of(
+      unchecked_, [](const std::string& reason) { return reason.find("took more than") != std::string::npos; });
+  if (examples_.empty() && !timed_out && !original_.file.optimized &&
+      std::filesystem::is_directory(original_.file.path)) {
     // Some functions run only once Grappler has chosen their implementation for the CPU.
     original_.file.optimized = true;
     try_examples(std::move(examples));
@@ -44,7 +47,8 @@ Reference::Answer Reference::answer(const Callable& model, const Example& exampl
   feeds.insert(model.fixed_feeds.begin(), model.fixed_feeds.end());
   Answer both;
   for (int run = 0; run < 2; ++run) {
-    for (Tensor& output : tensorflow_.run(model.file, feeds, fetches_of(signature), signature.targets)) both.push_back(std::move(output));
+    for (Tensor& output : tensorflow_.run(model.file, feeds, fetches_of(signature), signature.targets))
+      both.push_back(std::move(output));
   }
   return both;
 }
@@ -129,8 +133,9 @@ Verdict Reference::judge(const Callable& rewritten, double max_error, Bound boun
         if (error <= verdict.error) continue;
         verdict.error = error;
         const size_t count = want.size() / 2;
-        verdict.detail = fmt::format("output '{}' of {}{}", output_key(signature_named(original_.signatures, example.signature), output % count),
-                                     describe(example), output < count ? "" : ", second run");
+        verdict.detail = fmt::format(
+            "output '{}' of {}{}", output_key(signature_named(original_.signatures, example.signature), output % count),
+            describe(example), output < count ? "" : ", second run");
       }
     }
   } catch (const RunError& error) {

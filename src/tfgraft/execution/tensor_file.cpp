@@ -15,9 +15,11 @@ Json write_tensors(const fs::path& file, const std::vector<Tensor>& tensors) {
     const int64_t end = out.tellp();
     const int64_t offset = stored_form::aligned(std::max<int64_t>(end, 0));
     out << std::string(offset - end, '\0');
-    descriptions.push_back({{"dtype", long_name(tensor.dtype())}, {"dims", tensor.dims()}, {"file", file}, {"offset", offset}});
+    descriptions.push_back(
+        {{"dtype", long_name(tensor.dtype())}, {"dims", tensor.dims()}, {"file", file}, {"offset", offset}});
     if (tensor.is_plain()) out << tensor.bytes();
-    for (int64_t i = 0; tensor.dtype() == DType::String && i < tensor.size(); ++i) out << stored_form::pack({tensor.string_at(i)});
+    for (int64_t i = 0; tensor.dtype() == DType::String && i < tensor.size(); ++i)
+      out << stored_form::pack({tensor.string_at(i)});
   }
   out.close();
   if (!out) throw BadInput("cannot write {}: {}", file.string(), std::strerror(errno));

@@ -18,6 +18,8 @@ Json write_tensors(const std::filesystem::path& file, const std::vector<Tensor>&
 std::vector<Tensor> read_tensors(const Json& descriptions);
 
 /// Names in a model need not be UTF-8.
-inline std::string to_json_text(const Json& json, int indent = -1) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
+inline std::string to_json_text(const Json& json, int indent = -1) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
 
 }  // namespace tfgraft

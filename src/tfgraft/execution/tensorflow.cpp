@@ -13,12 +13,16 @@ constexpr Seconds kStartUp{120};
 }  // namespace
 
 double quantile(std::vector<double> samples, double share) {
-  const auto nth = samples.begin() + std::min(static_cast<int64_t>(share * static_cast<double>(samples.size())), std::ssize(samples) - 1);
+  const auto nth = samples.begin() +
+                   std::min(static_cast<int64_t>(share * static_cast<double>(samples.size())), std::ssize(samples) - 1);
   std::ranges::nth_element(samples, nth);
   return *nth;
 }
 
-TensorFlow::TensorFlow(fs::path folder, Seconds timeout, std::vector<std::string> environment) : folder_(std::move(folder)), timeout_(timeout), environment_(std::move(environment)) { start(); }
+TensorFlow::TensorFlow(fs::path folder, Seconds timeout, std::vector<std::string> environment)
+    : folder_(std::move(folder)), timeout_(timeout), environment_(std::move(environment)) {
+  start();
+}
 TensorFlow::~TensorFlow() = default;
 
 std::string TensorFlow::python() {
@@ -27,7 +31,10 @@ std::string TensorFlow::python() {
 }
 
 void TensorFlow::start() {
-  child_ = std::make_unique<Process>(Command{.words = {python(), "-m", "tfgraft._runner"}, .environment = environment_, .log = folder_ / "tensorflow.log"}, Process::Talk::ByLines);
+  child_ = std::make_unique<Process>(
+      Command{
+          .words = {python(), "-m", "tfgraft._runner"}, .environment = environment_, .log = folder_ / "tensorflow.log"},
+      Process::Talk::ByLines);
 }
 
 Json TensorFlow::request(Json message) {
@@ -57,27 +64,34 @@ NamedTensors TensorFlow::read_samples(const fs::path& npz) {
   }
 }
 
-Json TensorFlow::describe_run(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches) {
+Json TensorFlow::describe_run(const ModelFile& model, const NamedTensors& feeds,
+                              const std::vector<std::string>& fetches) {
   std::vector<std::string> names;
   std::vector<Tensor> values;
   for (const auto& [name, value] : feeds) {
     names.push_back(name);
     values.push_back(value);
   }
-  return {{"model", {{"path", model.path}, {"tags", model.tags}, {"setup", model.setup}, {"optimized", model.optimized}, {"target", model.target}}},
+  return {{"model",
+           {{"path", model.path},
+            {"tags", model.tags},
+            {"setup", model.setup},
+            {"optimized", model.optimized},
+            {"target", model.target}}},
           {"feeds", names},
           {"values", write_tensors(folder_ / "feeds.bin", values)},
           {"fetches", fetches}};
 }
 
-std::vector<Tensor> TensorFlow::run(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches,
-                                    const std::vector<std::string>& targets) {
+std::vector<Tensor> TensorFlow::run(const ModelFile& model, const NamedTensors& feeds,
+                                    const std::vector<std::string>& fetches, const std::vector<std::string>& targets) {
   Json message = describe_run(model, feeds, fetches);
   message.update({{"do", "run"}, {"targets", targets}});
   return read_tensors(request(std::move(message))["tensors"]);
 }
 
-Timing TensorFlow::time(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches, Seconds duration, int callers) {
+Timing TensorFlow::time(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches,
+                        Seconds duration, int callers) {
   Json message = describe_run(model, feeds, fetches);
   message.update({{"do", "time"}, {"seconds", duration.count()}, {"callers", callers}});
   const Json reply = request(std::move(message));

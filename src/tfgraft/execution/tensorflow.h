@@ -54,7 +54,8 @@ class TensorFlow {
   std::vector<Tensor> run(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches,
                           const std::vector<std::string>& targets = {});
   /// Calls the model over and over, from `callers` threads.
-  Timing time(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches, Seconds duration, int callers = 1);
+  Timing time(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches,
+              Seconds duration, int callers = 1);
   /// The next run loads it afresh, with its state as it was saved.
   void unload(const ModelFile& model);
 
@@ -64,7 +65,8 @@ class TensorFlow {
  private:
   void start();
   nlohmann::ordered_json request(nlohmann::ordered_json message);
-  nlohmann::ordered_json describe_run(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches);
+  nlohmann::ordered_json describe_run(const ModelFile& model, const NamedTensors& feeds,
+                                      const std::vector<std::string>& fetches);
 
   std::filesystem::path folder_;
   Seconds timeout_;

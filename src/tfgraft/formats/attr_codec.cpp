@@ -40,7 +40,8 @@ Tensor decode(proto::TensorProto& tensor) {
   const bool packed = !tensor.tensor_content().empty();
   if (dtype == DType::String && !packed) {
     auto& strings = *tensor.mutable_string_val();
-    return Tensor::from_strings(std::move(dims), {std::make_move_iterator(strings.begin()), std::make_move_iterator(strings.end())});
+    return Tensor::from_strings(std::move(dims),
+                                {std::make_move_iterator(strings.begin()), std::make_move_iterator(strings.end())});
   }
   if (byte_width(dtype) == 0) return Tensor::opaque(dtype, std::move(dims), tensor.SerializeAsString());
   if (packed) {
@@ -78,7 +79,9 @@ void encode(const Tensor& tensor, proto::TensorProto& out) {
   });
 }
 
-FunctionRef decode(proto::NameAttrList& function) { return {function.name(), tfgraft::decode(*function.mutable_attr())}; }
+FunctionRef decode(proto::NameAttrList& function) {
+  return {function.name(), tfgraft::decode(*function.mutable_attr())};
+}
 
 void encode(const FunctionRef& function, proto::NameAttrList& out) {
   out.set_name(function.name);

@@ -89,20 +89,24 @@ struct Extent {
 
   std::string read() const {
     std::string bytes(entry.size(), '\0');
-    if (!std::ifstream(shard, std::ios::binary).seekg(entry.offset()).read(bytes.data(), entry.size())) reject("cannot be read");
+    if (!std::ifstream(shard, std::ios::binary).seekg(entry.offset()).read(bytes.data(), entry.size()))
+      reject("cannot be read");
     return bytes;
   }
   void check(const Checksum& checksum) const {
     if (checksum.masked() != entry.crc32c()) reject("fails its checksum");
   }
-  [[noreturn]] void reject(std::string_view problem) const { throw BadInput("{}: tensor '{}' {}", shard.string(), name, problem); }
+  [[noreturn]] void reject(std::string_view problem) const {
+    throw BadInput("{}: tensor '{}' {}", shard.string(), name, problem);
+  }
 };
 
 /// Strings are stored as their lengths, a checksum of the lengths, and then their bytes.
 std::vector<std::string> read_strings(const Extent& extent, int64_t count) {
   const std::string bytes = extent.read();
   if (count > std::ssize(bytes) || bytes.size() > std::numeric_limits<int>::max()) extent.reject("is malformed");
-  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()), static_cast<int>(bytes.size()));
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                               static_cast<int>(bytes.size()));
   std::vector<int> lengths(count);
   Checksum checksum;
   for (int& length : lengths) {
@@ -125,7 +129,8 @@ Tensor read_whole(const Extent& extent) {
   if (!count) extent.reject("has an impossible shape");
   if (dtype == DType::String) return Tensor::from_strings(dims, read_strings(extent, *count));
   if (byte_width(dtype) == 0) return Tensor::opaque(dtype, dims, raw(extent.entry.crc32c()) + extent.read());
-  if (std::cmp_not_equal(*count * byte_width(dtype), extent.entry.size())) extent.reject("is not the size that its shape needs");
+  if (std::cmp_not_equal(*count * byte_width(dtype), extent.entry.size()))
+    extent.reject("is not the size that its shape needs");
   return Tensor::lazy(dtype, dims, [extent] {
     std::string bytes = extent.read();
     extent.check(Checksum().add(bytes));
@@ -141,14 +146,16 @@ Tensor join_slices(const std::string& name, const proto::BundleEntry& whole, std
   for (int i = 0; const Extent& part : parts) {
     const Tensor slice = read_whole(part);
     const auto& bounds = whole.slices(i++).extent();
-    bool fits = width > 0 && slice.dtype() == dtype && slice.rank() == std::ssize(dims) && bounds.size() == slice.rank();
+    bool fits =
+        width > 0 && slice.dtype() == dtype && slice.rank() == std::ssize(dims) && bounds.size() == slice.rank();
     for (int axis = 0; fits && axis < slice.rank(); ++axis) {
       fits = bounds[axis].start() >= 0 && bounds[axis].start() <= dims[axis] - slice.dims()[axis];
     }
     if (!fits) part.reject("has a slice that does not fit it");
     covered += slice.size();
   }
-  if (covered != checked_product(dims)) throw BadInput("the slices of tensor '{}' in the checkpoint do not cover it", name);
+  if (covered != checked_product(dims))
+    throw BadInput("the slices of tensor '{}' in the checkpoint do not cover it", name);
   return Tensor::lazy(dtype, dims, [=, parts = std::move(parts)] {
     std::string bytes(covered * width, '\0');
     const Ints strides = strides_of(dims);
@@ -211,7 +218,8 @@ Checkpoint read_checkpoint(const fs::path& prefix) {
     extent.shard = shard_path(prefix, extent.entry.shard_id(), header.num_shards());
     if (!fs::exists(extent.shard)) throw BadInput("the checkpoint shard {} is missing", extent.shard.string());
     const auto available = static_cast<int64_t>(fs::file_size(extent.shard));
-    if (extent.entry.offset() < 0 || extent.entry.size() < 0 || extent.entry.size() > available - extent.entry.offset()) {
+    if (extent.entry.offset() < 0 || extent.entry.size() < 0 ||
+        extent.entry.size() > available - extent.entry.offset()) {
       extent.reject("lies past the end of the file, which is truncated");
     }
     return extent;

@@ -27,7 +27,8 @@ LiveFolders& live_folders() {
 fs::path checked_destination(const fs::path& given, bool replace) {
   fs::path path = fs::absolute(given).lexically_normal();
   if (!path.has_filename()) path = path.parent_path();
-  if (!replace && fs::exists(fs::symlink_status(path))) throw BadInput("{} exists; give --force to replace it", given.string());
+  if (!replace && fs::exists(fs::symlink_status(path)))
+    throw BadInput("{} exists; give --force to replace it", given.string());
   std::error_code error;
   fs::create_directories(path.parent_path(), error);
   if (error) throw BadInput("cannot make the folder for {}: {}", given.string(), error.message());
@@ -57,7 +58,8 @@ void write_file(const fs::path& path, std::string_view bytes) {
 std::string read_text_file(const fs::path& path) {
   constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
   std::string text = read_file(path);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) throw BadInput("{} is UTF-16; save it as UTF-8", path.string());
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    throw BadInput("{} is UTF-16; save it as UTF-8", path.string());
   if (text.starts_with(kUtf8Mark)) text.erase(0, kUtf8Mark.size());
   return text;
 }
@@ -87,7 +89,9 @@ void ScratchFolder::remove_all_now() {
 }
 
 StagedOutput::StagedOutput(const fs::path& destination, bool replace)
-    : destination_(checked_destination(destination, replace)), replace_(replace), scratch_(destination_.parent_path()) {}
+    : destination_(checked_destination(destination, replace)),
+      replace_(replace),
+      scratch_(destination_.parent_path()) {}
 
 void StagedOutput::publish() {
   checked_destination(destination_, replace_);

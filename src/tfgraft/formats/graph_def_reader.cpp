@@ -38,8 +38,10 @@ class Reader {
   Reader(proto::GraphDef& header, const ReadOptions& options) : options_(options) {
     model_.producer = header.versions().producer();
     model_.min_consumer = header.versions().min_consumer();
-    for (auto& function : *header.mutable_library()->mutable_function()) library_.emplace(function.signature().name(), &function);
-    for (const auto& entry : header.library().gradient()) model_.gradients[entry.function_name()] = entry.gradient_func();
+    for (auto& function : *header.mutable_library()->mutable_function())
+      library_.emplace(function.signature().name(), &function);
+    for (const auto& entry : header.library().gradient())
+      model_.gradients[entry.function_name()] = entry.gradient_func();
   }
 
   Model read(const std::vector<std::string_view>& encoded_nodes) {
@@ -78,7 +80,8 @@ class Reader {
     Node& node = graph.add(def.name(), Symbol(def.op()), {});
     try {
       node.attrs = decode(*def.mutable_attr());
-      // Shape hints go stale with any rewrite, and TensorFlow refuses a graph with a wrong one. A cluster has no others.
+      // Shape hints go stale with any rewrite, and TensorFlow refuses a graph with a wrong one. A cluster has no
+      // others.
       if (node.op() != "TfGraftCluster") node.attrs.erase("_output_shapes");
     } catch (const BadInput& error) {
       throw BadInput("node '{}': {}", def.name(), error.what());
@@ -90,7 +93,8 @@ class Reader {
     }
     if (const proto::OpDef* callee = called_directly(def.op())) spell_as_call(graph, node, *callee);
     if (find_signature(node.op())) complete_from_signature(graph, node);
-    if (node.op() == "Placeholder" && model_.producer <= kLastWithoutScalarPlaceholders && node.attr<Shape>("shape") == Shape{Ints()}) {
+    if (node.op() == "Placeholder" && model_.producer <= kLastWithoutScalarPlaceholders &&
+        node.attr<Shape>("shape") == Shape{Ints()}) {
       node.attrs.set("shape", Shape());
     }
     return node;
@@ -214,10 +218,12 @@ class Reader {
       attrs.erase("_output_shapes");
     }
     for (proto::NodeDef& node : *def.mutable_node_def()) {
-      if (!names.nodes.try_emplace(node.name(), &add_node(body, node), &node).second) throw BadInput("two nodes are named '{}'", node.name());
+      if (!names.nodes.try_emplace(node.name(), &add_node(body, node), &node).second)
+        throw BadInput("two nodes are named '{}'", node.name());
     }
     for (const proto::NodeDef& node : def.node_def()) {
-      for (const std::string& input : node.input()) add_edge(body, *names.nodes[node.name()].first, input, resolve_in_body(names, input));
+      for (const std::string& input : node.input())
+        add_edge(body, *names.nodes[node.name()].first, input, resolve_in_body(names, input));
     }
     absl::flat_hash_map<std::string, std::string> returned;
     for (const auto& entry : def.ret()) returned[entry.key()] = entry.value();

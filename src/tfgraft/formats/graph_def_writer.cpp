@@ -15,7 +15,9 @@ constexpr std::string_view kColocationPrefix = "loc:@";
 
 void require_room(size_t bytes) {
   if (bytes > std::numeric_limits<int32_t>::max()) {
-    throw BadInput("the graph would pass protobuf's limit of 2 GiB; give --format savedmodel, which keeps weights in a checkpoint");
+    throw BadInput(
+        "the graph would pass protobuf's limit of 2 GiB; give --format savedmodel, which keeps weights in a "
+        "checkpoint");
   }
 }
 
@@ -24,7 +26,8 @@ Attr::List surviving_colocations(const Graph& graph, const Attr& groups) {
   Attr::List kept;
   for (const Attr& group : groups.items()) {
     const auto* text = group.get_if<std::string>();
-    if (text && (!text->starts_with(kColocationPrefix) || graph.find(text->substr(kColocationPrefix.size())))) kept.push_back(group);
+    if (text && (!text->starts_with(kColocationPrefix) || graph.find(text->substr(kColocationPrefix.size()))))
+      kept.push_back(group);
   }
   return kept;
 }
@@ -47,7 +50,8 @@ void spell_in_body(Value value, std::string& out) {
   }
 }
 
-void encode_node(const Graph& graph, const Node& node, DefaultAttrs defaults, void (*spell)(Value, std::string&), proto::NodeDef& out) {
+void encode_node(const Graph& graph, const Node& node, DefaultAttrs defaults, void (*spell)(Value, std::string&),
+                 proto::NodeDef& out) {
   out.Clear();
   if (!node.foreign_fields.empty()) parse_into(out, node.foreign_fields);
   out.set_name(node.name());
@@ -71,7 +75,8 @@ void encode_node(const Graph& graph, const Node& node, DefaultAttrs defaults, vo
   }
 }
 
-void encode_function(const std::string& name, const Function& function, DefaultAttrs defaults, proto::FunctionDef& out) {
+void encode_function(const std::string& name, const Function& function, DefaultAttrs defaults,
+                     proto::FunctionDef& out) {
   if (!function.verbatim.empty()) return parse_into(out, function.verbatim);
   proto::OpDef& signature = *out.mutable_signature();
   signature.set_name(name);

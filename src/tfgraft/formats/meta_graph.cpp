@@ -22,7 +22,8 @@ void declare_custom_op(proto::OpDef op) {
   OpSignature signature{.stateful = true};
   const auto convert = [](const auto& defs, std::vector<Argument>& arguments) {
     for (const auto& def : defs) {
-      arguments.push_back({def.name(), decode(def.type()), def.type_attr(), def.number_attr(), def.type_list_attr(), def.is_ref()});
+      arguments.push_back(
+          {def.name(), decode(def.type()), def.type_attr(), def.number_attr(), def.type_list_attr(), def.is_ref()});
     }
   };
   convert(op.input_arg(), signature.inputs);
@@ -36,7 +37,8 @@ void declare_custom_op(proto::OpDef op) {
 void collect_tensors(const proto::TensorInfo& info, std::vector<std::string>& tensors) {
   if (info.has_coo_sparse()) {
     const auto& sparse = info.coo_sparse();
-    tensors.insert(tensors.end(), {sparse.values_tensor_name(), sparse.indices_tensor_name(), sparse.dense_shape_tensor_name()});
+    tensors.insert(tensors.end(),
+                   {sparse.values_tensor_name(), sparse.indices_tensor_name(), sparse.dense_shape_tensor_name()});
   }
   for (const auto& component : info.composite_tensor().components()) collect_tensors(component, tensors);
   if (!info.name().empty()) tensors.push_back(info.name());
@@ -46,7 +48,8 @@ std::vector<Port> decode_ports(const Entries& entries) {
   std::vector<Port> ports;
   for (const auto& entry : entries) {
     const proto::TensorInfo& info = entry.value();
-    Port& port = ports.emplace_back(Port{.key = entry.key(), .dtype = decode(info.dtype()), .encoding = info.SerializeAsString()});
+    Port& port = ports.emplace_back(
+        Port{.key = entry.key(), .dtype = decode(info.dtype()), .encoding = info.SerializeAsString()});
     if (info.has_tensor_shape()) port.shape = decode(info.tensor_shape());
     collect_tensors(info, port.tensors);
   }
@@ -68,7 +71,8 @@ void encode_ports(const std::vector<Port>& ports, Entries& entries) {
 
 Asset decode_asset(const proto::AssetFileDef& def) {
   const std::filesystem::path file = std::filesystem::path(def.filename()).lexically_normal();
-  if (file.empty() || file.is_absolute() || *file.begin() == "..") throw BadInput("the asset '{}' lies outside the model's folder", def.filename());
+  if (file.empty() || file.is_absolute() || *file.begin() == "..")
+    throw BadInput("the asset '{}' lies outside the model's folder", def.filename());
   return {def.tensor_info().name(), def.filename()};
 }
 
@@ -88,7 +92,8 @@ void take_collections(proto::MetaGraphDef& meta, Package& package) {
     } else if (key == kTableInitializers) {
       package.table_initializers.assign(nodes.begin(), nodes.end());
     } else if (key == "saved_model_assets") {
-      for (const auto& any : collection.value().any_list().value()) package.assets.push_back(decode_asset(parse<proto::AssetFileDef>(any.value())));
+      for (const auto& any : collection.value().any_list().value())
+        package.assets.push_back(decode_asset(parse<proto::AssetFileDef>(any.value())));
     } else if (!describes_python_objects(key)) {
       kept.Add(std::move(collection));
     }
@@ -107,13 +112,19 @@ void put_collections(const Model& model, proto::MetaGraphDef& meta) {
   for (auto& collection : *meta.mutable_collection_def()) {
     if (!collection.value().has_node_list()) continue;
     auto& names = *collection.mutable_value()->mutable_node_list()->mutable_value();
-    const auto gone = [&](const std::string& name) { return name.find(':') == std::string::npos ? !model.graph.find(name) : !model.graph.find_value(name); };
+    const auto gone = [&](const std::string& name) {
+      return name.find(':') == std::string::npos ? !model.graph.find(name) : !model.graph.find_value(name);
+    };
     names.erase(std::remove_if(names.begin(), names.end(), gone), names.end());
   }
   // Not as a signature, which tf.saved_model.load would try to make callable without the assets that it needs.
-  if (!package.init_op.empty()) add(kMainOp).mutable_node_list()->add_value(std::string(split_tensor_name(package.init_op).first));
+  if (!package.init_op.empty())
+    add(kMainOp).mutable_node_list()->add_value(std::string(split_tensor_name(package.init_op).first));
   if (!package.table_initializers.empty()) {
-    add(kTableInitializers).mutable_node_list()->mutable_value()->Add(package.table_initializers.begin(), package.table_initializers.end());
+    add(kTableInitializers)
+        .mutable_node_list()
+        ->mutable_value()
+        ->Add(package.table_initializers.begin(), package.table_initializers.end());
   }
   if (package.variables.empty()) return;
   auto& variables = *add("variables").mutable_bytes_list();
@@ -132,7 +143,8 @@ void put_collections(const Model& model, proto::MetaGraphDef& meta) {
 std::vector<std::string> tags_of_meta_graph(std::string_view encoded) {
   std::vector<std::string> tags;
   for (const std::string_view info : split_field(encoded, proto::MetaGraphDef::kMetaInfoDefFieldNumber).fields) {
-    for (const std::string_view tag : split_field(info, proto::MetaGraphDef::Info::kTagsFieldNumber).fields) tags.emplace_back(tag);
+    for (const std::string_view tag : split_field(info, proto::MetaGraphDef::Info::kTagsFieldNumber).fields)
+      tags.emplace_back(tag);
   }
   return tags;
 }
@@ -146,7 +158,8 @@ Model decode_meta_graph(std::string_view encoded, const ReadOptions& options) {
     if (!find_signature(Symbol(op.name()))) declare_custom_op(op);
   }
   Model model = decode_graph_def(split.fields.front(), options);
-  Package& package = model.package.emplace(Package{.tags = {meta.meta_info_def().tags().begin(), meta.meta_info_def().tags().end()}});
+  Package& package =
+      model.package.emplace(Package{.tags = {meta.meta_info_def().tags().begin(), meta.meta_info_def().tags().end()}});
   package.restore_op = meta.saver_def().restore_op_name();
   package.checkpoint_prefix_tensor = meta.saver_def().filename_tensor_name();
   take_collections(meta, package);
@@ -157,7 +170,8 @@ Model decode_meta_graph(std::string_view encoded, const ReadOptions& options) {
     proto::SignatureDef& def = *entry.mutable_value();
     Signature signature{entry.key(), decode_ports(def.inputs()), decode_ports(def.outputs())};
     if (entry.key() == kInitSignature) {
-      if (!signature.outputs.empty() && !signature.outputs[0].tensors.empty()) package.init_op = signature.outputs[0].tensors[0];
+      if (!signature.outputs.empty() && !signature.outputs[0].tensors.empty())
+        package.init_op = signature.outputs[0].tensors[0];
       continue;
     }
     def.clear_inputs();

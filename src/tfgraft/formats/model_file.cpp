@@ -49,7 +49,8 @@ size_t choose_meta_graph(const std::vector<std::string_view>& graphs, const std:
     if (std::ranges::is_permutation(tags, wanted)) return i;
     available.push_back(absl::StrJoin(tags, ","));
   }
-  throw BadInput("no meta graph is tagged '{}'; give --tags with one of: {}", absl::StrJoin(wanted, ","), absl::StrJoin(available, "; "));
+  throw BadInput("no meta graph is tagged '{}'; give --tags with one of: {}", absl::StrJoin(wanted, ","),
+                 absl::StrJoin(available, "; "));
 }
 
 void attach_checkpoint(Package& package, const fs::path& prefix) {
@@ -57,7 +58,8 @@ void attach_checkpoint(Package& package, const fs::path& prefix) {
   if (fs::exists(prefix.string() + ".index")) {
     package.checkpoint = read_checkpoint(prefix);
   } else if (fs::is_regular_file(prefix)) {
-    throw BadInput("{} is a checkpoint in TensorFlow 0.x's format; restore it and save it again with a later release", prefix.string());
+    throw BadInput("{} is a checkpoint in TensorFlow 0.x's format; restore it and save it again with a later release",
+                   prefix.string());
   }
 }
 
@@ -77,7 +79,8 @@ Model read_saved_model(const fs::path& folder, const ReadOptions& options) {
   package.folder = folder;
   attach_checkpoint(package, folder / "variables/variables");
   for (const Asset& asset : package.assets) {
-    if (!fs::exists(folder / "assets" / asset.file)) options.warn(fmt::format("the asset {} is missing", (folder / "assets" / asset.file).string()));
+    if (!fs::exists(folder / "assets" / asset.file))
+      options.warn(fmt::format("the asset {} is missing", (folder / "assets" / asset.file).string()));
   }
   return model;
 }
@@ -103,10 +106,12 @@ void write_saved_model(const Model& model, const fs::path& folder) {
   header.set_saved_model_schema_version(1);
   std::string encoded = header.SerializeAsString();
   append_field(encoded, proto::SavedModel::kMetaGraphsFieldNumber, encode_meta_graph(model));
-  for (const std::string& other : package.other_graphs) append_field(encoded, proto::SavedModel::kMetaGraphsFieldNumber, other);
+  for (const std::string& other : package.other_graphs)
+    append_field(encoded, proto::SavedModel::kMetaGraphsFieldNumber, other);
   fs::create_directories(folder / "variables");
   write_file(folder / "saved_model.pb", encoded);
-  if (!package.checkpoint.empty() || !package.restore_op.empty()) write_checkpoint(folder / "variables/variables", package.checkpoint);
+  if (!package.checkpoint.empty() || !package.restore_op.empty())
+    write_checkpoint(folder / "variables/variables", package.checkpoint);
   if (package.folder.empty()) return;
   for (const char* name : {"assets", "assets.extra"}) copy_tree(package.folder / name, folder / name);
 }

@@ -45,12 +45,15 @@ class BodyParser {
   }
 
  private:
-  [[noreturn]] void undefined(const std::string& name) const { scanner_.fail(fmt::format("'{}' is not defined", name)); }
+  [[noreturn]] void undefined(const std::string& name) const {
+    scanner_.fail(fmt::format("'{}' is not defined", name));
+  }
 
   bool starts_literal() {
     const std::string_view word = scanner_.peek_word();
     const char first = scanner_.peek();
-    return first == '[' || first == '-' || std::isdigit(static_cast<unsigned char>(first)) || word == "true" || word == "false" || parse_dtype(word);
+    return first == '[' || first == '-' || std::isdigit(static_cast<unsigned char>(first)) || word == "true" ||
+           word == "false" || parse_dtype(word);
   }
 
   Value literal() {
@@ -81,7 +84,8 @@ class BodyParser {
     scanner_.expect("(");
     const Operands inputs = operands(")", depth + 1);
     Node& node = graph_.add(op, Symbol(op), DTypes{DType::Unknown}, scanner_.attrs());
-    if (const Attr* value = node.attrs.find("value"); value && value->get_if<Tensor>()) node.attrs.set("dtype", value->get_if<Tensor>()->dtype());
+    if (const Attr* value = node.attrs.find("value"); value && value->get_if<Tensor>())
+      node.attrs.set("dtype", value->get_if<Tensor>()->dtype());
     find_signature(node.op()) ? connect(graph_, node, inputs.values) : graph_.set_inputs(node, inputs.values);
     for (Node* control : inputs.controls) graph_.add_control(*control, node);
     for (const auto& [slot, name] : inputs.deferred) deferred_.push_back({{&node, slot}, name});
@@ -127,7 +131,8 @@ void parse_parameters(Scanner& scanner, Declare&& declare) {
 
 Function parse_function(Scanner& scanner) {
   Function function;
-  parse_parameters(scanner, [&](const std::string& name, DType dtype, const Shape&) { function.add_argument(name, dtype); });
+  parse_parameters(scanner,
+                   [&](const std::string& name, DType dtype, const Shape&) { function.add_argument(name, dtype); });
   const auto returned = BodyParser(scanner, function.body).parse();
   for (const Value value : returned.values) function.add_result("result", value);
   for (Node* control : returned.controls) function.body.add_control(*control, *function.effects);

@@ -19,12 +19,13 @@ bool is_implied(const Node& node, const NamedAttr& attr) {
   if (node.op() == "Const") return attr.name == "dtype";
   const Attr* usual = signature->defaults.find(attr.name.str());
   return (usual && *usual == attr.value) || std::ranges::any_of(signature->inputs, [&](const Argument& input) {
-    return attr.name.is_any({input.type_attr, input.count_attr, input.type_list_attr});
-  });
+           return attr.name.is_any({input.type_attr, input.count_attr, input.type_list_attr});
+         });
 }
 
 bool prints_inline(const Node& node, Naming naming) {
-  return node.op() == "Const" && node.controls().empty() && node.dependents().empty() && (!node.pinned || naming == Naming::Canonical);
+  return node.op() == "Const" && node.controls().empty() && node.dependents().empty() &&
+         (!node.pinned || naming == Naming::Canonical);
 }
 
 /// Depth first from the roots, inputs in order, and then whatever they do not reach.
@@ -61,7 +62,8 @@ class BodyPrinter {
     for (const Node* node : parameters) {
       names_[*node] = to_word(node->name());
       const Attr* shape = node->attrs.find("shape");
-      declarations.push_back(fmt::format("{}: {}{}", names_[*node], short_name(node->output().dtype()), shape ? to_string(node->attr<Shape>("shape")) : ""));
+      declarations.push_back(fmt::format("{}: {}{}", names_[*node], short_name(node->output().dtype()),
+                                         shape ? to_string(node->attr<Shape>("shape")) : ""));
     }
     std::vector<Node*> roots;
     for (const Value result : results) roots.push_back(result.node);
@@ -70,11 +72,13 @@ class BodyPrinter {
     std::erase_if(statements, [&](const Node* node) {
       return !names_[*node].empty() || prints_inline(*node, naming_) || node->op().is_any({"_Retval", "_Effects"});
     });
-    for (int count = 0; const Node* node : statements) names_[*node] = naming_ == Naming::Keep ? to_word(node->name()) : fmt::format("v{}", count++);
+    for (int count = 0; const Node* node : statements)
+      names_[*node] = naming_ == Naming::Keep ? to_word(node->name()) : fmt::format("v{}", count++);
 
     std::string text = fmt::format("({}) {{\n", absl::StrJoin(declarations, ", "));
     for (const Node* node : statements) {
-      text += fmt::format("  {} = {}({}){}\n", names_[*node], node->op().str(), operands(node->inputs(), node->controls()), attrs(*node));
+      text += fmt::format("  {} = {}({}){}\n", names_[*node], node->op().str(),
+                          operands(node->inputs(), node->controls()), attrs(*node));
     }
     return text + fmt::format("  return {}\n}}\n", operands(results, effects));
   }
@@ -94,7 +98,8 @@ class BodyPrinter {
   static std::string attrs(const Node& node) {
     std::vector<std::string> parts;
     for (const NamedAttr& attr : node.attrs) {
-      if (!is_implied(node, attr)) parts.push_back(to_word(attr.name.str()) + '=' + to_literal(attr.value, kMostPrintedElements));
+      if (!is_implied(node, attr))
+        parts.push_back(to_word(attr.name.str()) + '=' + to_literal(attr.value, kMostPrintedElements));
     }
     return parts.empty() ? "" : " {" + absl::StrJoin(parts, ", ") + '}';
   }
@@ -112,7 +117,8 @@ std::string to_text_form(const Model& model, Naming naming) {
     const Function& function = *model.find_function(name);
     Values results;
     for (const Node* result : function.results) results.push_back(result->input(0));
-    text += "function " + to_word(name) + BodyPrinter(function.body, naming).print(function.arguments, results, function.effects->controls());
+    text += "function " + to_word(name) +
+            BodyPrinter(function.body, naming).print(function.arguments, results, function.effects->controls());
   }
   std::vector<Node*> parameters = model.graph.nodes();
   std::erase_if(parameters, [](const Node* node) { return node->op() != "Placeholder" || !node->controls().empty(); });

@@ -19,13 +19,6 @@ Attrs::Attrs(std::initializer_list<NamedAttr> attrs) {
   for (const auto& [name, value] : attrs) set(name, value);
 }
 
-const Attr* Attrs::find(std::string_view name) const {
-  for (const NamedAttr& entry : entries_) {
-    if (entry.name == name) return &entry.value;
-  }
-  return nullptr;
-}
-
 void Attrs::set(Symbol name, Attr value) {
   const auto place = std::ranges::lower_bound(entries_, name.str(), {},
                                               [](const NamedAttr& entry) -> auto& { return entry.name.str(); });

@@ -104,6 +104,12 @@ struct NamedAttr {
   Attr value;
 };
 
+inline const Attr* Attrs::find(std::string_view name) const {
+  for (const NamedAttr& entry : entries_) {
+    if (entry.name == name) return &entry.value;
+  }
+  return nullptr;
+}
 inline const NamedAttr* Attrs::begin() const { return entries_.data(); }
 inline const NamedAttr* Attrs::end() const { return entries_.data() + entries_.size(); }
 

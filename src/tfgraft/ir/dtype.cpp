@@ -12,17 +12,18 @@ struct Description {
 };
 
 constexpr std::array<Description, 24> kTypes{{
-    {"unknown", "unknown", 0}, {"float32", "f32", 4},   {"float64", "f64", 8},       {"int32", "i32", 4},
-    {"uint8", "u8", 1},        {"int16", "i16", 2},     {"int8", "i8", 1},           {"string", "string", 0},
-    {"complex64", "c64", 8},   {"int64", "i64", 8},     {"bool", "bool", 1},         {"qint8", "qi8", 1},
-    {"quint8", "qu8", 1},      {"qint32", "qi32", 4},   {"bfloat16", "bf16", 2},     {"qint16", "qi16", 2},
-    {"quint16", "qu16", 2},    {"uint16", "u16", 2},    {"complex128", "c128", 16},  {"float16", "f16", 2},
-    {"resource", "resource", 0}, {"variant", "variant", 0}, {"uint32", "u32", 4},    {"uint64", "u64", 8},
+    {"unknown", "unknown", 0},   {"float32", "f32", 4},     {"float64", "f64", 8},      {"int32", "i32", 4},
+    {"uint8", "u8", 1},          {"int16", "i16", 2},       {"int8", "i8", 1},          {"string", "string", 0},
+    {"complex64", "c64", 8},     {"int64", "i64", 8},       {"bool", "bool", 1},        {"qint8", "qi8", 1},
+    {"quint8", "qu8", 1},        {"qint32", "qi32", 4},     {"bfloat16", "bf16", 2},    {"qint16", "qi16", 2},
+    {"quint16", "qu16", 2},      {"uint16", "u16", 2},      {"complex128", "c128", 16}, {"float16", "f16", 2},
+    {"resource", "resource", 0}, {"variant", "variant", 0}, {"uint32", "u32", 4},       {"uint64", "u64", 8},
 }};
 
 std::string spell(DType type, std::string_view Description::* spelling) {
   const auto index = static_cast<size_t>(base_type(type));
-  const std::string base = index < kTypes.size() ? std::string(kTypes[index].*spelling) : "type" + std::to_string(index);
+  const std::string base =
+      index < kTypes.size() ? std::string(kTypes[index].*spelling) : "type" + std::to_string(index);
   return is_ref(type) ? base + "_ref" : base;
 }
 

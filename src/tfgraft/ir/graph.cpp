@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <deque>
 
 #include "tfgraft/ir/error.h"
 
@@ -40,8 +39,13 @@ void Node::reject_attr(std::string_view name) const {
                  attrs.find(name) ? "of the wrong kind" : "missing");
 }
 
+constexpr size_t kLargestBlock = 4096;
+
 struct Graph::Storage {
-  std::deque<Node> nodes;
+  /// Blocks that never grow past their first capacity, so that nodes stay in place.
+  std::vector<std::vector<Node>> blocks;
+  /// By id, and null once erased. Listing the nodes then touches none of them.
+  std::vector<Node*> nodes;
   absl::flat_hash_map<std::string_view, Node*> by_name;
   absl::flat_hash_map<std::string, int> last_suffix;
 };
@@ -62,7 +66,10 @@ void Graph::claim_name(Node& node, std::string_view name) {
 }
 
 Node& Graph::add(std::string_view name, Symbol op, std::span<const DType> outputs, Attrs attrs) {
-  Node& node = storage_->nodes.emplace_back();
+  auto& blocks = storage_->blocks;
+  if (blocks.empty() || blocks.back().size() == blocks.back().capacity())
+    blocks.emplace_back().reserve(std::clamp<size_t>(id_limit(), 8, kLargestBlock));
+  Node& node = *storage_->nodes.emplace_back(&blocks.back().emplace_back());
   node.id_ = id_limit() - 1;
   node.attrs = std::move(attrs);
   claim_name(node, name);
@@ -82,6 +89,7 @@ void Graph::erase(Node& node) {
   set_inputs(node, {});
   clear_controls(node);
   storage_->by_name.erase(node.name_);
+  storage_->nodes[node.id()] = nullptr;
   node.attrs = {};
   node.erased_ = true;
 }
@@ -214,9 +222,7 @@ Value Graph::find_value(std::string_view name) const {
 std::vector<Node*> Graph::nodes() const {
   std::vector<Node*> live;
   live.reserve(size());
-  for (Node& node : storage_->nodes) {
-    if (!node.erased_) live.push_back(&node);
-  }
+  std::ranges::copy_if(storage_->nodes, std::back_inserter(live), [](const Node* node) { return node != nullptr; });
   return live;
 }
 

@@ -12,7 +12,9 @@ namespace {
 
 constexpr int kDeepestList = 16;
 
-bool in_word(char c) { return std::isalnum(static_cast<unsigned char>(c)) || std::string_view("_./-+").find(c) != std::string_view::npos; }
+bool in_word(char c) {
+  return std::isalnum(static_cast<unsigned char>(c)) || std::string_view("_./-+").find(c) != std::string_view::npos;
+}
 
 template <class Number>
 bool parse_whole(std::string_view text, Number& number) {

@@ -34,7 +34,8 @@ Tensor Tensor::from_bytes(DType dtype, Ints dims, std::string bytes) {
 Tensor Tensor::from_strings(Ints dims, std::vector<std::string> strings) {
   Tensor tensor(DType::String, std::move(dims), std::make_shared<Elements>(Elements{.strings = std::move(strings)}));
   if (std::ssize(tensor.stored_strings()) > tensor.size()) {
-    throw BadInput("{} strings do not fit the shape {}", tensor.stored_strings().size(), to_string(Shape{tensor.dims()}));
+    throw BadInput("{} strings do not fit the shape {}", tensor.stored_strings().size(),
+                   to_string(Shape{tensor.dims()}));
   }
   return tensor;
 }
@@ -124,12 +125,13 @@ bool Tensor::operator==(const Tensor& other) const {
 }
 
 size_t Tensor::hash() const {
-  constexpr int64_t kProbes = 24;
+  constexpr int64_t kProbes = 16;
   size_t hash = absl::HashOf(dtype(), dims());
   if (is_opaque()) return hash;
   const int64_t step = (size() / kProbes) + 1;
-  for (int64_t i = size() - 1; i >= 0; i -= step) hash = absl::HashOf(hash, element(i));
-  return hash;
+  std::string probes;
+  for (int64_t i = size() - 1; i >= 0; i -= step) probes += element(i);
+  return absl::HashOf(hash, probes);
 }
 
 }  // namespace tfgraft

@@ -22,15 +22,19 @@ std::string_view Claims::refusal(const Node& node, const Region& region, const F
   if (node.fed) return "it is fed";
   if (!model_.callees(node).empty()) return "it runs functions, whose bodies are offloaded on their own";
   const bool forced = matches_any(options_.forced, node);
-  if (options_.supported_ops && !forced && std::ranges::count(*options_.supported_ops, node.op().str()) == 0) return "--supported-ops does not list the op";
+  if (options_.supported_ops && !forced && std::ranges::count(*options_.supported_ops, node.op().str()) == 0)
+    return "--supported-ops does not list the op";
   if (!options_.supported_ops && !forced && !backend_.supports(node.op())) return "the backend does not take the op";
   if (effects_of(model_, node) != Effects::Pure) return "it reads or writes state, or is random";
   if (node.num_outputs() == 0 || (node.pinned && node.num_outputs() > 1)) return "its outputs are fetched by position";
   Values touched(node.inputs().begin(), node.inputs().end());
-  std::ranges::copy_if(node.outputs(), std::back_inserter(touched), [](Value output) { return output.index == 0 || !output.uses().empty(); });
+  std::ranges::copy_if(node.outputs(), std::back_inserter(touched),
+                       [](Value output) { return output.index == 0 || !output.uses().empty(); });
   for (const Value value : touched) {
     if (byte_width(value.dtype()) == 0) return "it handles strings, lists or handles";
-    const bool rank_is_implied = value.node == &node ? forced : entry_of(node.op()).operand_rank >= 0 && (value == node.input(0) || value == node.input(1));
+    const bool rank_is_implied = value.node == &node ? forced
+                                                     : entry_of(node.op()).operand_rank >= 0 &&
+                                                           (value == node.input(0) || value == node.input(1));
     if (facts[value].rank() < 0 && !rank_is_implied) return "the rank of an input or output is unknown";
   }
   if (facts.is_malformed(node)) return "its inputs do not fit the op";
@@ -40,13 +44,15 @@ std::string_view Claims::refusal(const Node& node, const Region& region, const F
 std::string_view Claims::refusal(const std::vector<Node*>& members, const Facts& facts) const {
   const std::set<const Node*> inside(members.begin(), members.end());
   const auto reads_input = [&](const Node* node) {
-    return std::ranges::any_of(node->inputs(), [&](Value input) { return !inside.contains(input.node) && !facts[input].constant; });
+    return std::ranges::any_of(node->inputs(),
+                               [&](Value input) { return !inside.contains(input.node) && !facts[input].constant; });
   };
   if (std::ranges::none_of(members, reads_input)) return "its cluster depends on no input";
   if (std::ranges::any_of(members, [&](const Node* node) { return matches_any(options_.forced, *node); })) return "";
   if (std::ssize(members) < options_.min_cluster_size) return "its cluster is smaller than --min-cluster-size";
   const auto is_heavy = [](const Node* node) { return entry_of(node->op()).work != nullptr; };
-  return std::ranges::any_of(members, is_heavy) ? "" : "its cluster has no convolution or matrix product to repay the call";
+  return std::ranges::any_of(members, is_heavy) ? ""
+                                                : "its cluster has no convolution or matrix product to repay the call";
 }
 
 }  // namespace tfgraft

@@ -16,7 +16,8 @@ struct ClaimOptions {
 /// Decides which nodes are offered to a backend, and which clusters are worth a call to it.
 class Claims {
  public:
-  Claims(const Model& model, const Backend& backend, ClaimOptions options) : model_(model), backend_(backend), options_(std::move(options)) {}
+  Claims(const Model& model, const Backend& backend, ClaimOptions options)
+      : model_(model), backend_(backend), options_(std::move(options)) {}
 
   /// Why the node stays in TensorFlow; empty if it is claimed.
   std::string_view refusal(const Node& node, const Region& region, const Facts& facts) const;

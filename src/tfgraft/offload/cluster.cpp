@@ -16,7 +16,8 @@ constexpr std::string_view kPortablePrefix = "tfgraft_node_";
 
 /// Whether nothing is lost by no longer waiting for a constant: it comes straight from outside all branches.
 bool arrives_freely(Value constant) {
-  while (constant.produced_by("Enter") && constant.node->flag("is_constant") && constant.node->controls().empty()) constant = constant.node->input(0);
+  while (constant.produced_by("Enter") && constant.node->flag("is_constant") && constant.node->controls().empty())
+    constant = constant.node->input(0);
   return constant.node->op().is_any({"Const", "_Arg"}) && constant.node->controls().empty();
 }
 
@@ -44,7 +45,8 @@ class Replacer {
     for (const Value original : cluster.copied_constants) {
       Value constant = find(original);
       // Waiting for the branch, and not for the weight that enters it, lets the weight go.
-      for (; constant.produced_by("Switch") && constant.node->input(1).node->op() != "LoopCond"; constant = constant.node->input(0)) {
+      for (; constant.produced_by("Switch") && constant.node->input(1).node->op() != "LoopCond";
+           constant = constant.node->input(0)) {
         const Value predicate = constant.node->input(1);
         Node*& gate = gates[{predicate, constant.index}];
         if (!gate) {
@@ -71,7 +73,8 @@ class Replacer {
   std::pair<Graph*, Node*> erase_members() {
     graph_.erase_all(members_);
     for (int i = 0; i < std::ssize(outputs_); ++i) {
-      if (outputs_[i].node->pinned) add_op(graph_, outputs_[i].node->name(), "Identity", {node_->output(i)}).pinned = true;
+      if (outputs_[i].node->pinned)
+        add_op(graph_, outputs_[i].node->name(), "Identity", {node_->output(i)}).pinned = true;
     }
     return {&graph_, node_};
   }
@@ -103,7 +106,8 @@ Cluster extract_cluster(const Model& model, const Region& region, const Facts& f
       if (!fact.dims && rank >= 0 && use.slot < 2) fact.dims = Dims(rank);
     }
     cluster.input_shapes.push_back(cluster.input_facts.back().shape());
-    return cluster.source.add_argument(fmt::format("tfgraft_input_{}", cluster.inputs.size() - 1), value.dtype()).output();
+    return cluster.source.add_argument(fmt::format("tfgraft_input_{}", cluster.inputs.size() - 1), value.dtype())
+        .output();
   };
   for (const Node* member : cluster.members) {
     Node& copy = *copies[member];
@@ -116,7 +120,8 @@ Cluster extract_cluster(const Model& model, const Region& region, const Facts& f
       if (copies.contains(control)) body.add_control(*copies[control], copy);
     }
     for (const Value output : member->outputs()) {
-      if (!member->pinned && std::ranges::all_of(output.uses(), [&](Use use) { return copies.contains(use.user); })) continue;
+      if (!member->pinned && std::ranges::all_of(output.uses(), [&](Use use) { return copies.contains(use.user); }))
+        continue;
       cluster.source.add_result(fmt::format("tfgraft_output_{}", cluster.outputs.size()), copy.output(output.index));
       cluster.outputs.push_back(output);
       cluster.output_shapes.push_back(facts[output].shape());
@@ -150,7 +155,7 @@ PortableCluster make_portable(const Cluster& cluster, int producer) {
   PortableCluster portable{as_model(cluster.source, cluster.input_shapes, producer)};
   Graph& graph = portable.model.graph;
   // The members were copied first, so a member's number is its position.
-  for (int count = 0; Node* node : graph.nodes()) {
+  for (int count = 0; Node * node : graph.nodes()) {
     node->device = Symbol();
     node->attrs.erase("_class");
     if (!node->pinned) graph.rename(*node, fmt::format("{}{}_", kPortablePrefix, count++));
@@ -173,7 +178,8 @@ std::vector<Node*> members_named_in(const Cluster& cluster, std::string_view tex
   return named;
 }
 
-std::vector<std::pair<Graph*, Node*>> replace_clusters(const Model& original, Model& copy, const std::vector<const Cluster*>& clusters) {
+std::vector<std::pair<Graph*, Node*>> replace_clusters(const Model& original, Model& copy,
+                                                       const std::vector<const Cluster*>& clusters) {
   absl::flat_hash_map<const Graph*, Graph*> counterpart{{&original.graph, &copy.graph}};
   for (const auto& [name, function] : original.functions) counterpart[&function.body] = &copy.find_function(name)->body;
   std::vector<Replacer> replacers;

@@ -28,7 +28,8 @@ struct Cluster {
 
 Cluster extract_cluster(const Model& model, const Region& region, const Facts& facts, std::vector<Node*> members);
 
-/// A function as a model of its own, with Placeholders for arguments, and one signature that lists them and the results.
+/// A function as a model of its own, with Placeholders for arguments, and one signature that lists them and the
+/// results.
 Model as_model(const Function& function, const std::vector<Shape>& argument_shapes, int producer);
 
 /// A cluster as a backend and the reference run see it. Its weights are fed after its inputs, and so are never copied
@@ -44,6 +45,7 @@ std::vector<Node*> members_named_in(const Cluster& cluster, std::string_view tex
 
 /// Replaces each cluster by a node that has its inputs, outputs and control edges but no op yet. `copy` is a clone of
 /// the model that the clusters came from. Returns the nodes, with their graphs, in the order of the clusters.
-std::vector<std::pair<Graph*, Node*>> replace_clusters(const Model& original, Model& copy, const std::vector<const Cluster*>& clusters);
+std::vector<std::pair<Graph*, Node*>> replace_clusters(const Model& original, Model& copy,
+                                                       const std::vector<const Cluster*>& clusters);
 
 }  // namespace tfgraft

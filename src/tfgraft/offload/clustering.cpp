@@ -19,14 +19,18 @@ using Vertex = uint32_t;
 class Contraction {
  public:
   Contraction(const Graph& graph, const Frames& frames, std::vector<int> kinds)
-      : kinds_(std::move(kinds)), successors_(graph.id_limit() + frames.count()), groups_(successors_.size()), seen_(successors_.size()) {
+      : kinds_(std::move(kinds)),
+        successors_(graph.id_limit() + frames.count()),
+        groups_(successors_.size()),
+        seen_(successors_.size()) {
     kinds_.resize(successors_.size(), kUnclaimed);
     for (const Node* node : graph.nodes()) {
       node->for_each_successor([&](const Node& user) {
         if (!is_back_edge(*node, user)) successors_[node->id()].push_back(user.id());
       });
       for (const Value input : node->inputs()) {
-        if (kinds_[node->id()] != kUnclaimed && kinds_[node->id()] == kinds_[input.node->id()]) candidates_.emplace_back(input.node->id(), node->id());
+        if (kinds_[node->id()] != kUnclaimed && kinds_[node->id()] == kinds_[input.node->id()])
+          candidates_.emplace_back(input.node->id(), node->id());
       }
       if (is_enter(*node)) successors_[node->id()].push_back(graph.id_limit() + frames.of(*node));
       if (is_exit(*node)) successors_[graph.id_limit() + frames.of(*node->input(0).node)].push_back(node->id());
@@ -129,7 +133,8 @@ std::vector<std::vector<Node*>> find_clusters(const Model& model, const Region& 
   std::vector<int> kinds(graph.id_limit(), kUnclaimed);
   for (const Node* node : order) {
     if (colours[*node] == kUnclaimed) continue;
-    const std::array kind{colours[*node], frames.of(*node), liveness[*node], demand[*node], static_cast<int>(node->device.id())};
+    const std::array kind{colours[*node], frames.of(*node), liveness[*node], demand[*node],
+                          static_cast<int>(node->device.id())};
     kinds[node->id()] = kind_ids.try_emplace(kind, kind_ids.size() + 1).first->second;
   }
 

@@ -28,10 +28,14 @@ class NeuronBackend : public Backend {
   NeuronBackend(BackendOptions options, const fs::path& scratch) : options_(std::move(options)) {
     const std::string name = options_.compiler.empty() ? "neuron-cc" : options_.compiler;
     const auto compiler = find_program(name);
-    if (!compiler) throw BadInput("the Neuron compiler '{}' was not found; install neuron-cc, or give its path with --compiler", name);
-    if (options_.batch_sizes.size() > 1) throw BadInput("--batch-size: a NeuronOp holds one executable, so give one size");
+    if (!compiler)
+      throw BadInput("the Neuron compiler '{}' was not found; install neuron-cc, or give its path with --compiler",
+                     name);
+    if (options_.batch_sizes.size() > 1)
+      throw BadInput("--batch-size: a NeuronOp holds one executable, so give one size");
     options_.compiler = *compiler;
-    const Command listing{.words = {options_.compiler, "list-operators", "--framework", "TENSORFLOW"}, .log = scratch / "neuron-operators.txt"};
+    const Command listing{.words = {options_.compiler, "list-operators", "--framework", "TENSORFLOW"},
+                          .log = scratch / "neuron-operators.txt"};
     if (const std::string ending = run_to_end(listing, kListingTimeout); !ending.empty()) {
       throw BadInput("`{} list-operators` {}: {}", name, ending, log_tail(listing.log));
     }
@@ -55,8 +59,8 @@ class NeuronBackend : public Backend {
       config["inputs"][port.tensors.front()] = Json::array({*fixed.input_shapes[i++].dims, long_name(port.dtype)});
     }
     write_file(job.folder / "graph_def.pb", encode_graph_def(fixed.model, DefaultAttrs::Write));
-    Command command{{options_.compiler, "compile", "graph_def.pb", "--framework", "TENSORFLOW", "--pipeline", "compile", "SaveTemps", "--output",
-                     "graph_def.neff", "--io-config", to_json_text(config)}};
+    Command command{{options_.compiler, "compile", "graph_def.pb", "--framework", "TENSORFLOW", "--pipeline", "compile",
+                     "SaveTemps", "--output", "graph_def.neff", "--io-config", to_json_text(config)}};
     command.words.insert(command.words.end(), options_.compiler_arguments.begin(), options_.compiler_arguments.end());
     return command;
   }
@@ -73,7 +77,8 @@ class NeuronBackend : public Backend {
       const Signature& signature = fixed.model.signatures.front();
       for (Node* inner : options_.strip ? fixed.model.graph.nodes() : std::vector<Node*>()) {
         const Tensor value = inner->op() == "Const" ? inner->attr<Tensor>("value") : Tensor();
-        if (value && value.is_plain() && value.stored_size() > kLargestKeptConstant) inner->attrs.set("value", Tensor::from_bytes(value.dtype(), value.dims(), ""));
+        if (value && value.is_plain() && value.stored_size() > kLargestKeptConstant)
+          inner->attrs.set("value", Tensor::from_bytes(value.dtype(), value.dims(), ""));
       }
       std::vector<std::string> input_names;
       for (const Port& port : signature.inputs) input_names.push_back(port.tensors.front());
@@ -98,13 +103,18 @@ class NeuronBackend : public Backend {
   FixedCluster fix_sizes(const Job& job) const {
     const Cluster& cluster = job.cluster;
     const auto leading = [](int64_t axis) { return axis <= 0; };
-    const bool splits = cluster.batch.splittable && std::ranges::all_of(cluster.batch.input_axes, leading) && std::ranges::all_of(cluster.batch.output_axes, leading);
+    const bool splits = cluster.batch.splittable && std::ranges::all_of(cluster.batch.input_axes, leading) &&
+                        std::ranges::all_of(cluster.batch.output_axes, leading);
     const auto fix = [&](std::vector<Shape> shapes, const Ints& axes, const Values& values) {
       for (size_t i = 0; i < shapes.size(); ++i) {
-        if (splits && axes[i] == 0 && !options_.batch_sizes.empty()) shapes[i].dims->front() = options_.batch_sizes.front();
+        if (splits && axes[i] == 0 && !options_.batch_sizes.empty())
+          shapes[i].dims->front() = options_.batch_sizes.front();
         if (shapes[i].is_fixed()) continue;
-        const std::string way_out = splits && options_.batch_sizes.empty() ? "give --batch-size, or fix the inputs' shapes with --inputs" : "fix the inputs' shapes with --inputs";
-        throw Failure("Neuron compiles fixed shapes only, and '{}' is {}; {}", values[i].name(), to_string(shapes[i]), way_out);
+        const std::string way_out = splits && options_.batch_sizes.empty()
+                                        ? "give --batch-size, or fix the inputs' shapes with --inputs"
+                                        : "fix the inputs' shapes with --inputs";
+        throw Failure("Neuron compiles fixed shapes only, and '{}' is {}; {}", values[i].name(), to_string(shapes[i]),
+                      way_out);
       }
       return shapes;
     };

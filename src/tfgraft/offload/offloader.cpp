@@ -38,7 +38,12 @@ struct Offloader::Attempt {
 };
 
 Offloader::Offloader(const Model& model, const Backend& backend, OffloadOptions options, Trials* trials)
-    : model_(model), backend_(backend), options_(std::move(options)), trials_(trials), facts_(model), claims_(model, backend, options_.claims) {
+    : model_(model),
+      backend_(backend),
+      options_(std::move(options)),
+      trials_(trials),
+      facts_(model),
+      claims_(model, backend, options_.claims) {
   for (const Region& region : facts_.regions()) {
     for (const Node* node : region.graph->nodes()) {
       const std::string_view reason = claims_.refusal(*node, region, facts_.of(*region.graph));
@@ -72,7 +77,8 @@ std::vector<std::pair<Region, Offloader::Members>> Offloader::cluster_all() {
 
 std::vector<Cluster> Offloader::plan() {
   std::vector<Cluster> clusters;
-  for (auto& [region, members] : cluster_all()) clusters.push_back(extract_cluster(model_, region, facts_.of(*region.graph), std::move(members)));
+  for (auto& [region, members] : cluster_all())
+    clusters.push_back(extract_cluster(model_, region, facts_.of(*region.graph), std::move(members)));
   return clusters;
 }
 
@@ -92,7 +98,8 @@ std::vector<Offloader::Attempt> Offloader::prepare_attempts(const std::vector<st
     if (attempt.twin) continue;
     by_encoding.emplace(attempt.encoded, attempts.size() - 1);
 
-    options_.progress(fmt::format("preparing the cluster of {} nodes that ends in '{}'", members.size(), job.cluster.name()));
+    options_.progress(
+        fmt::format("preparing the cluster of {} nodes that ends in '{}'", members.size(), job.cluster.name()));
     job.folder = options_.folder / fmt::format("cluster-{}", folders_++);
     fs::remove_all(job.folder);
     fs::create_directories(job.folder);
@@ -116,7 +123,8 @@ void Offloader::run_attempts(std::vector<Attempt>& attempts) const {
   for (auto next = attempts.begin(); next != attempts.end() || !running.empty();) {
     for (; next != attempts.end() && std::ssize(running) < options_.jobs; ++next) {
       if (!next->command) continue;
-      options_.progress(fmt::format("compiling with {}: {} of {} clusters done", backend_.name(), finished, attempts.size()));
+      options_.progress(
+          fmt::format("compiling with {}: {} of {} clusters done", backend_.name(), finished, attempts.size()));
       running.emplace_back(&*next, *next->command);
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
@@ -124,8 +132,10 @@ void Offloader::run_attempts(std::vector<Attempt>& attempts) const {
       auto& [attempt, process] = entry;
       const auto ending = process.poll();
       attempt->timed_out = !ending && process.age() > options_.timeout;
-      if (attempt->timed_out) attempt->failure = fmt::format("the compiler took more than {:g} s", options_.timeout.count());
-      if (ending && !ending->empty()) attempt->failure = fmt::format("the compiler {}: {}", *ending, log_tail(attempt->command->log));
+      if (attempt->timed_out)
+        attempt->failure = fmt::format("the compiler took more than {:g} s", options_.timeout.count());
+      if (ending && !ending->empty())
+        attempt->failure = fmt::format("the compiler {}: {}", *ending, log_tail(attempt->command->log));
       return ending || attempt->timed_out;
     });
   }
@@ -147,7 +157,9 @@ void Offloader::judge(Attempt& attempt) {
     result.widened = true;
     result.bound = std::max(result.bound, kUlpMovementsAllowed * trials_->sensitivity(result.job, *attempt.trial));
   }
-  if (*result.error > result.bound) attempt.failure = fmt::format("the backend's answer is off by {:.2g}, where {:.2g} is allowed", *result.error, result.bound);
+  if (*result.error > result.bound)
+    attempt.failure =
+        fmt::format("the backend's answer is off by {:.2g}, where {:.2g} is allowed", *result.error, result.bound);
 }
 
 void Offloader::exclude(const Members& nodes, const std::string& reason) {
@@ -157,14 +169,17 @@ void Offloader::exclude(const Members& nodes, const std::string& reason) {
 /// Cuts by node name if the compiler gave one, else by op type, else bisects.
 void Offloader::react_to_failure(const Attempt& attempt) {
   const Cluster& cluster = attempt.result.job.cluster;
-  if (options_.must_compile) throw Failure("the cluster that ends in '{}' failed, and --must-compile is given: {}", cluster.name(), attempt.failure);
+  if (options_.must_compile)
+    throw Failure("the cluster that ends in '{}' failed, and --must-compile is given: {}", cluster.name(),
+                  attempt.failure);
   failures_.push_back({cluster.name(), cluster.members.size(), attempt.failure});
   const Members& members = cluster.members;
   if (!attempt.command || patience_ <= 0 || members.size() == 1) return exclude(members, attempt.failure);
 
   const std::string log = fs::exists(attempt.command->log) ? read_file(attempt.command->log) : "";
   Members culprits = members_named_in(cluster, log);
-  std::ranges::copy_if(members, std::back_inserter(culprits), [&](const Node* node) { return log.find('\'' + node->name() + '\'') != std::string::npos; });
+  std::ranges::copy_if(members, std::back_inserter(culprits),
+                       [&](const Node* node) { return log.find('\'' + node->name() + '\'') != std::string::npos; });
   if (culprits.empty() && !attempt.result.error) culprits = members_whose_op_is_named(cluster, log);
   exclude(culprits, attempt.failure);
   if (!culprits.empty()) return;
@@ -183,7 +198,8 @@ std::vector<const CompiledCluster*> Offloader::compile() {
     for (Attempt& attempt : attempts) {
       if (attempt.twin) {
         const Attempt& twin = attempts[*attempt.twin];
-        attempt.result = {std::move(attempt.result.job), twin.result.artifact, twin.result.error, twin.result.bound, twin.result.real_inputs, twin.result.widened};
+        attempt.result = {std::move(attempt.result.job), twin.result.artifact, twin.result.error, twin.result.bound,
+                          twin.result.real_inputs,       twin.result.widened};
         attempt.command = twin.command;
         attempt.failure = twin.failure;
       } else if (attempt.failure.empty()) {
@@ -196,11 +212,13 @@ std::vector<const CompiledCluster*> Offloader::compile() {
     for (Attempt& attempt : attempts) {
       failed |= !attempt.failure.empty();
       if (!attempt.failure.empty() && !attempt.twin) patience_ -= attempt.timed_out ? kCostOfTimeout : 1;
-      if (attempt.failure.empty()) compiled_.try_emplace(Members(attempt.result.job.cluster.members), std::move(attempt.result));
+      if (attempt.failure.empty())
+        compiled_.try_emplace(Members(attempt.result.job.cluster.members), std::move(attempt.result));
     }
     if (failed) continue;
     // Bisecting has found its culprits, so the pieces between them may join up again.
-    if (!colours_.empty() && patience_ > 0 && std::exchange(excluded_before_bisecting, excluded_.size()) < excluded_.size()) {
+    if (!colours_.empty() && patience_ > 0 &&
+        std::exchange(excluded_before_bisecting, excluded_.size()) < excluded_.size()) {
       colours_.clear();
       continue;
     }
@@ -211,7 +229,9 @@ std::vector<const CompiledCluster*> Offloader::compile() {
   }
 }
 
-void Offloader::withdraw(const CompiledCluster& compiled, const std::string& reason) { exclude(compiled.job.cluster.members, reason); }
+void Offloader::withdraw(const CompiledCluster& compiled, const std::string& reason) {
+  exclude(compiled.job.cluster.members, reason);
+}
 
 Model Offloader::build(const std::vector<const CompiledCluster*>& clusters) const {
   Model copy = model_.clone();

@@ -38,7 +38,8 @@ struct ClusterFailure {
   std::string reason;
 };
 
-/// Clusters a model and compiles the clusters, cutting out the nodes that a failure points to and trying the rest again.
+/// Clusters a model and compiles the clusters, cutting out the nodes that a failure points to and trying the rest
+/// again.
 class Offloader {
  public:
   /// `trials` is null if numbers are not to be checked. The model must outlive this, unchanged.

@@ -43,7 +43,9 @@ class WeightStore {
     for (const Region& region : regions_of(model)) {
       for (const Node* node : weights_in(*region.graph)) {
         const auto& weight = node->attr<Tensor>("value");
-        if (readers.contains(weight) && places_.try_emplace(weight, Place{static_cast<int>(segments_.size()), 0}).second) segments_.push_back(weight);
+        if (readers.contains(weight) &&
+            places_.try_emplace(weight, Place{static_cast<int>(segments_.size()), 0}).second)
+          segments_.push_back(weight);
       }
     }
     std::map<std::vector<size_t>, std::vector<Tensor>> groups;
@@ -80,9 +82,10 @@ class WeightStore {
 /// The cluster's nodes, with a numbered Placeholder for each weight.
 std::string encode_source(const Cluster& cluster) {
   Function source = cluster.source.clone();
-  for (int index = 0; Node* node : weights_in(source.body)) {
+  for (int index = 0; Node * node : weights_in(source.body)) {
     const Tensor weight = node->attr<Tensor>("value");
-    become(source.body, *node, "Placeholder", {}, {{"dtype", weight.dtype()}, {"shape", Shape{weight.dims()}}, {stored_form::kWeightIndexAttr, index++}});
+    become(source.body, *node, "Placeholder", {},
+           {{"dtype", weight.dtype()}, {"shape", Shape{weight.dims()}}, {stored_form::kWeightIndexAttr, index++}});
   }
   return encode_function(source);
 }
@@ -90,12 +93,15 @@ std::string encode_source(const Cluster& cluster) {
 class OpenVinoBackend : public Backend {
  public:
   explicit OpenVinoBackend(BackendOptions options) : options_(std::move(options)) {
-    if (options_.compiler.empty()) options_.compiler = fs::read_symlink("/proc/self/exe").parent_path() / "tfgraft-openvino";
+    if (options_.compiler.empty())
+      options_.compiler = fs::read_symlink("/proc/self/exe").parent_path() / "tfgraft-openvino";
   }
 
   std::string_view name() const override { return "openvino"; }
   bool supports(Symbol op) const override { return openvino_supports(op); }
-  std::string_view objection(const Node& node, const Facts& facts) const override { return openvino_objection(node, facts); }
+  std::string_view objection(const Node& node, const Facts& facts) const override {
+    return openvino_objection(node, facts);
+  }
 
   Command prepare(const Job& job) const override {
     const auto worker = find_program(options_.compiler);
@@ -111,14 +117,17 @@ class OpenVinoBackend : public Backend {
     write_file(job.folder / "request.json", to_json_text(request, 1));
     Command command{.words = {*worker, "request.json"}};
     command.words.insert(command.words.end(), options_.compiler_arguments.begin(), options_.compiler_arguments.end());
-    if (const char* libraries = std::getenv("TFGRAFT_OPENVINO_LIBS")) command.environment = {fmt::format("LD_LIBRARY_PATH={}", libraries)};
+    if (const char* libraries = std::getenv("TFGRAFT_OPENVINO_LIBS"))
+      command.environment = {fmt::format("LD_LIBRARY_PATH={}", libraries)};
     return command;
   }
 
   Artifact collect(const Job& job) const override {
-    if (!fs::exists(job.folder / "program.bin") || !fs::exists(job.folder / "reply.json")) throw Failure("the worker wrote nothing");
+    if (!fs::exists(job.folder / "program.bin") || !fs::exists(job.folder / "reply.json"))
+      throw Failure("the worker wrote nothing");
     Artifact artifact{read_file(job.folder / "program.bin")};
-    if (job.trial_inputs) artifact.trial_outputs = read_tensors(Json::parse(read_file(job.folder / "reply.json")).at("outputs"));
+    if (job.trial_inputs)
+      artifact.trial_outputs = read_tensors(Json::parse(read_file(job.folder / "reply.json")).at("outputs"));
     return artifact;
   }
 
@@ -163,12 +172,14 @@ class OpenVinoBackend : public Backend {
     attrs.set("input_batch_axes", cluster.batch.input_axes);
     attrs.set("output_batch_axes", cluster.batch.output_axes);
     attrs.set("batch_sizes", options_.batch_sizes);
-    attrs.set("chunk_rows", static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(kWorkPerChunk / std::max(cluster.work, 1.0)))));
+    attrs.set("chunk_rows",
+              static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(kWorkPerChunk / std::max(cluster.work, 1.0)))));
     return attrs;
   }
 
   std::vector<Tensor> stored_tensors(const Installation& installation, const WeightStore& store, Attrs& attrs) const {
-    std::vector<Tensor> stored{as_bytes(installation.artifact->program), as_bytes(options_.strip ? "" : encode_source(installation.job->cluster))};
+    std::vector<Tensor> stored{as_bytes(installation.artifact->program),
+                               as_bytes(options_.strip ? "" : encode_source(installation.job->cluster))};
     std::map<int, int64_t> positions;
     Ints layout;
     for (const Tensor& weight : installation.job->portable.weights) {
@@ -187,6 +198,8 @@ class OpenVinoBackend : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_openvino_backend(BackendOptions options) { return std::make_unique<OpenVinoBackend>(std::move(options)); }
+std::unique_ptr<Backend> make_openvino_backend(BackendOptions options) {
+  return std::make_unique<OpenVinoBackend>(std::move(options));
+}
 
 }  // namespace tfgraft

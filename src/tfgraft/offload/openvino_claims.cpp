@@ -35,7 +35,8 @@ std::string_view type_objection(const Node& node, const Facts& facts) {
   const auto judge = [&](Value value, bool is_data) -> std::string_view {
     const DType dtype = value.dtype();
     if (dtype == DType::F64) return "OpenVINO would compute float64 in float32";
-    if (is_float(dtype) || dtype == DType::Bool || (dtype == DType::U8 && node.op() == "Cast" && value.node != &node)) return "";
+    if (is_float(dtype) || dtype == DType::Bool || (dtype == DType::U8 && node.op() == "Cast" && value.node != &node))
+      return "";
     if (!is_index(dtype)) return "OpenVINO is given only floats, bool and integers";
     if (!is_data || is_small_integer(facts[value])) return "";
     if (dtype == DType::I64) return "OpenVINO would cut int64 values to 32 bits";
@@ -44,7 +45,8 @@ std::string_view type_objection(const Node& node, const Facts& facts) {
   for (int slot = 0; slot < node.num_inputs(); ++slot) {
     const Value input = node.input(slot);
     // Axes, sizes and bounds are 32-bit in spirit, whatever computes them.
-    const bool is_data = input.dtype() == DType::I64 || node.op() == "Cast" || !node.attrs.find("T") || input.dtype() == node.attr<DType>("T");
+    const bool is_data = input.dtype() == DType::I64 || node.op() == "Cast" || !node.attrs.find("T") ||
+                         input.dtype() == node.attr<DType>("T");
     if (const std::string_view reason = judge(input, is_data); !reason.empty()) return reason;
   }
   const bool rounds = node.op() == "Cast" && is_float(node.input(0).dtype()) && !is_float(node.output().dtype());
@@ -80,15 +82,18 @@ Sign sign_of(const Node& node, const NodeMap<Sign>& signs) {
     const float least = std::ranges::min(value.as<float>());
     return least > 0 ? Sign::Positive : static_cast<Sign>(least == 0);
   }
-  if (node.op().is_any({"Square", "SquaredDifference", "Abs", "Relu", "Relu6", "Exp", "Sigmoid", "Softmax"})) return Sign::NonNegative;
+  if (node.op().is_any({"Square", "SquaredDifference", "Abs", "Relu", "Relu6", "Exp", "Sigmoid", "Softmax"}))
+    return Sign::NonNegative;
   if (node.inputs().empty()) return Sign::Any;
   const Sign first = signs[*node.input(0).node];
-  if (node.op().is_any({"Sqrt", "Rsqrt", "Mean", "Sum", "Max", "Reshape", "ExpandDims", "Squeeze", "Transpose"})) return first;
+  if (node.op().is_any({"Sqrt", "Rsqrt", "Mean", "Sum", "Max", "Reshape", "ExpandDims", "Squeeze", "Transpose"}))
+    return first;
   if (node.num_inputs() != 2) return Sign::Any;
   const Sign second = signs[*node.input(1).node];
   if (node.op() == "Maximum") return std::max(first, second);
   if (node.op().is_any({"Mul", "RealDiv"})) return std::min(first, second);
-  return node.op().is_any({"Add", "AddV2"}) && std::min(first, second) != Sign::Any ? std::max(first, second) : Sign::Any;
+  return node.op().is_any({"Add", "AddV2"}) && std::min(first, second) != Sign::Any ? std::max(first, second)
+                                                                                    : Sign::Any;
 }
 
 }  // namespace
@@ -107,8 +112,12 @@ std::string_view openvino_objection(const Node& node, const Facts& facts) {
   if (op.is_any({"FloorDiv", "FloorMod", "Range", "Div"}) && is_float(node.output().dtype()) == (op != "Div")) {
     return "OpenVINO rounds this op differently for this type";
   }
-  const auto is_empty = [&](Value value) { return is_float(value.dtype()) && facts[value].dims && std::ranges::count(*facts[value].dims, Dim(0)) > 0; };
-  return is_empty(node.output()) || std::ranges::any_of(node.inputs(), is_empty) ? "OpenVINO leaves results unwritten when a tensor is empty" : "";
+  const auto is_empty = [&](Value value) {
+    return is_float(value.dtype()) && facts[value].dims && std::ranges::count(*facts[value].dims, Dim(0)) > 0;
+  };
+  return is_empty(node.output()) || std::ranges::any_of(node.inputs(), is_empty)
+             ? "OpenVINO leaves results unwritten when a tensor is empty"
+             : "";
 }
 
 bool may_leave_finite_numbers(const Function& function) {
@@ -119,11 +128,16 @@ bool may_leave_finite_numbers(const Function& function) {
     // The runtime looks for NaN in float32 inputs only.
     if (node->op() == "_Arg" && node->output().dtype() != DType::F32) return true;
     const auto sign = [&](int slot) { return signs[*node->input(slot).node]; };
-    if (node->op() == "Const" && node->output().dtype() == DType::F32 && !std::ranges::all_of(node->attr<Tensor>("value").as<float>(), [](float x) { return std::isfinite(x); })) return true;
+    if (node->op() == "Const" && node->output().dtype() == DType::F32 &&
+        !std::ranges::all_of(node->attr<Tensor>("value").as<float>(), [](float x) { return std::isfinite(x); }))
+      return true;
     if (node->op() == "Sqrt" && sign(0) == Sign::Any) return true;
     if (node->op().is_any({"Rsqrt", "Log", "Reciprocal", "Pow"}) && sign(0) != Sign::Positive) {
-      const Tensor exponent = node->op() == "Pow" && node->input(1).produced_by("Const") ? node->input(1).node->attr<Tensor>("value").uniform() : Tensor();
-      if (!exponent || exponent.doubles()[0] < 0 || exponent.doubles()[0] != std::floor(exponent.doubles()[0])) return true;
+      const Tensor exponent = node->op() == "Pow" && node->input(1).produced_by("Const")
+                                  ? node->input(1).node->attr<Tensor>("value").uniform()
+                                  : Tensor();
+      if (!exponent || exponent.doubles()[0] < 0 || exponent.doubles()[0] != std::floor(exponent.doubles()[0]))
+        return true;
     }
     if (node->op() == "Exp" || (node->op().is_any({"RealDiv", "Div"}) && sign(1) != Sign::Positive)) return true;
   }

@@ -15,10 +15,12 @@ namespace {
 constexpr int64_t kSmallestEmptiedConstant = 512;
 
 Function stored_source(const Node& node, const Facts& facts) {
-  if (node.integer("format_version") > stored_form::kVersion) throw BadInput("it was written by a later tfgraft; upgrade to read it");
+  if (node.integer("format_version") > stored_form::kVersion)
+    throw BadInput("it was written by a later tfgraft; upgrade to read it");
   std::vector<Tensor> stored;
   for (const Value input : node.inputs().subspan(node.attr<Attr::List>("Tin").size())) {
-    if (!stored.emplace_back(facts[input].constant) || !stored.back().is_plain()) throw BadInput("its stored input '{}' is not a constant", input.name());
+    if (!stored.emplace_back(facts[input].constant) || !stored.back().is_plain())
+      throw BadInput("its stored input '{}' is not a constant", input.name());
   }
   if (stored.size() <= stored_form::kSourceInput || stored[stored_form::kSourceInput].size() == 0) {
     throw BadInput("it was compiled with --strip, so its nodes are gone; start again from the original model");
@@ -29,7 +31,8 @@ Function stored_source(const Node& node, const Facts& facts) {
     const Ints layout = node.ints("weight_layout");
     const auto at = static_cast<size_t>(3 * inner->integer(stored_form::kWeightIndexAttr));
     const std::string_view bytes = stored.at(layout.at(at)).bytes().substr(layout.at(at + 1), layout.at(at + 2));
-    const Tensor weight = Tensor::from_bytes(inner->output().dtype(), inner->attr<Shape>("shape").dims.value(), std::string(bytes));
+    const Tensor weight =
+        Tensor::from_bytes(inner->output().dtype(), inner->attr<Shape>("shape").dims.value(), std::string(bytes));
     if (weight.stored_size() != weight.dense_bytes()) throw BadInput("its weight '{}' is cut short", inner->name());
     become(source.body, *inner, "Const", {}, {{"dtype", weight.dtype()}, {"value", weight}});
   }
@@ -41,10 +44,12 @@ void refill_emptied_weight(Node& constant, const Model* original) {
   if (!value.is_plain() || value.stored_size() > 0 || value.size() == 0) return;
   const Value source = original ? original->graph.find_value(constant.name()) : Value();
   const Tensor whole = source ? literal_value(source) : Tensor();
-  if (whole && whole.dtype() == value.dtype() && whole.dims() == value.dims()) return constant.attrs.set("value", whole);
+  if (whole && whole.dtype() == value.dtype() && whole.dims() == value.dims())
+    return constant.attrs.set("value", whole);
   if (value.dense_bytes() < kSmallestEmptiedConstant) return;
   throw BadInput("its weight '{}' was emptied when it was compiled; {}", constant.name(),
-                 original ? "--original has no constant of that name, type and shape" : "give the model it came from with --original");
+                 original ? "--original has no constant of that name, type and shape"
+                          : "give the model it came from with --original");
 }
 
 Function neuron_source(const Node& node, const Model* original) {
@@ -84,8 +89,12 @@ using Restored = std::vector<std::pair<std::string, Node*>>;
 /// A node that kept a fetched name alive gives it back.
 void reclaim_name(Graph& graph, Node& restored, const std::string& name, Node& cluster) {
   Node* holder = graph.find(name);
-  if (holder == &restored || !holder->op().is_any({"Identity", "IdentityN"}) || holder->fed || !holder->controls().empty()) return;
-  const auto forwards = [&](Value held, Value own) { return held.node == &cluster && cluster.input(held.index) == own; };
+  if (holder == &restored || !holder->op().is_any({"Identity", "IdentityN"}) || holder->fed ||
+      !holder->controls().empty())
+    return;
+  const auto forwards = [&](Value held, Value own) {
+    return held.node == &cluster && cluster.input(held.index) == own;
+  };
   if (!std::ranges::equal(holder->inputs(), restored.outputs(), forwards)) return;
   for (const Value output : holder->outputs()) graph.replace_uses(output, restored.output(output.index));
   graph.move_dependents(*holder, restored);
@@ -106,12 +115,16 @@ void expand(Graph& graph, Node& cluster, const Function& source, Node* pivot, Re
     restored.emplace_back(inner->name(), &copy);
     if (copy.device.empty()) copy.device = cluster.device;
     if (copy.inputs().empty() && pivot) graph.add_control(*pivot, copy);
-    const bool starts = std::ranges::all_of(inner->inputs(), [](Value input) { return input.node->op().is_any({"_Arg", "Const"}); });
-    const bool is_result = inner->num_outputs() > 0 && std::ranges::any_of(inner->output().uses(), [](Use use) { return use.user->op() == "_Retval"; });
+    const bool starts =
+        std::ranges::all_of(inner->inputs(), [](Value input) { return input.node->op().is_any({"_Arg", "Const"}); });
+    const bool is_result = inner->num_outputs() > 0 && std::ranges::any_of(inner->output().uses(), [](Use use) {
+                             return use.user->op() == "_Retval";
+                           });
     if (!starts || (inner->op() == "Const" && !is_result)) continue;
     for (Node* control : cluster.controls()) graph.add_control(*control, copy);
   }
-  for (int i = 0; i < std::ssize(source.arguments); ++i) graph.replace_uses(copies[source.arguments[i]->id()]->output(), cluster.input(i));
+  for (int i = 0; i < std::ssize(source.arguments); ++i)
+    graph.replace_uses(copies[source.arguments[i]->id()]->output(), cluster.input(i));
   Values results;
   for (const Node* result : source.results) {
     results.push_back(copies[result->id()]->input(0));
@@ -147,7 +160,8 @@ void recover_control_edges(Graph& graph, const Graph& original, const Restored& 
     const Node* before = original.find(name);
     for (const Node* control : before && before->op() == node->op() ? before->controls() : std::span<Node* const>()) {
       Node* source = by_name.contains(control->name()) ? by_name[control->name()] : graph.find(control->name());
-      if (!source) throw BadInput("in --original, '{}' waits for '{}', which this model no longer has", name, control->name());
+      if (!source)
+        throw BadInput("in --original, '{}' waits for '{}', which this model no longer has", name, control->name());
       graph.add_control(*source, *node);
     }
   }
@@ -158,7 +172,9 @@ void recover_control_edges(Graph& graph, const Graph& original, const Restored& 
 bool is_cluster(const Node& node) { return node.op().is_any({stored_form::kOp, "NeuronOp"}); }
 
 int count_clusters(const Model& model) {
-  const auto count_in = [](const Graph& graph) { return static_cast<int>(std::ranges::count_if(graph.nodes(), [](const Node* node) { return is_cluster(*node); })); };
+  const auto count_in = [](const Graph& graph) {
+    return static_cast<int>(std::ranges::count_if(graph.nodes(), [](const Node* node) { return is_cluster(*node); }));
+  };
   int count = count_in(model.graph);
   for (const std::string& name : model.reachable_functions()) count += count_in(model.find_function(name)->body);
   return count;
@@ -176,7 +192,8 @@ int restore_clusters(Model& model, const RestoreOptions& options) {
       const bool neuron = node->op() == "NeuronOp";
       if (!options.all && !(neuron && node->text("executable").empty())) continue;
       try {
-        const Function source = neuron ? neuron_source(*node, options.original) : stored_source(*node, facts.of(*region.graph));
+        const Function source =
+            neuron ? neuron_source(*node, options.original) : stored_source(*node, facts.of(*region.graph));
         expand(*region.graph, *node, source, frames[frames.of(*node)].pivot, restored);
       } catch (const BadInput& error) {
         throw BadInput("cannot restore cluster '{}': {}", node->name(), error.what());
@@ -188,7 +205,9 @@ int restore_clusters(Model& model, const RestoreOptions& options) {
     if (options.original) {
       recover_control_edges(*region.graph, options.original->graph, restored);
     } else {
-      options.warn("a NeuronOp from tensorflow-neuron does not record its nodes' control inputs from outside it; give --original to get them back");
+      options.warn(
+          "a NeuronOp from tensorflow-neuron does not record its nodes' control inputs from outside it; give "
+          "--original to get them back");
     }
   }
   return count;

@@ -50,7 +50,8 @@ std::optional<Trial> Trials::prepare(const Job& job) {
   Trial trial;
   if (auto fetched = fetch_inputs(cluster)) trial = {.inputs = std::move(*fetched), .real = true};
   for (size_t i = 0; !trial.real && i < cluster.inputs.size(); ++i) {
-    if (!trial.inputs.emplace_back(made_up_tensor(cluster.source.arguments[i]->output(), cluster.input_shapes[i], i))) return std::nullopt;
+    if (!trial.inputs.emplace_back(made_up_tensor(cluster.source.arguments[i]->output(), cluster.input_shapes[i], i)))
+      return std::nullopt;
   }
   try {
     trial.expected = run(job, trial.inputs, false);

@@ -105,7 +105,8 @@ Dim extreme_dim(const Dim& a, const Dim& b) {
   return {};
 }
 
-constexpr OpEntry elementwise(std::string_view names, Precision precision, Tensor (*evaluate)(const Site&, int) = nullptr,
+constexpr OpEntry elementwise(std::string_view names, Precision precision,
+                              Tensor (*evaluate)(const Site&, int) = nullptr,
                               void (*shape)(const Site&) = broadcast_shape) {
   return {.names = names,
           .ranked = Slots::all(),
@@ -154,7 +155,8 @@ Tensor select(const Site& site, int /*output*/) {
   if (!chosen || !other || !chosen.is_plain()) return {};
   const size_t width = byte_width(chosen.dtype());
   std::string bytes;
-  for (size_t i = 0; const char flag : condition.bytes()) bytes += (flag ? chosen : other).bytes().substr(width * i++, width);
+  for (size_t i = 0; const char flag : condition.bytes())
+    bytes += (flag ? chosen : other).bytes().substr(width * i++, width);
   return Tensor::from_bytes(chosen.dtype(), sizes, std::move(bytes));
 }
 
@@ -194,8 +196,10 @@ constexpr OpEntry kEntries[] = {
     {.names = "BiasAdd BiasAddV1",
      .ranked = {0},
      .shape = bias_add_shape,
-     .evaluate = [](const Site& site, int output) { return channels_first(site.node) ? Tensor() : binary<kAdd>(site, output); },
-     .follow = [](const Site& site, int input, int axis) { return input == 0 ? axis : channel_axis(site.node, site.rank(0)); },
+     .evaluate = [](const Site& site,
+                    int output) { return channels_first(site.node) ? Tensor() : binary<kAdd>(site, output); },
+     .follow = [](const Site& site, int input,
+                  int axis) { return input == 0 ? axis : channel_axis(site.node, site.rank(0)); },
      .precision = Precision::Infer},
 };
 

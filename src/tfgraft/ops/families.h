@@ -61,8 +61,6 @@ inline Dims concat(std::initializer_list<std::span<const Dim>> parts) {
 }
 
 /// The shape that an input spells out.
-inline void shape_from(const Site& site, int slot) {
-  site.outputs[0].dims = site.in(slot).elements();
-}
+inline void shape_from(const Site& site, int slot) { site.outputs[0].dims = site.in(slot).elements(); }
 
 }  // namespace tfgraft

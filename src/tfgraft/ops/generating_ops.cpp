@@ -53,7 +53,9 @@ int depth_axis(const Site& site) { return normalize_axis(site.node.integer("axis
 
 constexpr OpEntry kEntries[] = {
     {.names = "Const", .shape = [](const Site& site) { site.outputs[0] = Fact::of(site.node.attr<Tensor>("value")); }},
-    {.names = "Placeholder PlaceholderV2 PlaceholderWithDefault", .effects = Effects::Unrepeatable, .shape = declared_shape},
+    {.names = "Placeholder PlaceholderV2 PlaceholderWithDefault",
+     .effects = Effects::Unrepeatable,
+     .shape = declared_shape},
     {.names = "Fill", .shape = fill_shape, .sizes = {0}, .rows = RowRule::Repeat, .precision = Precision::Clear},
     {.names = "ZerosLike", .shape = uniform_like<0>, .follow = same_axis, .precision = Precision::Clear},
     {.names = "OnesLike", .shape = uniform_like<1>, .follow = same_axis, .precision = Precision::Clear},
@@ -67,7 +69,8 @@ constexpr OpEntry kEntries[] = {
            dims.insert(dims.begin() + depth_axis(site), site.elements(1, 1)[0]);
            site.set(std::move(dims));
          },
-     .follow = [](const Site& site, int input, int axis) { return input == 0 ? axis + (axis >= depth_axis(site) ? 1 : 0) : kMixes; }},
+     .follow = [](const Site& site, int input,
+                  int axis) { return input == 0 ? axis + (axis >= depth_axis(site) ? 1 : 0) : kMixes; }},
     {.names = "RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal",
      .effects = Effects::Unrepeatable,
      .shape = [](const Site& site) { shape_from(site, 0); }},

@@ -18,7 +18,9 @@ void crop_shape(const Site& site) {
   site.set({site.dims(1, 2)[0], size[0], size[1], site.dims(0, 4)[3]});
 }
 
-Dim if_positive(const Node& node, std::string_view attr) { return node.integer(attr) > 0 ? Dim(node.integer(attr)) : Dim(); }
+Dim if_positive(const Node& node, std::string_view attr) {
+  return node.integer(attr) > 0 ? Dim(node.integer(attr)) : Dim();
+}
 
 void spectrogram_shape(const Site& site) {
   const Dims sound = site.dims(0, 2);

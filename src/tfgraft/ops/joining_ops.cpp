@@ -28,7 +28,9 @@ bool axis_comes_first(const Site& site) { return site.node.op() == "Concat"; }
 std::span<const Fact* const> concat_parts(const Site& site) {
   return site.inputs.subspan(axis_comes_first(site) ? 1 : 0, site.inputs.size() - 1);
 }
-int concat_axis(const Site& site, int rank) { return normalize_axis(site.scalar(axis_comes_first(site) ? 0 : -1), rank); }
+int concat_axis(const Site& site, int rank) {
+  return normalize_axis(site.scalar(axis_comes_first(site) ? 0 : -1), rank);
+}
 
 void concat_shape(const Site& site) {
   int rank = -1;
@@ -48,13 +50,16 @@ void concat_shape(const Site& site) {
 }
 
 constexpr OpEntry concatenation(std::string_view names, Slots axis) {
-  return {.names = names,
-          .constants = axis,
-          .shape = concat_shape,
-          .evaluate = [](const Site& site, int) { return interleave(site, concat_parts(site), concat_axis(site, site.outputs[0].rank())); },
-          .moves = Slots::all_but(axis),
-          .follow = [](const Site& site, int, int each) { return each == concat_axis(site, site.outputs[0].rank()) ? kMixes : each; },
-          .precision = Precision::Clear};
+  return {
+      .names = names,
+      .constants = axis,
+      .shape = concat_shape,
+      .evaluate = [](const Site& site,
+                     int) { return interleave(site, concat_parts(site), concat_axis(site, site.outputs[0].rank())); },
+      .moves = Slots::all_but(axis),
+      .follow = [](const Site& site, int,
+                   int each) { return each == concat_axis(site, site.outputs[0].rank()) ? kMixes : each; },
+      .precision = Precision::Clear};
 }
 
 /// Where each part of a concatenation begins, from the parts' shapes.
@@ -78,7 +83,8 @@ void pack_shape(const Site& site) {
     if (part->dims) dims = dims ? agree(*dims, *part->dims) : *part->dims;
   }
   if (!dims) return;
-  dims->insert(dims->begin() + normalize_axis(site.node.integer("axis"), std::ssize(*dims) + 1), std::ssize(site.inputs));
+  dims->insert(dims->begin() + normalize_axis(site.node.integer("axis"), std::ssize(*dims) + 1),
+               std::ssize(site.inputs));
   site.set(std::move(*dims));
 }
 
@@ -171,7 +177,8 @@ Tensor stitch(const Site& site, int /*output*/) {
   std::string bytes;
   for (const std::string_view row : rows) bytes += row;
   // A row that nothing wrote holds whatever was in memory.
-  return bytes.size() == rows.size() * row_bytes ? Tensor::from_bytes(site.constant(parts).dtype(), sizes, bytes) : Tensor();
+  return bytes.size() == rows.size() * row_bytes ? Tensor::from_bytes(site.constant(parts).dtype(), sizes, bytes)
+                                                 : Tensor();
 }
 
 constexpr OpEntry kEntries[] = {
@@ -189,7 +196,8 @@ constexpr OpEntry kEntries[] = {
      .shape = tile_shape,
      .evaluate = tile,
      .moves = {0},
-     .follow = [](const Site& site, int input, int axis) { return input == 0 && site.elements(1, site.rank(0))[axis] == 1 ? axis : kMixes; },
+     .follow = [](const Site& site, int input,
+                  int axis) { return input == 0 && site.elements(1, site.rank(0))[axis] == 1 ? axis : kMixes; },
      .sizes = {1},
      .rows = RowRule::Repeat,
      .precision = Precision::Clear},
@@ -197,7 +205,8 @@ constexpr OpEntry kEntries[] = {
      .shape = broadcast_to_shape,
      .evaluate = [](const Site& site, int) { return broadcast_to(site.constant(0), site.sizes()); },
      .moves = {0},
-     .follow = [](const Site& site, int input, int axis) { return input == 0 ? broadcast_axis(site, input, axis) : kMixes; },
+     .follow = [](const Site& site, int input,
+                  int axis) { return input == 0 ? broadcast_axis(site, input, axis) : kMixes; },
      .sizes = {1},
      .rows = RowRule::Repeat,
      .precision = Precision::Clear},

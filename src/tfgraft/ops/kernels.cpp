@@ -20,7 +20,8 @@ Tensor strided_copy(const Tensor& source, const Ints& sizes, const Ints& strides
     if (step == 1) {
       std::memcpy(to, from + (offset * width), row * width);
     } else if (width == sizeof(float)) {
-      for (int64_t i = 0; i < row; ++i) std::memcpy(to + (i * width), from + ((offset + i * step) * width), sizeof(float));
+      for (int64_t i = 0; i < row; ++i)
+        std::memcpy(to + (i * width), from + ((offset + i * step) * width), sizeof(float));
     } else {
       for (int64_t i = 0; i < row; ++i) std::memcpy(to + (i * width), from + ((offset + i * step) * width), width);
     }

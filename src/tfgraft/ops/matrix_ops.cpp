@@ -72,7 +72,8 @@ void einsum_shape(const Site& site) {
 int einsum_axis(const Site& site, int input, int axis) {
   const Equation equation = equation_of(site);
   const char label = equation.inputs[input][axis];
-  const bool once = std::ranges::count(equation.inputs[input], label) == 1 && std::ranges::count(equation.output, label) == 1;
+  const bool once =
+      std::ranges::count(equation.inputs[input], label) == 1 && std::ranges::count(equation.output, label) == 1;
   return once ? static_cast<int>(equation.output.find(label)) : kMixes;
 }
 
@@ -86,7 +87,12 @@ Dim einsum_work(const Site& site) {
 }
 
 constexpr OpEntry kEntries[] = {
-    {.names = "MatMul", .operand_rank = 2, .shape = matrix_shape, .follow = product_axis, .precision = Precision::Allow, .work = product_work},
+    {.names = "MatMul",
+     .operand_rank = 2,
+     .shape = matrix_shape,
+     .follow = product_axis,
+     .precision = Precision::Allow,
+     .work = product_work},
     {.names = "_FusedMatMul", .operand_rank = 2, .shape = matrix_shape, .follow = product_axis, .work = product_work},
     {.names = "QuantizedMatMul", .shape = matrix_shape},
     {.names = "BatchMatMul BatchMatMulV2 BatchMatMulV3",
@@ -103,7 +109,8 @@ constexpr OpEntry kEntries[] = {
      .work = einsum_work},
     {.names = "MatrixBandPart",
      .shape = same_shape,
-     .follow = [](const Site& site, int input, int axis) { return input == 0 && axis + 2 < site.rank(0) ? axis : kMixes; },
+     .follow = [](const Site& site, int input,
+                  int axis) { return input == 0 && axis + 2 < site.rank(0) ? axis : kMixes; },
      .precision = Precision::Clear},
 };
 

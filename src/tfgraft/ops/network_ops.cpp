@@ -51,7 +51,8 @@ template <int Rank>
 void transposed_convolution_shape(const Site& site) {
   Dims dims = site.in(0).elements().value_or(Dims(Rank));
   // Conv2DBackpropInput also takes height and width alone.
-  if (Rank == 4 && dims.size() == 2) dims = channels_first(site.node) ? concat({Dims(2), dims}) : concat({Dims(1), dims, Dims(1)});
+  if (Rank == 4 && dims.size() == 2)
+    dims = channels_first(site.node) ? concat({Dims(2), dims}) : concat({Dims(1), dims, Dims(1)});
   require(dims.size() == Rank);
   dims[0] = either(site.dims(2, Rank)[0], dims[0]);
   site.set(std::move(dims));

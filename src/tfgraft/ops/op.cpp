@@ -16,9 +16,9 @@ bool lists(std::string_view names, std::string_view op) {
 const OpEntry& look_up(Symbol op) {
   static constexpr OpEntry kPure;
   static constexpr OpEntry kEffectful{.effects = Effects::Writes};
-  for (const auto family : {arithmetic_ops, unary_ops, reduction_ops, matrix_ops, network_ops, reshaping_ops,
-                            slicing_ops, joining_ops, generating_ops, image_ops, sparse_ops, state_ops, list_ops,
-                            flow_ops}) {
+  for (const auto family :
+       {arithmetic_ops, unary_ops, reduction_ops, matrix_ops, network_ops, reshaping_ops, slicing_ops, joining_ops,
+        generating_ops, image_ops, sparse_ops, state_ops, list_ops, flow_ops}) {
     for (const OpEntry& entry : family()) {
       if (lists(entry.names, op.str())) return entry;
     }

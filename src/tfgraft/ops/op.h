@@ -87,7 +87,9 @@ class Slots {
   static constexpr Slots all() { return all_but({}); }
 
   bool empty() const { return !inverted_ && from_start_ == 0 && from_end_ == 0; }
-  bool contains(int slot, int count) const { return inverted_ != (has(from_start_, slot) || has(from_end_, count - 1 - slot)); }
+  bool contains(int slot, int count) const {
+    return inverted_ != (has(from_start_, slot) || has(from_end_, count - 1 - slot));
+  }
 
  private:
   static bool has(uint32_t bits, int position) { return position < 32 && ((bits >> position) & 1U) != 0; }
@@ -119,7 +121,8 @@ struct OpEntry {
   /// `shape` and `follow` are called only when these inputs have a known rank, and these are constant.
   Slots ranked;
   Slots constants;
-  /// The only rank that the op takes for its first two inputs, where an unknown one would otherwise hold a backend back.
+  /// The only rank that the op takes for its first two inputs, where an unknown one would otherwise hold a backend
+  /// back.
   int operand_rank = -1;
   /// Fills in the output facts. A dimension left unknown gets a fresh name.
   void (*shape)(const Site&) = nullptr;

@@ -33,7 +33,8 @@ void reduce_shape(const Site& site) {
 int reduce_axis(const Site& site, int input, int axis) {
   const std::vector<bool> reduced = reduced_axes(site);
   if (input != 0 || reduced[axis]) return kMixes;
-  return site.node.flag("keep_dims") ? axis : static_cast<int>(std::count(reduced.begin(), reduced.begin() + axis, false));
+  return site.node.flag("keep_dims") ? axis
+                                     : static_cast<int>(std::count(reduced.begin(), reduced.begin() + axis, false));
 }
 
 /// The input with the reduced axes last, so that each output element comes from one run of it.
@@ -93,7 +94,8 @@ Tensor logical(const Site& site, int /*output*/) {
   });
 }
 
-constexpr OpEntry reduction(std::string_view names, Precision precision, Tensor (*evaluate)(const Site&, int) = nullptr) {
+constexpr OpEntry reduction(std::string_view names, Precision precision,
+                            Tensor (*evaluate)(const Site&, int) = nullptr) {
   return {.names = names,
           .ranked = {0},
           .constants = {1},
@@ -129,7 +131,8 @@ constexpr OpEntry kEntries[] = {
      .shape = same_shape,
      .follow =
          [](const Site& site, int input, int axis) {
-           return input == 0 && site.constant(1) && normalize_axis(site.scalar(1), site.rank(0)) != axis ? axis : kMixes;
+           return input == 0 && site.constant(1) && normalize_axis(site.scalar(1), site.rank(0)) != axis ? axis
+                                                                                                         : kMixes;
          },
      .precision = Precision::Deny},
     {.names = "Softmax LogSoftmax", .shape = same_shape, .follow = all_but_last_axis, .precision = Precision::Deny},
@@ -151,7 +154,8 @@ constexpr OpEntry kEntries[] = {
      .shape = [](const Site& site) { site.set(site.dims(1, 2)); },
      .follow = [](const Site&, int, int axis) { return axis == 0 ? 0 : kMixes; }},
     {.names = "L2Loss", .shape = scalar_shape, .precision = Precision::Deny},
-    {.names = "RequantizationRange", .shape = [](const Site& site) { site.outputs[0].dims = site.outputs[1].dims = Dims(); }},
+    {.names = "RequantizationRange",
+     .shape = [](const Site& site) { site.outputs[0].dims = site.outputs[1].dims = Dims(); }},
 };
 
 }  // namespace

@@ -142,12 +142,19 @@ void shape_of_each(const Site& site) {
   for (size_t i = 0; i < site.outputs.size(); ++i) {
     const Fact& input = *site.inputs[i];
     site.outputs[i].dims = Dims{input.dims ? Dim(input.rank()) : Dim()};
-    if (input.dims && input.rank() <= kMostSymbolicValues) site.outputs[i].symbolic = std::make_shared<const Dims>(*input.dims);
+    if (input.dims && input.rank() <= kMostSymbolicValues)
+      site.outputs[i].symbolic = std::make_shared<const Dims>(*input.dims);
   }
 }
 
 constexpr OpEntry kEntries[] = {
-    {.names = "Reshape", .shape = reshape_shape, .evaluate = same_elements, .moves = {0}, .sizes = {1}, .rows = RowRule::Regroup, .precision = Precision::Clear},
+    {.names = "Reshape",
+     .shape = reshape_shape,
+     .evaluate = same_elements,
+     .moves = {0},
+     .sizes = {1},
+     .rows = RowRule::Regroup,
+     .precision = Precision::Clear},
     {.names = "QuantizedReshape", .shape = reshape_shape},
     {.names = "ExpandDims",
      .ranked = {0},
@@ -160,7 +167,8 @@ constexpr OpEntry kEntries[] = {
          },
      .evaluate = same_elements,
      .moves = {0},
-     .follow = [](const Site& site, int input, int axis) { return input == 0 ? axis + (axis >= new_axis(site) ? 1 : 0) : kMixes; },
+     .follow = [](const Site& site, int input,
+                  int axis) { return input == 0 ? axis + (axis >= new_axis(site) ? 1 : 0) : kMixes; },
      .precision = Precision::Clear},
     {.names = "Squeeze",
      .ranked = {0},
@@ -173,13 +181,15 @@ constexpr OpEntry kEntries[] = {
      .shape = transpose_shape,
      .evaluate = [](const Site& site, int) { return transpose(site.constant(0), permutation_of(site)); },
      .moves = {0},
-     .follow = [](const Site& site, int input, int axis) { return input == 0 ? transpose_axis(site, input, axis) : kMixes; },
+     .follow = [](const Site& site, int input,
+                  int axis) { return input == 0 ? transpose_axis(site, input, axis) : kMixes; },
      .precision = Precision::Clear},
     {.names = "ReverseV2",
      .shape = same_shape,
      .evaluate = reverse,
      .moves = {0},
-     .follow = [](const Site& site, int input, int axis) { return input == 0 && site.constant(1) && !reverses(site, axis) ? axis : kMixes; },
+     .follow = [](const Site& site, int input,
+                  int axis) { return input == 0 && site.constant(1) && !reverses(site, axis) ? axis : kMixes; },
      .precision = Precision::Clear},
     {.names = "ReverseSequence",
      .shape = same_shape,
@@ -191,8 +201,16 @@ constexpr OpEntry kEntries[] = {
      .precision = Precision::Clear},
     {.names = "DepthToSpace", .shape = depth_shape<true>, .follow = first_axis_only, .precision = Precision::Clear},
     {.names = "SpaceToDepth", .shape = depth_shape<false>, .follow = first_axis_only, .precision = Precision::Clear},
-    {.names = "BatchToSpaceND", .ranked = {0}, .constants = {1}, .shape = blocks_shape<true>, .precision = Precision::Clear},
-    {.names = "SpaceToBatchND", .ranked = {0}, .constants = {1}, .shape = blocks_shape<false>, .precision = Precision::Clear},
+    {.names = "BatchToSpaceND",
+     .ranked = {0},
+     .constants = {1},
+     .shape = blocks_shape<true>,
+     .precision = Precision::Clear},
+    {.names = "SpaceToBatchND",
+     .ranked = {0},
+     .constants = {1},
+     .shape = blocks_shape<false>,
+     .precision = Precision::Clear},
     {.names = "Shape ShapeN", .shape = shape_of_each, .rows = RowRule::Measure, .precision = Precision::Clear},
     {.names = "Size",
      .shape =
@@ -217,7 +235,8 @@ constexpr OpEntry kEntries[] = {
            site.set({a && b ? Dim(std::ssize(broadcast_dims(*a, *b))) : Dim()});
            if (a && b) site.set_elements(broadcast_dims(*a, *b));
          }},
-    {.names = "BroadcastGradientArgs", .shape = [](const Site& site) { site.outputs[0].dims = site.outputs[1].dims = Dims(1); }},
+    {.names = "BroadcastGradientArgs",
+     .shape = [](const Site& site) { site.outputs[0].dims = site.outputs[1].dims = Dims(1); }},
 };
 
 }  // namespace

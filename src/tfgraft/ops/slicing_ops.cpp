@@ -68,7 +68,8 @@ std::optional<Selection> strided_selection(const Site& site) {
   const auto masked = [&](std::string_view mask, size_t i) { return ((site.node.integer(mask) >> i) & 1) != 0; };
   const Dims& input = site.dims(0);
   int64_t skipped = std::ssize(input);
-  for (size_t i = 0; i < steps->size(); ++i) skipped -= masked("ellipsis_mask", i) || masked("new_axis_mask", i) ? 0 : 1;
+  for (size_t i = 0; i < steps->size(); ++i)
+    skipped -= masked("ellipsis_mask", i) || masked("new_axis_mask", i) ? 0 : 1;
   require(skipped >= 0);
 
   Selection selection;
@@ -163,8 +164,10 @@ Cut cut_of(const Site& site) {
     require(cut.lengths.size() == parts);
     Dim rest = length;
     for (Dim& each : cut.lengths) {
-      if (each.non_negative()) rest = rest - each;
-      else each = Dim();
+      if (each.non_negative())
+        rest = rest - each;
+      else
+        each = Dim();
     }
     const auto unknown = [](const Dim& each) { return !each.known(); };
     if (std::ranges::count_if(cut.lengths, unknown) == 1) *std::ranges::find_if(cut.lengths, unknown) = rest;
@@ -217,7 +220,8 @@ struct Lookup {
 Lookup lookup_of(const Site& site) {
   if (site.node.op() == "Gather") return {normalize_axis(0, site.rank(0)), 0};
   const int64_t shared = site.node.integer("batch_dims");
-  Lookup lookup{normalize_axis(site.scalar(2), site.rank(0)), static_cast<int>(shared < 0 ? shared + site.rank(1) : shared)};
+  Lookup lookup{normalize_axis(site.scalar(2), site.rank(0)),
+                static_cast<int>(shared < 0 ? shared + site.rank(1) : shared)};
   require(lookup.shared_axes >= 0 && lookup.shared_axes <= std::min(lookup.axis, site.rank(1)));
   return lookup;
 }
@@ -274,7 +278,8 @@ constexpr OpEntry kEntries[] = {
     {.names = "GatherNd",
      .ranked = {0, 1},
      .shape = gather_nd_shape,
-     .follow = [](const Site& site, int input, int axis) { return input == 1 && axis + 1 < site.rank(1) ? axis : kMixes; },
+     .follow = [](const Site& site, int input,
+                  int axis) { return input == 1 && axis + 1 < site.rank(1) ? axis : kMixes; },
      .precision = Precision::Clear},
 };
 

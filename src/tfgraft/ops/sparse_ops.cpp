@@ -30,7 +30,8 @@ void segments_shape(const Site& site) {
 }
 
 constexpr OpEntry kEntries[] = {
-    {.names = "Where", .shape = [](const Site& site) { site.set({Dim(), site.in(0).dims ? Dim(site.rank(0)) : Dim()}); }},
+    {.names = "Where",
+     .shape = [](const Site& site) { site.set({Dim(), site.in(0).dims ? Dim(site.rank(0)) : Dim()}); }},
     {.names = "Unique",
      .shape =
          [](const Site& site) {

@@ -31,7 +31,8 @@ void variable_shape(const Site& site) {
 
 void gather_shape(const Site& site) {
   const auto& table = site.in(0).item;
-  if (table && table->rank() > 0 && site.node.integer("batch_dims") == 0) site.set(concat({site.dims(1), std::span(*table->dims).subspan(1)}));
+  if (table && table->rank() > 0 && site.node.integer("batch_dims") == 0)
+    site.set(concat({site.dims(1), std::span(*table->dims).subspan(1)}));
 }
 
 constexpr OpEntry kEntries[] = {
@@ -58,7 +59,9 @@ constexpr OpEntry kEntries[] = {
      .effects = Effects::Reads,
      .shape = find_shape,
      .follow = [](const Site&, int input, int axis) { return input == 1 ? axis : kMixes; }},
-    {.names = "Assign", .effects = Effects::Writes, .shape = [](const Site& site) { site.outputs[0].dims = site.in(1).dims; }},
+    {.names = "Assign",
+     .effects = Effects::Writes,
+     .shape = [](const Site& site) { site.outputs[0].dims = site.in(1).dims; }},
     {.names = "AssignAdd AssignSub", .effects = Effects::Writes, .shape = same_shape},
     {.names = "CheckNumerics CheckNumericsV2", .effects = Effects::Writes, .shape = same_shape, .follow = same_axis},
 };

@@ -111,7 +111,8 @@ constexpr OpEntry kEntries[] = {
     unary("Relu6 Sign", Precision::Clear),
     unary("LeakyRelu Elu Selu Softplus Softsign Erf Erfc", Precision::Infer),
     unary("Round Expm1 Log1p Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Lgamma Digamma Erfinv", Precision::Deny),
-    unary("IsNan IsInf IsFinite Invert Real Imag Conj Angle ComplexAbs Bucketize FakeQuantWithMinMaxArgs", Precision::Neutral),
+    unary("IsNan IsInf IsFinite Invert Real Imag Conj Angle ComplexAbs Bucketize FakeQuantWithMinMaxArgs",
+          Precision::Neutral),
     unary("AsString StringToNumber StringToHashBucket StringToHashBucketFast StringToHashBucketStrong StringLower "
           "StringUpper StringStrip StringLength StaticRegexReplace StaticRegexFullMatch RegexReplace DecodeBase64 "
           "EncodeBase64",

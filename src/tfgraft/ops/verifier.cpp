@@ -9,12 +9,15 @@
 namespace tfgraft {
 namespace {
 
-bool accepts(DType wanted, DType given) { return given == DType::Unknown || given == wanted || base_type(given) == wanted; }
+bool accepts(DType wanted, DType given) {
+  return given == DType::Unknown || given == wanted || base_type(given) == wanted;
+}
 
 void check_inputs(const Node& node, const OpSignature& signature) {
   const DTypes wanted = signature.input_types(node);
   if (wanted.size() != node.inputs().size()) {
-    throw BadInput("node '{}' ({}) has {} inputs, but needs {}", node.name(), node.op().str(), node.num_inputs(), wanted.size());
+    throw BadInput("node '{}' ({}) has {} inputs, but needs {}", node.name(), node.op().str(), node.num_inputs(),
+                   wanted.size());
   }
   for (int slot = 0; slot < node.num_inputs(); ++slot) {
     const Value input = node.input(slot);
@@ -40,7 +43,8 @@ void verify_graph(const Model& model, const Graph& graph) {
       throw BadInput("result '{}' is not of its declared type", node->name());
     }
     for (const std::string& name : model.callees(*node)) {
-      if (!name.empty() && !model.find_function(name)) throw BadInput("node '{}' calls the missing function '{}'", node->name(), name);
+      if (!name.empty() && !model.find_function(name))
+        throw BadInput("node '{}' calls the missing function '{}'", node->name(), name);
     }
   }
 }

@@ -21,7 +21,8 @@ Task parse_task(const std::string& job, const std::string& index, const json& ad
   absl::StripAsciiWhitespace(&task.address);
   const size_t colon = task.address.rfind(':');
   int port = 0;
-  if (!absl::SimpleAtoi(index, &task.index) || task.index < 0) throw BadInput("job '{}' has a task '{}', which is not a number", job, index);
+  if (!absl::SimpleAtoi(index, &task.index) || task.index < 0)
+    throw BadInput("job '{}' has a task '{}', which is not a number", job, index);
   if (colon == std::string::npos || colon == 0 || task.address.find_first_of("/ ") != std::string::npos ||
       !absl::SimpleAtoi(task.address.substr(colon + 1), &port) || port <= 0 || port > kHighestPort) {
     throw BadInput("task {} of job '{}' has the address '{}', which is not host:port", index, job, task.address);
@@ -31,15 +32,18 @@ Task parse_task(const std::string& job, const std::string& index, const json& ad
 
 ClusterSpec parse_spec(const json& document, std::optional<int> worker) {
   const json& jobs = document.is_object() && document.contains("cluster") ? document["cluster"] : document;
-  if (!jobs.is_object()) throw BadInput(R"(it must be an object such as {{"worker": ["host:port"], "ps": ["host:port"]}})");
+  if (!jobs.is_object())
+    throw BadInput(R"(it must be an object such as {{"worker": ["host:port"], "ps": ["host:port"]}})");
   ClusterSpec spec;
   for (const auto& [job, tasks] : jobs.items()) {
-    const bool plain_name = !job.empty() && std::ranges::all_of(job, [](unsigned char c) { return std::isalnum(c) || c == '_'; });
+    const bool plain_name =
+        !job.empty() && std::ranges::all_of(job, [](unsigned char c) { return std::isalnum(c) || c == '_'; });
     if (!plain_name) throw BadInput("'{}' cannot be the name of a job", job);
     if (!tasks.is_structured()) throw BadInput("job '{}' must be a list of addresses", job);
     for (const auto& [index, address] : tasks.items()) {
       const Task task = parse_task(job, index, address);
-      if (std::ranges::count(spec.tasks, task.address, &Task::address) > 0) throw BadInput("two tasks have the address '{}'", task.address);
+      if (std::ranges::count(spec.tasks, task.address, &Task::address) > 0)
+        throw BadInput("two tasks have the address '{}'", task.address);
       spec.tasks.push_back(task);
     }
   }
@@ -51,7 +55,8 @@ ClusterSpec parse_spec(const json& document, std::optional<int> worker) {
   }
   if (spec.tasks_of(job).empty()) throw BadInput("it has no job '{}' with a task in it", job);
   const int index = worker.value_or(spec.tasks[spec.tasks_of(job).front()].index);
-  const auto found = std::ranges::find_if(spec.tasks, [&](const Task& task) { return task.job == job && task.index == index; });
+  const auto found =
+      std::ranges::find_if(spec.tasks, [&](const Task& task) { return task.job == job && task.index == index; });
   if (found == spec.tasks.end()) throw BadInput("job '{}' has no task {}", job, index);
   spec.worker = static_cast<int>(found - spec.tasks.begin());
   spec.shared = worker.has_value();

@@ -60,18 +60,23 @@ class Fuser {
     }
     Values parts = split(join(flat), lengths, group.size());
     for (size_t i = 0, next_shape = 1; i < group.size(); ++i) {
-      parts[i] = op(destination_, "Reshape", {parts[i], fixed_sizes[i] < 0 ? shapes[next_shape++] : ints(destination_, to_sizes(group[i].dims))});
+      parts[i] =
+          op(destination_, "Reshape",
+             {parts[i], fixed_sizes[i] < 0 ? shapes[next_shape++] : ints(destination_, to_sizes(group[i].dims))});
     }
     deliver(group, parts);
   }
 
  private:
   Value op(Symbol device, std::string_view type, const Values& inputs, Attrs attrs = {}) {
-    Node& node = add_op(graph_, (device == source_ ? "tfgraft_send/" : "tfgraft_receive/") + std::string(type), type, inputs, std::move(attrs));
+    Node& node = add_op(graph_, (device == source_ ? "tfgraft_send/" : "tfgraft_receive/") + std::string(type), type,
+                        inputs, std::move(attrs));
     node.device = device;
     return node.output();
   }
-  Value constant(Symbol device, const Tensor& value) { return op(device, "Const", {}, {{"dtype", value.dtype()}, {"value", value}}); }
+  Value constant(Symbol device, const Tensor& value) {
+    return op(device, "Const", {}, {{"dtype", value.dtype()}, {"value", value}});
+  }
   Value ints(Symbol device, const Ints& numbers) { return constant(device, Tensor::vector(DType::I32, numbers)); }
 
   Value join(Values parts) {
@@ -80,7 +85,8 @@ class Fuser {
   }
   Values split(Value joined, Value lengths, size_t count) {
     const Value axis = constant(destination_, Tensor::scalar(DType::I32, 0));
-    return op(destination_, "SplitV", {joined, lengths, axis}, {{"num_split", static_cast<int64_t>(count)}}).node->outputs();
+    return op(destination_, "SplitV", {joined, lengths, axis}, {{"num_split", static_cast<int64_t>(count)}})
+        .node->outputs();
   }
 
   void deliver(const std::vector<Crossing>& group, const Values& parts) {
@@ -96,7 +102,8 @@ class Fuser {
 
 std::string_view obstacle(Value value, const Schedule& schedule, const Facts& facts) {
   const DType dtype = value.dtype();
-  if (is_ref(dtype) || !(is_float(dtype) || is_index(dtype) || dtype == DType::Bool || dtype == DType::String || dtype == DType::U8)) {
+  if (is_ref(dtype) ||
+      !(is_float(dtype) || is_index(dtype) || dtype == DType::Bool || dtype == DType::String || dtype == DType::U8)) {
     return "it is a reference, a handle, or of a type that cannot be joined";
   }
   if (schedule.frames.of(*value.node) != 0 || is_switch(*value.node)) return "it is inside a loop, or starts a branch";
@@ -152,7 +159,9 @@ std::map<std::string_view, int> fuse_transfers(Model& model, const ClusterSpec& 
     DType dtype;
     Demand::Fetches needers;
     bool operator<(const Key& other) const {
-      const auto tied = [](const Key& key) { return std::tie(key.source, key.destination, key.stage, key.liveness, key.dtype, key.needers); };
+      const auto tied = [](const Key& key) {
+        return std::tie(key.source, key.destination, key.stage, key.liveness, key.dtype, key.needers);
+      };
       return tied(*this) < tied(other);
     }
   };
@@ -162,22 +171,28 @@ std::map<std::string_view, int> fuse_transfers(Model& model, const ClusterSpec& 
     for (const Value value : node->outputs()) {
       std::map<int, std::vector<Use>> readers;
       for (const Use use : value.uses()) {
-        if (schedule.task[*use.user] != schedule.task[*node] && !use.user->fed) readers[schedule.task[*use.user]].push_back(use);
+        if (schedule.task[*use.user] != schedule.task[*node] && !use.user->fed)
+          readers[schedule.task[*use.user]].push_back(use);
       }
       const std::string_view reason = readers.empty() ? "" : obstacle(value, schedule, facts);
       if (!reason.empty()) left[reason] += static_cast<int>(readers.size());
       if (!reason.empty()) continue;
       for (auto& [destination, uses] : readers) {
-        Key key{schedule.task[*node], destination, schedule.stage[*node], schedule.liveness[*node], value.dtype(), demand.needers(*uses.front().user)};
-        for (const Use use : uses) std::ranges::transform(key.needers, demand.needers(*use.user), key.needers.begin(), std::bit_or<>());
+        Key key{schedule.task[*node],     destination,   schedule.stage[*node],
+                schedule.liveness[*node], value.dtype(), demand.needers(*uses.front().user)};
+        for (const Use use : uses)
+          std::ranges::transform(key.needers, demand.needers(*use.user), key.needers.begin(), std::bit_or<>());
         groups[key].push_back({value, *facts[value].dims, std::move(uses)});
       }
     }
   }
   for (const auto& [key, crossings] : groups) {
-    Fuser fuser(model.graph, Symbol(cluster.tasks[key.source].device()), Symbol(cluster.tasks[key.destination].device()));
-    const bool alike = std::ranges::all_of(crossings, [&, &first = crossings.front()](const Crossing& each) { return each.dims == first.dims; });
-    const bool fixed = std::ranges::all_of(crossings, [](const Crossing& each) { return to_numbers(each.dims).has_value(); });
+    Fuser fuser(model.graph, Symbol(cluster.tasks[key.source].device()),
+                Symbol(cluster.tasks[key.destination].device()));
+    const bool alike = std::ranges::all_of(
+        crossings, [&, &first = crossings.front()](const Crossing& each) { return each.dims == first.dims; });
+    const bool fixed =
+        std::ranges::all_of(crossings, [](const Crossing& each) { return to_numbers(each.dims).has_value(); });
     if (crossings.size() < (alike || fixed ? 2 : kFewestRagged)) {
       left["too few others cross with it"] += static_cast<int>(crossings.size());
     } else {

@@ -16,7 +16,8 @@ constexpr int kUnplaced = -1;
 constexpr double kAssumedFreeSize = 64;
 
 bool holds_state(const Node& node) {
-  return node.op().is_any({"VarHandleOp", "Variable", "VariableV2"}) || node.op().str().find("HashTable") != std::string::npos;
+  return node.op().is_any({"VarHandleOp", "Variable", "VariableV2"}) ||
+         node.op().str().find("HashTable") != std::string::npos;
 }
 
 /// Nodes that go to one task together.
@@ -34,14 +35,23 @@ struct Group {
 class Placer {
  public:
   Placer(Model& model, const ClusterSpec& cluster, const PlacementOptions& options, const Warn& warn)
-      : model_(model), graph_(model.graph), cluster_(cluster), options_(options), warn_(warn), facts_(model), order_(topological_order(graph_)),
-        sets_(graph_.id_limit()), loads_(cluster.tasks.size()) {}
+      : model_(model),
+        graph_(model.graph),
+        cluster_(cluster),
+        options_(options),
+        warn_(warn),
+        facts_(model),
+        order_(topological_order(graph_)),
+        sets_(graph_.id_limit()),
+        loads_(cluster.tasks.size()) {}
 
   void run() {
     tie_colocated_nodes();
     if (options_.strategy == PlacementOptions::Strategy::Balanced) tie_loops();
     for (Node* node : order_) join_group(*node);
-    if (!stale_.empty()) warn_(fmt::format("{} device names are not of this cluster and were replaced, such as '{}'", stale_.size(), *stale_.begin()));
+    if (!stale_.empty())
+      warn_(fmt::format("{} device names are not of this cluster and were replaced, such as '{}'", stale_.size(),
+                        *stale_.begin()));
     for (auto& [id, group] : groups_) {
       if (group.task != kUnplaced) loads_[group.task] += group.bytes;
     }
@@ -68,7 +78,8 @@ class Placer {
   void tie_colocated_nodes() {
     std::map<std::string, uint32_t> by_shared_name;
     for (Node* node : order_) {
-      for (const std::string& group : node->attrs.find("_class") ? node->list<std::string>("_class") : std::vector<std::string>()) {
+      for (const std::string& group :
+           node->attrs.find("_class") ? node->list<std::string>("_class") : std::vector<std::string>()) {
         const Node* other = group.starts_with("loc:@") ? graph_.find(group.substr(group.find('@') + 1)) : nullptr;
         if (other) sets_.unite(node->id(), other->id());
       }
@@ -85,10 +96,14 @@ class Placer {
     const DType dtype = input.dtype();
     if (dtype == DType::Resource || dtype == DType::Variant || dtype == DType::Unknown) return true;
     // An op that only reads a reference variable may do so from afar, if its author put it there.
-    if (is_ref(dtype)) return effects_of(model_, user) == Effects::Writes || is_ref(user.num_outputs() > 0 ? user.output().dtype() : dtype) || parse_device_name(user.device.str()).job.empty();
+    if (is_ref(dtype))
+      return effects_of(model_, user) == Effects::Writes ||
+             is_ref(user.num_outputs() > 0 ? user.output().dtype() : dtype) ||
+             parse_device_name(user.device.str()).job.empty();
     const bool reads_table = user.op().is_any({"Gather", "GatherV2", "GatherNd"}) && input == user.input(0);
     const Node& source = *input.node;
-    return reads_table && (source.op().is_any({"ReadVariableOp", "Const"}) || (source.op() == "Identity" && is_ref(source.input(0).dtype())));
+    return reads_table && (source.op().is_any({"ReadVariableOp", "Const"}) ||
+                           (source.op() == "Identity" && is_ref(source.input(0).dtype())));
   }
 
   /// A loop that spans tasks pays for transfers in every iteration.
@@ -120,8 +135,11 @@ class Placer {
     if (name.job.empty()) return;
     const Task& own = cluster_.tasks[cluster_.worker];
     // In a graph that several workers share, "the worker" is each of them in turn.
-    const bool means_own = (name.job == own.job && !name.task) || (cluster_.shared && (name.job == "worker" || name.job == "chief"));
-    const auto found = std::ranges::find_if(cluster_.tasks, [&](const Task& task) { return task.job == name.job && name.task.value_or(task.index) == task.index; });
+    const bool means_own =
+        (name.job == own.job && !name.task) || (cluster_.shared && (name.job == "worker" || name.job == "chief"));
+    const auto found = std::ranges::find_if(cluster_.tasks, [&](const Task& task) {
+      return task.job == name.job && name.task.value_or(task.index) == task.index;
+    });
     if (!means_own && found == cluster_.tasks.end()) {
       stale_.insert(node.device.str());
       node.device = Symbol();
@@ -141,13 +159,16 @@ class Placer {
     std::vector<Group*> pending;
     for (auto& [id, group] : groups_) {
       // Workers that share a cluster must share its variables.
-      if (group.task == kUnplaced && (group.authored || (group.has_state && (star || cluster_.shared)))) pending.push_back(&group);
+      if (group.task == kUnplaced && (group.authored || (group.has_state && (star || cluster_.shared))))
+        pending.push_back(&group);
     }
     std::ranges::stable_sort(pending, std::greater(), &Group::bytes);
     std::vector<int> counts(loads_.size());
     for (Group* group : pending) {
       const std::vector<int> tasks = cluster_.tasks_of(group->authored ? group->job : "ps");
-      if (tasks.empty()) throw BadInput("the cluster has no job 'ps' to hold '{}'; add one, or give --strategy balanced", group->nodes.front()->name());
+      if (tasks.empty())
+        throw BadInput("the cluster has no job 'ps' to hold '{}'; add one, or give --strategy balanced",
+                       group->nodes.front()->name());
       assign(*group, std::ranges::min(tasks, {}, [&](int task) { return std::pair(loads_[task], counts[task]); }));
       ++counts[group->task];
     }
@@ -167,7 +188,8 @@ class Placer {
     if (tasks.size() < 2) return;
     const std::vector<idx_t> parts = cut(vertices, static_cast<idx_t>(tasks.size()));
     // The part that takes the inputs goes to the worker, where they arrive.
-    const auto fed = std::ranges::find_if(vertices, [](const Group* group) { return std::ranges::any_of(group->nodes, &Node::fed); });
+    const auto fed = std::ranges::find_if(
+        vertices, [](const Group* group) { return std::ranges::any_of(group->nodes, &Node::fed); });
     if (fed != vertices.end()) std::swap(tasks[0], tasks[parts[fed - vertices.begin()]]);
     for (size_t i = 0; i < vertices.size(); ++i) assign(*vertices[i], tasks[parts[i]]);
   }
@@ -217,8 +239,9 @@ class Placer {
     auto count = static_cast<idx_t>(vertices.size());
     idx_t cut_weight = 0;
     std::vector<idx_t> parts(vertices.size());
-    if (METIS_PartGraphRecursive(&count, &constraints, starts.data(), neighbours.data(), vertex_weights.data(), nullptr, edge_weights.data(), &part_count,
-                                 nullptr, nullptr, settings.data(), &cut_weight, parts.data()) != METIS_OK) {
+    if (METIS_PartGraphRecursive(&count, &constraints, starts.data(), neighbours.data(), vertex_weights.data(), nullptr,
+                                 edge_weights.data(), &part_count, nullptr, nullptr, settings.data(), &cut_weight,
+                                 parts.data()) != METIS_OK) {
       throw Failure("METIS could not cut the graph");
     }
     return parts;
@@ -228,11 +251,14 @@ class Placer {
   void move_shrinking_work() {
     for (const Node* node : order_) {
       Group& group = group_of(*node);
-      if (group.authored || group.nodes.size() > 1 || node->fed || node->num_outputs() != 1 || entry_of(node->op()).work || is_flow_primitive(*node)) continue;
+      if (group.authored || group.nodes.size() > 1 || node->fed || node->num_outputs() != 1 ||
+          entry_of(node->op()).work || is_flow_primitive(*node))
+        continue;
       Values inputs(node->inputs().begin(), node->inputs().end());
       std::erase_if(inputs, [&](Value input) { return input.node->op() == "Const"; });
       if (inputs.size() != 1 || inputs[0].uses().size() != 1 || facts()[node->output()].rank() < 0) continue;
-      if (estimated_bytes(node->output(), facts()) < estimated_bytes(inputs[0], facts())) assign(group, group_of(*inputs[0].node).task);
+      if (estimated_bytes(node->output(), facts()) < estimated_bytes(inputs[0], facts()))
+        assign(group, group_of(*inputs[0].node).task);
     }
   }
 
@@ -250,9 +276,10 @@ class Placer {
     }
     for (int task = 0; task < std::ssize(loads_); ++task) {
       if (loads_[task] <= limit) continue;
-      const Node* largest = std::ranges::max(order_, {}, [&](const Node* node) { return group_of(*node).task == task ? stored_bytes(*node) : -1; });
-      throw Failure("--memory-limit {} cannot be met: {} would hold {} bytes, of which '{}' is {}", limit, cluster_.tasks[task].device(), loads_[task],
-                    largest->name(), stored_bytes(*largest));
+      const Node* largest = std::ranges::max(
+          order_, {}, [&](const Node* node) { return group_of(*node).task == task ? stored_bytes(*node) : -1; });
+      throw Failure("--memory-limit {} cannot be met: {} would hold {} bytes, of which '{}' is {}", limit,
+                    cluster_.tasks[task].device(), loads_[task], largest->name(), stored_bytes(*largest));
     }
   }
 
@@ -287,7 +314,9 @@ class Placer {
 
 }  // namespace
 
-void place(Model& model, const ClusterSpec& cluster, const PlacementOptions& options, const Warn& warn) { Placer(model, cluster, options, warn).run(); }
+void place(Model& model, const ClusterSpec& cluster, const PlacementOptions& options, const Warn& warn) {
+  Placer(model, cluster, options, warn).run();
+}
 
 NodeMap<int> tasks_of_nodes(const Graph& graph, const ClusterSpec& cluster) {
   std::map<uint32_t, int> by_device;
@@ -306,12 +335,14 @@ NodeMap<int> tasks_of_nodes(const Graph& graph, const ClusterSpec& cluster) {
 int64_t stored_bytes(const Node& node) {
   if (node.op() == "Const") return node.attr<Tensor>("value").stored_size();
   if (!node.op().is_any({"VarHandleOp", "Variable", "VariableV2"}) || !node.attr<Shape>("shape").is_fixed()) return 0;
-  return *checked_product(*node.attr<Shape>("shape").dims) * static_cast<int64_t>(byte_width(node.attr<DType>("dtype")));
+  return *checked_product(*node.attr<Shape>("shape").dims) *
+         static_cast<int64_t>(byte_width(node.attr<DType>("dtype")));
 }
 
 double estimated_bytes(Value value, const Facts& facts) {
   double bytes = static_cast<double>(std::max<size_t>(byte_width(value.dtype()), 1));
-  for (const Dim& dim : facts[value].dims.value_or(Dims(2))) bytes *= dim.is_number() ? static_cast<double>(dim.number()) : kAssumedFreeSize;
+  for (const Dim& dim : facts[value].dims.value_or(Dims(2)))
+    bytes *= dim.is_number() ? static_cast<double>(dim.number()) : kAssumedFreeSize;
   return bytes;
 }
 

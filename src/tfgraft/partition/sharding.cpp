@@ -13,7 +13,8 @@
 namespace tfgraft {
 namespace {
 
-Node& add_restore(Graph& graph, const std::string& name, Value prefix, const std::vector<CheckpointRead>& reads, const std::vector<DType>& dtypes) {
+Node& add_restore(Graph& graph, const std::string& name, Value prefix, const std::vector<CheckpointRead>& reads,
+                  const std::vector<DType>& dtypes) {
   Values inputs{prefix};
   for (const auto field : {&CheckpointRead::key, &CheckpointRead::slice}) {
     std::vector<std::string> texts;
@@ -26,7 +27,8 @@ Node& add_restore(Graph& graph, const std::string& name, Value prefix, const std
 /// A table and its slots, which sparse updates tie together.
 class Sharder {
  public:
-  Sharder(Model& model, std::vector<Node*> variables, int64_t shards) : model_(model), graph_(model.graph), variables_(std::move(variables)) {
+  Sharder(Model& model, std::vector<Node*> variables, int64_t shards)
+      : model_(model), graph_(model.graph), variables_(std::move(variables)) {
     rows_ = variables_.front()->attr<Shape>("shape").dims->front();
     rows_per_shard_ = (rows_ + shards - 1) / shards;
     count_ = static_cast<int>((rows_ + rows_per_shard_ - 1) / rows_per_shard_);
@@ -41,22 +43,29 @@ class Sharder {
         attrs.set("shape", Shape{shard_sizes(*variable, shard)});
         attrs.set("shared_name", fmt::format("{}/part_{}", variable->text("shared_name"), shard));
         attrs.erase("_class");
-        shards_[variable].push_back(add_op(graph_, fmt::format("{}/part_{}", variable->name(), shard), "VarHandleOp", {}, attrs).output());
+        shards_[variable].push_back(
+            add_op(graph_, fmt::format("{}/part_{}", variable->name(), shard), "VarHandleOp", {}, attrs).output());
       }
       for (const Use use : variable->output().uses()) users[use.user->id()] = use.user;
     }
     for (const auto& [id, user] : users) rewrite(*user);
     // What was colocated with the whole table has no one place to be now.
     for (Node* node : graph_.nodes()) {
-      const auto names_table = [&](const std::string& group) { return std::ranges::any_of(variables_, [&](const Node* each) { return group == "loc:@" + each->name(); }); };
-      if (node->attrs.find("_class") && std::ranges::any_of(node->list<std::string>("_class"), names_table)) node->attrs.erase("_class");
+      const auto names_table = [&](const std::string& group) {
+        return std::ranges::any_of(variables_, [&](const Node* each) { return group == "loc:@" + each->name(); });
+      };
+      if (node->attrs.find("_class") && std::ranges::any_of(node->list<std::string>("_class"), names_table))
+        node->attrs.erase("_class");
     }
     return count_;
   }
 
  private:
   [[noreturn]] static void refuse(const Node& variable, const Node& user) {
-    throw Failure("--memory-limit cannot be met: '{}' is too large for one task, and '{}' ({}) keeps it from being sharded by rows", variable.name(), user.name(), user.op().str());
+    throw Failure(
+        "--memory-limit cannot be met: '{}' is too large for one task, and '{}' ({}) keeps it from being sharded by "
+        "rows",
+        variable.name(), user.name(), user.op().str());
   }
 
   Ints shard_sizes(const Node& variable, int shard) const {
@@ -65,13 +74,17 @@ class Sharder {
     return sizes;
   }
 
-  Value op(std::string_view type, const Values& inputs, Attrs attrs = {}) { return add_op(graph_, user_->name() + '/' + std::string(type), type, inputs, std::move(attrs)).output(); }
+  Value op(std::string_view type, const Values& inputs, Attrs attrs = {}) {
+    return add_op(graph_, user_->name() + '/' + std::string(type), type, inputs, std::move(attrs)).output();
+  }
 
   /// It follows the user's first input that is not a variable, into whatever loop or branch that is in.
   Value constant(const Tensor& value) {
     Node& node = add_constant(graph_, user_->name() + "/Const", value);
-    const auto data = std::ranges::find_if(user_->inputs(), [](Value input) { return input.dtype() != DType::Resource; });
-    if (data != user_->inputs().end() && !checkpoint_read(*data)) graph_.add_control(*op("Identity", {*data}).node, node);
+    const auto data =
+        std::ranges::find_if(user_->inputs(), [](Value input) { return input.dtype() != DType::Resource; });
+    if (data != user_->inputs().end() && !checkpoint_read(*data))
+      graph_.add_control(*op("Identity", {*data}).node, node);
     return node.output();
   }
   Value ints(const Ints& numbers) { return constant(Tensor::vector(DType::I32, numbers)); }
@@ -95,7 +108,9 @@ class Sharder {
     Values local_ids;
   };
 
-  Values split(Value data, const Routing& routing) { return op("DynamicPartition", {data, routing.shard_of_each}, {{"num_partitions", count_}}).node->outputs(); }
+  Values split(Value data, const Routing& routing) {
+    return op("DynamicPartition", {data, routing.shard_of_each}, {{"num_partitions", count_}}).node->outputs();
+  }
 
   Routing route(Value ids) {
     const Value step = number(ids.dtype(), rows_per_shard_);
@@ -114,7 +129,8 @@ class Sharder {
     const Value ids = user_->input(1);
     const Routing routing = route(ids);
     Values parts = split(op("Range", {number(DType::I32, 0), op("Size", {ids}), number(DType::I32, 1)}), routing);
-    for (int shard = 0; shard < count_; ++shard) parts.push_back(on_shard(shard, {variable.output(), routing.local_ids[shard]}).output());
+    for (int shard = 0; shard < count_; ++shard)
+      parts.push_back(on_shard(shard, {variable.output(), routing.local_ids[shard]}).output());
     const Value shape = op("ConcatV2", {op("Shape", {ids}), row_shape(variable), number(DType::I32, 0)});
     become(graph_, *user_, "Reshape", {op("DynamicStitch", parts), shape});
   }
@@ -127,10 +143,13 @@ class Sharder {
       begin.front() = shard * rows_per_shard_;
       Value part;
       if (read && read->slice.empty()) {
-        std::string slice = fmt::format("{} {},{}", absl::StrJoin(*variable.attr<Shape>("shape").dims, " "), begin.front(), sizes.front());
+        std::string slice = fmt::format("{} {},{}", absl::StrJoin(*variable.attr<Shape>("shape").dims, " "),
+                                        begin.front(), sizes.front());
         for (size_t axis = 1; axis < sizes.size(); ++axis) slice += ":-";
         const Value prefix = graph_.find_value(model_.package->checkpoint_prefix_tensor);
-        part = add_restore(graph_, user_->name() + "/RestoreV2", prefix, {{read->key, slice}}, {user_->input(1).dtype()}).output();
+        part =
+            add_restore(graph_, user_->name() + "/RestoreV2", prefix, {{read->key, slice}}, {user_->input(1).dtype()})
+                .output();
       } else {
         part = op("Slice", {user_->input(1), ints(begin), ints(sizes)});
       }
@@ -140,12 +159,15 @@ class Sharder {
 
   void update(const Node& variable, std::vector<Node*>& done) {
     const auto& arguments = find_signature(user_->op())->inputs;
-    const auto slot_of = [&](std::string_view name) { return static_cast<int>(std::ranges::find(arguments, name, &Argument::name) - arguments.begin()); };
+    const auto slot_of = [&](std::string_view name) {
+      return static_cast<int>(std::ranges::find(arguments, name, &Argument::name) - arguments.begin());
+    };
     const int indices = slot_of("indices");
     const int values = std::min(slot_of("grad"), slot_of("updates"));
     if (std::max(indices, values) >= user_->num_inputs()) refuse(variable, *user_);
     const Routing routing = route(user_->input(indices));
-    const Value flat_values = op("Reshape", {user_->input(values), op("ConcatV2", {ints({-1}), row_shape(variable), number(DType::I32, 0)})});
+    const Value flat_values =
+        op("Reshape", {user_->input(values), op("ConcatV2", {ints({-1}), row_shape(variable), number(DType::I32, 0)})});
     const Values parts = split(flat_values, routing);
     Values inputs(user_->inputs().begin(), user_->inputs().end());
     for (int shard = 0; shard < count_; ++shard) {
@@ -157,7 +179,8 @@ class Sharder {
 
   void rewrite(Node& user) {
     user_ = &user;
-    const Node& variable = *std::ranges::find_if(user.inputs(), [&](Value input) { return shards_.contains(input.node); })->node;
+    const Node& variable =
+        *std::ranges::find_if(user.inputs(), [&](Value input) { return shards_.contains(input.node); })->node;
     std::vector<Node*> done;
     user.device = Symbol();
     if (user.op() == "ResourceGather" && user.integer("batch_dims") == 0) return gather(variable);
@@ -168,7 +191,8 @@ class Sharder {
     }
     if (user.op() == "AssignVariableOp") {
       assign(variable, done);
-    } else if (user.op().str().starts_with("ResourceSparseApply") || (user.op().str().starts_with("ResourceScatter") && !user.op().str().starts_with("ResourceScatterNd"))) {
+    } else if (user.op().str().starts_with("ResourceSparseApply") ||
+               (user.op().str().starts_with("ResourceScatter") && !user.op().str().starts_with("ResourceScatterNd"))) {
       update(variable, done);
     } else {
       refuse(variable, user);
@@ -190,10 +214,13 @@ class Sharder {
 }  // namespace
 
 std::map<std::string, int> shard_large_tables(Model& model, int64_t limit, int servers) {
-  const auto is_table = [](const Node& node) { return node.op() == "VarHandleOp" && stored_bytes(node) > 0 && !node.attr<Shape>("shape").dims->empty(); };
+  const auto is_table = [](const Node& node) {
+    return node.op() == "VarHandleOp" && stored_bytes(node) > 0 && !node.attr<Shape>("shape").dims->empty();
+  };
   UnionFind tied(model.graph.id_limit());
   for (const Node* node : model.graph.nodes()) {
-    for (const Value input : node->op().str().starts_with("ResourceSparseApply") ? node->inputs() : std::span<const Value>()) {
+    for (const Value input :
+         node->op().str().starts_with("ResourceSparseApply") ? node->inputs() : std::span<const Value>()) {
       if (is_table(*input.node)) tied.unite(input.node->id(), node->input(0).node->id());
     }
   }
@@ -228,7 +255,8 @@ void restore_on_each_task(Model& model) {
       reads.push_back(checkpoint_read(user->input(slot)).value());
       dtypes.push_back(user->input(slot).dtype());
     }
-    Node& restore = add_restore(graph, "tfgraft_saver/task/RestoreV2", graph.find_value(model.package->checkpoint_prefix_tensor), reads, dtypes);
+    Node& restore = add_restore(graph, "tfgraft_saver/task/RestoreV2",
+                                graph.find_value(model.package->checkpoint_prefix_tensor), reads, dtypes);
     restore.device = restore.input(1).node->device = restore.input(2).node->device = Symbol(device);
     for (int i = 0; const auto [user, slot] : uses) graph.set_input(*user, slot, restore.output(i++));
   }

@@ -27,11 +27,18 @@ struct Stage {
 
 class StageWriter {
  public:
-  StageWriter(const Model& model, const ClusterSpec& cluster) : model_(model), cluster_(cluster), schedule_(model, cluster), demand_(model, schedule_.order), position_(model.graph) {
+  StageWriter(const Model& model, const ClusterSpec& cluster)
+      : model_(model),
+        cluster_(cluster),
+        schedule_(model, cluster),
+        demand_(model, schedule_.order),
+        position_(model.graph) {
     // Whatever needs a node needs its inputs too, so among equal stages the more needed come first.
     std::map<std::tuple<int, int, Demand::Fetches, int>, std::vector<Node*>> grouped;
     for (Node* node : schedule_.order) {
-      grouped[{schedule_.stage[*node], -std::ssize(demand_.names(*node)), demand_.needers(*node), schedule_.task[*node]}].push_back(node);
+      grouped[{schedule_.stage[*node], -std::ssize(demand_.names(*node)), demand_.needers(*node),
+               schedule_.task[*node]}]
+          .push_back(node);
     }
     for (auto& [key, nodes] : grouped) {
       for (const Node* node : nodes) position_[*node] = stages_.size();
@@ -49,14 +56,20 @@ class StageWriter {
       write_model(part, folder / file_name(index));
     }
     Json manifest = Json::array();
-    for (size_t index = 0; Stage& stage : stages_) {
+    for (size_t index = 0; Stage & stage : stages_) {
       for (const Node* node : stage.nodes) {
         if (node->pinned && !node->fed) stage.targets.insert(node->name());
-        for (int i = 0; node->pinned && !node->fed && i < node->num_outputs(); ++i) stage.outputs.insert(node->output(i).name());
+        for (int i = 0; node->pinned && !node->fed && i < node->num_outputs(); ++i)
+          stage.outputs.insert(node->output(i).name());
       }
       const Node& first = *stage.nodes.front();
-      manifest.push_back({{"file", file_name(index++)}, {"task", cluster_.tasks[schedule_.task[first]].device()}, {"needed_by", demand_.names(first)},
-                          {"after", stage.after}, {"inputs", stage.inputs}, {"outputs", stage.outputs}, {"targets", stage.targets}});
+      manifest.push_back({{"file", file_name(index++)},
+                          {"task", cluster_.tasks[schedule_.task[first]].device()},
+                          {"needed_by", demand_.names(first)},
+                          {"after", stage.after},
+                          {"inputs", stage.inputs},
+                          {"outputs", stage.outputs},
+                          {"targets", stage.targets}});
     }
     write_file(folder / "manifest.json", to_json_text({{"stages", manifest}}, 1) + '\n');
   }
@@ -64,7 +77,8 @@ class StageWriter {
  private:
   static std::string file_name(size_t index) { return fmt::format("stage-{}.pb", index); }
 
-  /// A variable's or a table's node is repeated in each stage that uses it, and finds the same state by its shared name.
+  /// A variable's or a table's node is repeated in each stage that uses it, and finds the same state by its shared
+  /// name.
   static Node& repeat_state(Graph& graph, const Node& node) {
     if (Node* present = graph.find(node.name())) return *present;
     Node& copy = graph.add_like(node, node.name());
@@ -74,13 +88,15 @@ class StageWriter {
 
   void require_plain(const Node& source, const Node& user) const {
     if (schedule_.frames.of(source) == 0 && schedule_.liveness[source] == 0 && !is_switch(source)) return;
-    throw BadInput("--emit-subgraphs: a loop or branch spans stages between '{}' and '{}', so they cannot run alone", source.name(), user.name());
+    throw BadInput("--emit-subgraphs: a loop or branch spans stages between '{}' and '{}', so they cannot run alone",
+                   source.name(), user.name());
   }
 
   Value receive(size_t index, Graph& graph, Value value, const Node& user) {
     const Node& source = *value.node;
     if (value.dtype() == DType::Resource || is_ref(value.dtype())) {
-      if (!source.inputs().empty()) throw BadInput("--emit-subgraphs: the handle '{}' would have to be copied to a later stage", value.name());
+      if (!source.inputs().empty())
+        throw BadInput("--emit-subgraphs: the handle '{}' would have to be copied to a later stage", value.name());
       if (schedule_.task[source] == schedule_.task[user]) return repeat_state(graph, source).output(value.index);
     }
     require_plain(source, user);
@@ -100,7 +116,9 @@ class StageWriter {
     Stage& stage = stages_[index];
     for (const Node* node : stage.nodes) {
       repeat_state(graph, *node);
-      if (node->fed) stage.inputs.push_back({{"placeholder", node->output().name()}, {"tensor", node->output().name()}, {"from", "caller"}});
+      if (node->fed)
+        stage.inputs.push_back(
+            {{"placeholder", node->output().name()}, {"tensor", node->output().name()}, {"from", "caller"}});
     }
     absl::flat_hash_map<Value, Value> received;
     for (const Node* node : stage.nodes) {
@@ -134,7 +152,10 @@ class StageWriter {
 }  // namespace
 
 Schedule::Schedule(const Model& model, const ClusterSpec& cluster)
-    : order(topological_order(model.graph)), frames(model.graph, order), task(tasks_of_nodes(model.graph, cluster)), stage(model.graph),
+    : order(topological_order(model.graph)),
+      frames(model.graph, order),
+      task(tasks_of_nodes(model.graph, cluster)),
+      stage(model.graph),
       liveness(liveness_classes(model.graph, order, frames)) {
   // Through a back edge a node can depend on a later one, so all of a loop is given the stage of its latest part.
   for (bool again = true; again;) {
@@ -173,6 +194,8 @@ int count_transfers(const Model& model, const ClusterSpec& cluster) {
   return static_cast<int>(transfers.size());
 }
 
-void emit_stages(const Model& model, const ClusterSpec& cluster, const fs::path& folder) { StageWriter(model, cluster).write(folder); }
+void emit_stages(const Model& model, const ClusterSpec& cluster, const fs::path& folder) {
+  StageWriter(model, cluster).write(folder);
+}
 
 }  // namespace tfgraft

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "tfgraft/analysis/frames.h"
-#include "tfgraft/partition/cluster_spec.h"
 #include "tfgraft/ir/model.h"
+#include "tfgraft/partition/cluster_spec.h"
 
 namespace tfgraft {
 

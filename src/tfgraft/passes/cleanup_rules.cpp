@@ -41,7 +41,8 @@ bool crosses_devices(const Node& node) {
 
 Outcome remove_identity(Node& root, Rewriter& rw) {
   if (!root.controls().empty() || crosses_devices(root)) return kNoMatch;
-  if (root.op() == "Identity" && (root.pinned || (Rewriter::is_gate(root) && !root.dependents().empty()))) return rw.bypass(root);
+  if (root.op() == "Identity" && (root.pinned || (Rewriter::is_gate(root) && !root.dependents().empty())))
+    return rw.bypass(root);
   return rw.replace(root, root.input(0));
 }
 

@@ -16,7 +16,8 @@ void convert_to_graph_def(Model& model, const Warn& warn) {
     if (node->op() != "RestoreV2" || !checkpoint_read(node->output())) continue;
     for (const Value output : node->outputs()) {
       const Tensor value = read_from_checkpoint(*model.package, checkpoint_read(output).value());
-      if (value.is_opaque()) throw BadInput("'{}' in the checkpoint cannot be stored in a GraphDef", checkpoint_read(output)->key);
+      if (value.is_opaque())
+        throw BadInput("'{}' in the checkpoint cannot be stored in a GraphDef", checkpoint_read(output)->key);
       graph.replace_uses(output, add_constant(graph, node->name() + "/value", value).output());
     }
   }
@@ -45,7 +46,9 @@ void convert_to_graph_def(Model& model, const Warn& warn) {
 void convert_to_saved_model(Model& model) {
   if (!model.package) model.package = Package{.tags = {"serve"}};
   for (Signature& signature : model.signatures) {
-    if (!signature.targets.empty()) throw BadInput("a signature cannot hold '{}', which gives no tensor; leave it out of --outputs", signature.targets.front());
+    if (!signature.targets.empty())
+      throw BadInput("a signature cannot hold '{}', which gives no tensor; leave it out of --outputs",
+                     signature.targets.front());
     // A key becomes a keyword argument in Python.
     for (auto* ports : {&signature.inputs, &signature.outputs}) {
       for (Port& port : *ports) {

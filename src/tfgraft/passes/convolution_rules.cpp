@@ -21,7 +21,8 @@ bool is_same_padding(const Node& conv, const Dims& input, const Dims& filter, co
     const Dim total = ((ceil_div(input[axis], stride) - 1) * stride) + reach - input[axis];
     const int64_t before = margins[2L * axis];
     const int64_t after = margins[(2L * axis) + 1];
-    if (!total.is_number() || std::max<int64_t>(total.number(), 0) != before + after || before != (before + after) / 2) return false;
+    if (!total.is_number() || std::max<int64_t>(total.number(), 0) != before + after || before != (before + after) / 2)
+      return false;
   }
   return true;
 }
@@ -32,7 +33,8 @@ Outcome absorb_padding(Node& root, Rewriter& rw) {
   const Tensor amounts = rw.constant(pad->input(1));
   if (!amounts || amounts.size() != 8 || rw.rank(pad->output()) != 4) return decline("the padding is not constant");
   const Ints margins = amounts.ints();
-  if (margins[0] != 0 || margins[1] != 0 || margins[6] != 0 || margins[7] != 0) return decline("rows or channels are padded");
+  if (margins[0] != 0 || margins[1] != 0 || margins[6] != 0 || margins[7] != 0)
+    return decline("rows or channels are padded");
   Attrs attrs = root.attrs;
   if (is_same_padding(root, rw.dims(pad->input(0)).value_or(Dims(4)), *rw.dims(root.input(1)), margins)) {
     attrs.set("padding", "SAME");
@@ -52,8 +54,10 @@ Outcome dilate(Node& root, Rewriter& rw) {
   const Node* expand = conv && squeeze ? conv->input(0).produced_by("ExpandDims") : nullptr;
   if (!conv || (squeeze && !expand)) return kNoMatch;
   const Node* to_batch = (expand ? expand->input(0) : conv->input(0)).produced_by("SpaceToBatchND");
-  if (!to_batch || !is_valid_nhwc(*conv) || !all_ones(conv->ints("strides")) || !all_ones(conv->ints("dilations"))) return kNoMatch;
-  if (!Rewriter::has_one_reader(conv->output()) || !Rewriter::has_one_reader(root.input(0))) return decline("another node reads the convolution's output");
+  if (!to_batch || !is_valid_nhwc(*conv) || !all_ones(conv->ints("strides")) || !all_ones(conv->ints("dilations")))
+    return kNoMatch;
+  if (!Rewriter::has_one_reader(conv->output()) || !Rewriter::has_one_reader(root.input(0)))
+    return decline("another node reads the convolution's output");
 
   const Tensor block = rw.constant(root.input(1));
   const auto pads = rw.facts()[to_batch->input(2)].elements();
@@ -74,13 +78,15 @@ Outcome dilate(Node& root, Rewriter& rw) {
   Ints margins(8, 0);
   for (int i = 0; i < std::ssize(*pads); ++i) {
     const Dim margin = (*pads)[i] - (*crops)[i];
-    if (!margin.is_number() || margin.number() < 0) return decline("the padding that survives the crop is not constant");
+    if (!margin.is_number() || margin.number() < 0)
+      return decline("the padding that survives the crop is not constant");
     margins[(2 * first_axis) + i] = margin.number();
     dilations[first_axis + (i / 2)] = block.ints()[i / 2];
   }
   Value x = to_batch->input(0);
   if (expand) x = rw.add_like(*expand, {x, expand->input(1)});
-  if (std::ranges::max(margins) > 0) x = rw.add("Pad", {x, rw.add_constant(Tensor::from_ints(DType::I32, {4, 2}, margins))});
+  if (std::ranges::max(margins) > 0)
+    x = rw.add("Pad", {x, rw.add_constant(Tensor::from_ints(DType::I32, {4, 2}, margins))});
   Attrs attrs = conv->attrs;
   attrs.set("dilations", dilations);
   x = rw.add("Conv2D", {x, conv->input(1)}, attrs);
@@ -104,7 +110,8 @@ Outcome make_channels_last(Node& root, Rewriter& rw) {
   }
   Values inputs(root.inputs().begin(), root.inputs().end());
   inputs[data] = rw.add("Transpose", {inputs[data], rw.add_ints(to_last)});
-  if (transposed_conv) inputs[0] = rw.add("GatherV2", {inputs[0], rw.add_ints(to_last), rw.add_constant(Tensor::scalar(DType::I32, 0))});
+  if (transposed_conv)
+    inputs[0] = rw.add("GatherV2", {inputs[0], rw.add_ints(to_last), rw.add_constant(Tensor::scalar(DType::I32, 0))});
   Values outputs = rw.add(root.op().str(), inputs, attrs).node->outputs();
   outputs[0] = rw.add("Transpose", {outputs[0], rw.add_ints({0, 3, 1, 2})});
   return rw.replace(root, outputs);

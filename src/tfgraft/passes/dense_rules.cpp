@@ -48,7 +48,8 @@ Outcome flatten_einsum(Node& root, Rewriter& rw) {
   int64_t depth = 1;
   for (size_t i = 0; i < left.size() - rows; ++i) depth *= weights.dims()[permutation[i]];
   const Value ordered = rw.add("Transpose", {root.input(1), rw.add_ints(permutation)});
-  return multiply_rows(root, rw, rw.add("Reshape", {ordered, rw.add_ints({depth, weights.size() / depth})}), depth, false);
+  return multiply_rows(root, rw, rw.add("Reshape", {ordered, rw.add_ints({depth, weights.size() / depth})}), depth,
+                       false);
 }
 
 Outcome absorb_transpose(Node& root, Rewriter& rw) {
@@ -56,7 +57,8 @@ Outcome absorb_transpose(Node& root, Rewriter& rw) {
   for (const int slot : {0, 1}) {
     const Node* transpose = root.input(slot).produced_by("Transpose");
     const Tensor permutation = transpose ? rw.constant(transpose->input(1)) : Tensor();
-    if (!permutation || permutation.size() < 2 || !is_float(root.output().dtype()) || rw.rank(root.input(slot)) < 0) continue;
+    if (!permutation || permutation.size() < 2 || !is_float(root.output().dtype()) || rw.rank(root.input(slot)) < 0)
+      continue;
     Ints axes = permutation.ints();
     std::swap(axes.end()[-1], axes.end()[-2]);
     if (!std::ranges::is_sorted(axes) || axes[0] < 0) continue;
@@ -76,7 +78,9 @@ Outcome cheapen_gelu(Node& root, Rewriter& rw) {
   const auto factors = split_operands(root, [](Value each) { return each.produced_by("Erfc"); });
   if (!factors || root.output().dtype() != DType::F32) return kNoMatch;
   const auto scaled_by = [&](Value product, double factor) -> Value {
-    const auto near = [&](Value each) { return rw.rank(each) == 0 && rw.constant(each) && std::abs(rw.constant(each).doubles()[0] - factor) < 1e-6; };
+    const auto near = [&](Value each) {
+      return rw.rank(each) == 0 && rw.constant(each) && std::abs(rw.constant(each).doubles()[0] - factor) < 1e-6;
+    };
     const auto operands = product.produced_by("Mul") ? split_operands(*product.node, near) : std::nullopt;
     return operands ? operands->second : Value();
   };
@@ -95,7 +99,8 @@ Outcome cheapen_gelu(Node& root, Rewriter& rw) {
 Outcome use_plain_batch_product(Node& root, Rewriter& rw) {
   const DType dtype = root.output().dtype();
   if (root.input(0).dtype() != dtype || root.input(1).dtype() != dtype || !is_float(dtype)) return kNoMatch;
-  return rw.replace(root, rw.add("BatchMatMulV2", {root.input(0), root.input(1)}, {{"adj_x", root.flag("adj_x")}, {"adj_y", root.flag("adj_y")}}));
+  return rw.replace(root, rw.add("BatchMatMulV2", {root.input(0), root.input(1)},
+                                 {{"adj_x", root.flag("adj_x")}, {"adj_y", root.flag("adj_y")}}));
 }
 
 constexpr Rule kProducts[] = {

@@ -19,7 +19,8 @@ size_t hash_of(const Node& node) {
 bool computes_the_same(const Node& a, const Node& b) {
   return a.op() == b.op() && a.device == b.device && std::ranges::equal(a.inputs(), b.inputs()) &&
          a.controls().size() == b.controls().size() &&
-         std::ranges::all_of(a.controls(), [&](const Node* control) { return b.has_control(*control); }) && a.attrs == b.attrs;
+         std::ranges::all_of(a.controls(), [&](const Node* control) { return b.has_control(*control); }) &&
+         a.attrs == b.attrs;
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ namespace {
 bool is_weight(const Node& node) {
   if (node.op() != "Const" || node.fed) return false;
   const auto& value = node.attr<Tensor>("value");
-  return value.is_real() && value.stored_size() >= kWeightBytes && value.stored_size() == value.dense_bytes() && !value.uniform();
+  return value.is_real() && value.stored_size() >= kWeightBytes && value.stored_size() == value.dense_bytes() &&
+         !value.uniform();
 }
 
 /// Gives each distinct weight one node outside all loops, and brings it to where it is wanted.
@@ -70,7 +71,8 @@ void hoist_from_bodies(Graph& graph, Node& caller, const CallSite& site, WeightP
       if (added) {
         operands.push_back(pool.beside(caller, weight));
         for (Function* each : site.bodies) each->add_argument("tfgraft_weight", weight.dtype());
-        if (site.kind == CallSite::Kind::Loop) site.bodies[0]->add_result("tfgraft_weight_out", site.bodies[0]->arguments.back()->output());
+        if (site.kind == CallSite::Kind::Loop)
+          site.bodies[0]->add_result("tfgraft_weight_out", site.bodies[0]->arguments.back()->output());
       }
       const Value argument = function->arguments[entry->second]->output();
       become(function->body, *node, "Identity", {argument});
@@ -88,7 +90,8 @@ void name_by_content(Model& model, Node& caller, std::map<std::string, std::stri
     for (const Attr& item : attr.items()) {
       FunctionRef named = *item.get_if<FunctionRef>();
       const size_t hash = std::hash<std::string>()(encode_function(*model.find_function(named.name)));
-      named.name = renamed[named.name] = fmt::format("{}_tfgraft_{:016x}", named.name.substr(0, named.name.find("_tfgraft")), hash);
+      named.name = renamed[named.name] =
+          fmt::format("{}_tfgraft_{:016x}", named.name.substr(0, named.name.find("_tfgraft")), hash);
       items.emplace_back(named);
     }
     caller.attrs.set(attr_name, attr.get_if<Attr::List>() ? Attr(items) : items.front());
@@ -101,12 +104,14 @@ void finish_functions(Model& model) {
   for (const Region& region : std::views::reverse(regions)) {
     std::optional<WeightPool> pool;
     const auto nodes = region.graph->nodes();
-    if (std::ranges::any_of(nodes, [](const Node* node) { return is_enter(*node) || !body_attrs(*node).empty(); })) pool.emplace(*region.graph);
+    if (std::ranges::any_of(nodes, [](const Node* node) { return is_enter(*node) || !body_attrs(*node).empty(); }))
+      pool.emplace(*region.graph);
     for (Node* node : pool ? nodes : std::vector<Node*>()) {
       const auto site = call_site(model, *node);
       if (!site) continue;
       // XLA folds the constants of a function it compiles, so they stay there.
-      if (!region.compiled_by_xla && !node->flag("_XlaMustCompile")) hoist_from_bodies(*region.graph, *node, *site, *pool);
+      if (!region.compiled_by_xla && !node->flag("_XlaMustCompile"))
+        hoist_from_bodies(*region.graph, *node, *site, *pool);
       name_by_content(model, *node, renamed);
     }
     if (pool) pool->take_out_of_loops();
@@ -130,7 +135,8 @@ std::vector<Node*> weights_in(const Graph& graph) {
 
 void finish_for_writing(Model& model) {
   trim_saver(model);
-  if (model.package && model.package->restore_op.empty() && model.package->other_graphs.empty()) model.package->checkpoint.clear();
+  if (model.package && model.package->restore_op.empty() && model.package->other_graphs.empty())
+    model.package->checkpoint.clear();
   finish_functions(model);
   if (model.package) store_weights(model);
 }

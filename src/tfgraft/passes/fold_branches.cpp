@@ -10,17 +10,20 @@ namespace {
 
 /// Also sees through the Switch and Enter nodes that bring a predicate into an outer branch or loop.
 std::optional<int64_t> constant_selector(Value value) {
-  while (!value.node->fed && (value.node->op().is_any({"Identity", "Switch"}) || (value.node->op() == "Enter" && value.node->flag("is_constant")))) {
+  while (!value.node->fed && (value.node->op().is_any({"Identity", "Switch"}) ||
+                              (value.node->op() == "Enter" && value.node->flag("is_constant")))) {
     value = value.node->input(0);
   }
   const Tensor tensor = literal_value(value);
-  if (!tensor || tensor.rank() != 0 || (tensor.dtype() != DType::Bool && !is_index(tensor.dtype()))) return std::nullopt;
+  if (!tensor || tensor.rank() != 0 || (tensor.dtype() != DType::Bool && !is_index(tensor.dtype())))
+    return std::nullopt;
   return tensor.ints().front();
 }
 
 bool fold_functional_branch(const Model& model, Graph& graph, Node& node) {
   const auto site = call_site(model, node);
-  const auto selector = site && site->kind == CallSite::Kind::Branch && !node.fed ? constant_selector(node.input(0)) : std::nullopt;
+  const auto selector =
+      site && site->kind == CallSite::Kind::Branch && !node.fed ? constant_selector(node.input(0)) : std::nullopt;
   if (!selector) return false;
   Attr chosen;
   if (node.attrs.find("branches")) {
@@ -30,7 +33,8 @@ bool fold_functional_branch(const Model& model, Graph& graph, Node& node) {
     chosen = node.attr<FunctionRef>(*selector != 0 ? "then_branch" : "else_branch");
   }
   graph.add_control(add_op(graph, node.name() + "/selector", "Identity", {node.input(0)}), node);
-  become(graph, node, "StatefulPartitionedCall", {node.inputs().begin() + 1, node.inputs().end()}, {{"f", chosen}, {"Tout", *node.attrs.find("Tout")}});
+  become(graph, node, "StatefulPartitionedCall", {node.inputs().begin() + 1, node.inputs().end()},
+         {{"f", chosen}, {"Tout", *node.attrs.find("Tout")}});
   return true;
 }
 
@@ -72,7 +76,9 @@ class SwitchFolder {
 
   bool dies(const Node& node) const {
     if (node.fed) return false;
-    if (is_merge(node)) return std::ranges::all_of(node.inputs(), [&](Value input) { return is_dead(input) || is_next_iteration(*input.node); });
+    if (is_merge(node))
+      return std::ranges::all_of(node.inputs(),
+                                 [&](Value input) { return is_dead(input) || is_next_iteration(*input.node); });
     return std::ranges::any_of(node.inputs(), [&](Value input) { return is_dead(input); }) ||
            std::ranges::any_of(node.controls(), [&](const Node* control) { return dead_[control->id()]; });
   }
@@ -84,9 +90,11 @@ class SwitchFolder {
   }
 
   std::string_view obstacle(const Node& node) const {
-    if (dead_[node.id()]) return node.pinned || node.op() == "ControlTrigger" ? "it is in a branch that is never taken, but must stay" : "";
+    if (dead_[node.id()])
+      return node.pinned || node.op() == "ControlTrigger" ? "it is in a branch that is never taken, but must stay" : "";
     const size_t live = live_inputs(node).size();
-    const bool waits_on_dead = std::ranges::any_of(node.controls(), [&](const Node* control) { return dead_[control->id()]; });
+    const bool waits_on_dead =
+        std::ranges::any_of(node.controls(), [&](const Node* control) { return dead_[control->id()]; });
     if (live == node.inputs().size() && !waits_on_dead) return "";
     if (node.fed) return "it is fed, and its producer is in a branch that is never taken";
     const bool index_matters = !node.output(1).uses().empty();
@@ -102,7 +110,8 @@ class SwitchFolder {
     if (live.size() == merge.inputs().size()) return;
     if (live.size() > 1) return connect(graph_, merge, live);
     const auto position = std::ranges::find(merge.inputs(), live.front()) - merge.inputs().begin();
-    Node& index = add_constant(graph_, merge.name() + "/index", Tensor::scalar(DType::I32, static_cast<double>(position)));
+    Node& index =
+        add_constant(graph_, merge.name() + "/index", Tensor::scalar(DType::I32, static_cast<double>(position)));
     graph_.add_control(add_op(graph_, merge.name() + "/taken", "Identity", live), index);
     if (merge.op() == "Merge") return become(graph_, merge, "IdentityN", {live.front(), index.output()});
     graph_.replace_uses(merge.output(1), index.output());
@@ -128,7 +137,8 @@ int fold_branches(Model& model, Refusals& refusals) {
     std::vector<Node*> switches;
     for (Node* node : region.graph->nodes()) {
       if (fold_functional_branch(model, *region.graph, *node)) ++folded;
-      if (node->op().is_any({"Switch", "RefSwitch"}) && !node->pinned && constant_selector(node->input(1))) switches.push_back(node);
+      if (node->op().is_any({"Switch", "RefSwitch"}) && !node->pinned && constant_selector(node->input(1)))
+        switches.push_back(node);
     }
     if (!switches.empty()) folded += SwitchFolder(*region.graph).run(switches, refusals);
   }

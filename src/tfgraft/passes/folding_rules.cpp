@@ -25,7 +25,8 @@ Outcome fold_constants(Node& root, Rewriter& rw) {
     // Moving a weight through an Identity gains nothing, and would pull it into loops.
     if (root.op() != "Identity") budget += rw.bytes_freed_with(input);
     const Tensor tensor = rw.constant(input);
-    if (!known && tensor.dense_bytes() > std::max(tensor.stored_size(), kLargestExpansion)) return decline("an input is too large to expand");
+    if (!known && tensor.dense_bytes() > std::max(tensor.stored_size(), kLargestExpansion))
+      return decline("an input is too large to expand");
   }
   Values results;
   for (const Value output : root.outputs()) {
@@ -33,7 +34,8 @@ Outcome fold_constants(Node& root, Rewriter& rw) {
     if (!tensor) {
       const Shape shape = rw.facts()[output].shape();
       if (!shape.is_fixed()) return decline("the inputs do not fit the op");
-      if (*checked_product(*shape.dims) * static_cast<int64_t>(byte_width(output.dtype())) > budget) return decline("the result would make the file larger");
+      if (*checked_product(*shape.dims) * static_cast<int64_t>(byte_width(output.dtype())) > budget)
+        return decline("the result would make the file larger");
       tensor = rw.facts().evaluate(output);
     }
     if (!tensor) return decline("TensorFlow's result for these values or this type could differ from ours");

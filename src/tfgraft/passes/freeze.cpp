@@ -24,7 +24,8 @@ bool passes_on(const Node& node) {
 
 bool is_read(const Node& node) {
   if (node.op() == "ResourceGather") return node.integer("batch_dims") >= 0;
-  return node.op().is_any({"ReadVariableOp", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp", "IsVariableInitialized"});
+  return node.op().is_any(
+      {"ReadVariableOp", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp", "IsVariableInitialized"});
 }
 
 struct Located {
@@ -62,7 +63,8 @@ class AliasFinder {
  private:
   static std::string identity_of(const Node& variable) {
     const std::string& shared = variable.text("shared_name");
-    return fmt::format("{}/{}/{}", variable.op() == "VarHandleOp", variable.text("container"), shared.empty() || shared == kAnonymous ? variable.name() : shared);
+    return fmt::format("{}/{}/{}", variable.op() == "VarHandleOp", variable.text("container"),
+                       shared.empty() || shared == kAnonymous ? variable.name() : shared);
   }
 
   void unite(Value a, Value b) {
@@ -80,7 +82,8 @@ class AliasFinder {
     }
     for (const Use use : value.uses()) {
       const auto site = call_site(model_, *use.user);
-      for (size_t i = 0; site && i < site->bodies.size(); ++i) unite(value, site->bodies[i]->arguments.at(use.slot - site->first_argument())->output());
+      for (size_t i = 0; site && i < site->bodies.size(); ++i)
+        unite(value, site->bodies[i]->arguments.at(use.slot - site->first_argument())->output());
     }
   }
 
@@ -97,15 +100,22 @@ class AliasFinder {
       block(fmt::format("it may be confused with the handle from '{}'", producer.name()));
     }
     const bool in_main_graph = located.graph == &model_.graph;
-    if (producer.fed || (producer.pinned && in_main_graph && !is_ref(value.dtype()))) block("a signature names its handle");
+    if (producer.fed || (producer.pinned && in_main_graph && !is_ref(value.dtype())))
+      block("a signature names its handle");
     for (const Use use : value.uses()) {
       Node& user = *use.user;
       const OpSignature* signature = find_signature(user.op());
-      const bool takes_value = is_ref(value.dtype()) && (user.op() == "_Retval" || (signature && !is_ref(signature->input_types(user)[use.slot])));
-      if (takes_value || is_read(user) || passes_on(user) || user.op().is_any({"_Retval", "IdentityN"}) || call_site(model_, user)) continue;
-      const bool restores = in_main_graph && restoring_[user.id()] && user.op().is_any({"Assign", "AssignVariableOp"}) &&
-                            checkpoint_read(user.input(1)) && (user.num_outputs() == 0 || user.output().uses().empty());
-      restores ? alias.restores.push_back(&user) : block(fmt::format("'{}' ({}) may write it", user.name(), user.op().str()));
+      const bool takes_value =
+          is_ref(value.dtype()) &&
+          (user.op() == "_Retval" || (signature && !is_ref(signature->input_types(user)[use.slot])));
+      if (takes_value || is_read(user) || passes_on(user) || user.op().is_any({"_Retval", "IdentityN"}) ||
+          call_site(model_, user))
+        continue;
+      const bool restores = in_main_graph && restoring_[user.id()] &&
+                            user.op().is_any({"Assign", "AssignVariableOp"}) && checkpoint_read(user.input(1)) &&
+                            (user.num_outputs() == 0 || user.output().uses().empty());
+      restores ? alias.restores.push_back(&user)
+               : block(fmt::format("'{}' ({}) may write it", user.name(), user.op().str()));
     }
   }
 
@@ -130,7 +140,8 @@ void rewrite_read(Graph& graph, Node& read) {
     become(graph, read, "Identity", {variable});
   } else if (read.op() == "ResourceGather") {
     const int64_t batch_dims = read.integer("batch_dims");
-    Node& axis = add_constant(graph, read.name() + "/axis", Tensor::scalar(DType::I32, static_cast<double>(batch_dims)));
+    Node& axis =
+        add_constant(graph, read.name() + "/axis", Tensor::scalar(DType::I32, static_cast<double>(batch_dims)));
     follow_variable(axis);
     become(graph, read, "GatherV2", {variable, read.input(1), axis.output()}, {{"batch_dims", batch_dims}});
   } else if (read.op() == "ResourceGatherNd") {
@@ -173,7 +184,8 @@ class Freezer {
       DTypes types = handle.node->output_types();
       types[handle.index] = value.dtype();
       graph->mutate(*handle.node, handle.node->op(), types);
-      if (handle.node->attrs.find("output_shapes") && handle.index < std::ssize(handle.node->list<Shape>("output_shapes"))) {
+      if (handle.node->attrs.find("output_shapes") &&
+          handle.index < std::ssize(handle.node->list<Shape>("output_shapes"))) {
         std::vector<Shape> shapes = handle.node->list<Shape>("output_shapes");
         shapes[handle.index] = {value.dims()};
         handle.node->attrs.set("output_shapes", shapes);
@@ -211,16 +223,19 @@ int freeze_variables(Model& model, Refusals& refusals) {
   Freezer freezer(model);
   int frozen = 0;
   for (auto& [id, alias] : AliasFinder(model).find()) {
-    const auto declared = std::ranges::find_if(alias.values, [](const Located& each) { return is_variable(*each.value.node); });
+    const auto declared =
+        std::ranges::find_if(alias.values, [](const Located& each) { return is_variable(*each.value.node); });
     if (declared == alias.values.end()) continue;
     const Node& variable = *declared->value.node;
-    if (alias.obstacle.empty() && alias.variables.size() > 1) alias.obstacle = "a branch or loop chooses between it and another variable";
+    if (alias.obstacle.empty() && alias.variables.size() > 1)
+      alias.obstacle = "a branch or loop chooses between it and another variable";
     if (alias.obstacle.empty() && alias.restores.size() != 1) alias.obstacle = "the checkpoint does not give its value";
     Tensor value;
     if (alias.obstacle.empty()) {
       value = read_from_checkpoint(*model.package, checkpoint_read(alias.restores.front()->input(1)).value());
       if (value.dtype() != variable.attr<DType>("dtype")) {
-        throw BadInput("variable '{}' is {}, but the checkpoint holds {}", variable.name(), long_name(variable.attr<DType>("dtype")), long_name(value.dtype()));
+        throw BadInput("variable '{}' is {}, but the checkpoint holds {}", variable.name(),
+                       long_name(variable.attr<DType>("dtype")), long_name(value.dtype()));
       }
       if (value.is_opaque()) alias.obstacle = "its value cannot be a constant";
     }

@@ -23,7 +23,8 @@ class Inliner {
   int run() {
     double total = 0;
     for (const Node* node : model_.graph.nodes()) total += expanded_size(*node, 0).value_or(0);
-    if (total > kMostInlinedNodes) throw BadInput("inlining the model's calls would add more than {} nodes, which is the limit", kMostInlinedNodes);
+    if (total > kMostInlinedNodes)
+      throw BadInput("inlining the model's calls would add more than {} nodes, which is the limit", kMostInlinedNodes);
     for (std::vector<Graph*> pending{&model_.graph}; !pending.empty();) {
       Graph& graph = *pending.back();
       pending.pop_back();
@@ -44,7 +45,8 @@ class Inliner {
     const auto site = any_call_site(model_, node);
     double total = 0;
     if (!site) return total;
-    if (depth > kDeepestCall) throw BadInput("functions nest more than {} deep at node '{}', which is the limit", kDeepestCall, node.name());
+    if (depth > kDeepestCall)
+      throw BadInput("functions nest more than {} deep at node '{}', which is the limit", kDeepestCall, node.name());
     for (const Function* function : site->bodies) {
       // An entry stays empty while its function is being measured, which is how recursion shows.
       if (sizes_.try_emplace(function).second) {
@@ -129,12 +131,14 @@ class Inliner {
       const Effects effects = effects_of(model_, *node);
       const bool source = node->inputs().empty() && node->controls().empty();
       // Inside a loop of the callee's own, the node already follows an Enter, and may not wait across frames.
-      if (((source && has_dead_values) || effects >= Effects::Reads) && !has_own_flow(callee)) graph.add_control(start, *node);
+      if (((source && has_dead_values) || effects >= Effects::Reads) && !has_own_flow(callee))
+        graph.add_control(start, *node);
       if (source && has_own_flow(callee)) graph.add_control(start, *node);
       if (effects == Effects::Writes && !has_own_flow(callee)) graph.add_control(*node, done);
       added.push_back(node);
     }
-    for (int i = 0; has_own_flow(callee) && i < call.num_inputs(); ++i) graph.add_control(start, copy_of(callee.arguments[i]));
+    for (int i = 0; has_own_flow(callee) && i < call.num_inputs(); ++i)
+      graph.add_control(start, copy_of(callee.arguments[i]));
     graph.clear_controls(call);
     become(graph, call, results.empty() ? "NoOp" : "IdentityN", results);
     graph.add_control(done, call);
@@ -143,7 +147,9 @@ class Inliner {
 
   bool has_own_flow(const Function& function) {
     const auto [entry, added] = has_own_flow_.try_emplace(&function);
-    if (added) entry->second = std::ranges::any_of(function.body.nodes(), [](const Node* node) { return is_flow_primitive(*node); });
+    if (added)
+      entry->second =
+          std::ranges::any_of(function.body.nodes(), [](const Node* node) { return is_flow_primitive(*node); });
     return entry->second;
   }
 
@@ -183,6 +189,8 @@ class Inliner {
 
 }  // namespace
 
-int inline_calls(Model& model, Refusals& refusals) { return model.functions.empty() ? 0 : Inliner(model, refusals).run(); }
+int inline_calls(Model& model, Refusals& refusals) {
+  return model.functions.empty() ? 0 : Inliner(model, refusals).run();
+}
 
 }  // namespace tfgraft

@@ -41,14 +41,16 @@ Value find_tensor(Graph& graph, const std::string& name, std::string_view flag) 
   if (!node) throw BadInput("{}: the graph has no node '{}'", flag, node_name);
   constexpr int kMostOutputs = 1 << 16;
   if (index >= node->num_outputs()) {
-    if (find_signature(node->op()) || index >= kMostOutputs) throw BadInput("{}: node '{}' has no output {}", flag, node_name, index);
+    if (find_signature(node->op()) || index >= kMostOutputs)
+      throw BadInput("{}: node '{}' has no output {}", flag, node_name, index);
     graph.mutate(*node, node->op(), DTypes(index + 1, DType::Unknown));
   }
   return node->output(index);
 }
 
 void add_port(std::vector<Port>& ports, Value value) {
-  if (std::ranges::count(ports, value.name(), &Port::key) == 0) ports.push_back({value.name(), {value.name()}, base_type(value.dtype())});
+  if (std::ranges::count(ports, value.name(), &Port::key) == 0)
+    ports.push_back({value.name(), {value.name()}, base_type(value.dtype())});
 }
 
 /// TensorFlow 1 leaves unused ends on its loops and branches, and they cannot be fetched.
@@ -62,15 +64,18 @@ std::vector<std::string> default_outputs(const Graph& graph) {
   std::vector<std::string> names;
   for (const Node* node : topological_order(graph)) {
     broken[node->id()] = node->op() == "_Missing";
-    node->for_each_predecessor([&](const Node& source) { broken[node->id()] = broken[node->id()] || broken[source.id()]; });
-    if (!node->is_used() && !broken[node->id()] && !is_placeholder(*node) && !is_leftover(*node)) names.push_back(node->name());
+    node->for_each_predecessor(
+        [&](const Node& source) { broken[node->id()] = broken[node->id()] || broken[source.id()]; });
+    if (!node->is_used() && !broken[node->id()] && !is_placeholder(*node) && !is_leftover(*node))
+      names.push_back(node->name());
   }
   return names;
 }
 
 void make_signature(Model& model, const InterfaceOptions& options, const Warn& warn) {
   Graph& graph = model.graph;
-  if (!options.signatures.empty()) throw BadInput("--signature: the model has no signatures; use --inputs and --outputs");
+  if (!options.signatures.empty())
+    throw BadInput("--signature: the model has no signatures; use --inputs and --outputs");
   Signature signature{.name = "serving_default"};
   std::vector<std::string> outputs = options.outputs;
   if (outputs.empty()) {
@@ -87,7 +92,8 @@ void make_signature(Model& model, const InterfaceOptions& options, const Warn& w
       add_port(signature.outputs, find_tensor(graph, name, "--outputs"));
     }
   }
-  for (const InputChoice& input : options.inputs) add_port(signature.inputs, find_tensor(graph, input.name, "--inputs"));
+  for (const InputChoice& input : options.inputs)
+    add_port(signature.inputs, find_tensor(graph, input.name, "--inputs"));
   for (const std::string& setting : options.constants) {
     add_port(signature.inputs, find_tensor(graph, trimmed(setting.substr(0, setting.find('='))), "--set"));
   }
@@ -95,14 +101,18 @@ void make_signature(Model& model, const InterfaceOptions& options, const Warn& w
 }
 
 void keep_signatures(Model& model, const InterfaceOptions& options) {
-  if (!options.outputs.empty()) throw BadInput("--outputs is for a GraphDef; a SavedModel's outputs are those of its signatures (see --signature)");
+  if (!options.outputs.empty())
+    throw BadInput("--outputs is for a GraphDef; a SavedModel's outputs are those of its signatures (see --signature)");
   std::vector<std::string> available;
   for (const Signature& signature : model.signatures) available.push_back(signature.name);
   for (const std::string& name : options.signatures) {
-    if (std::ranges::count(available, name) == 0) throw BadInput("--signature: the model has no signature '{}'; it has {}", name, listed(available));
+    if (std::ranges::count(available, name) == 0)
+      throw BadInput("--signature: the model has no signature '{}'; it has {}", name, listed(available));
   }
   if (options.signatures.empty()) return;
-  std::erase_if(model.signatures, [&](const Signature& signature) { return std::ranges::count(options.signatures, signature.name) == 0; });
+  std::erase_if(model.signatures, [&](const Signature& signature) {
+    return std::ranges::count(options.signatures, signature.name) == 0;
+  });
 }
 
 std::vector<Port*> input_ports(Model& model, const std::string& name, std::string_view flag) {
@@ -133,7 +143,8 @@ std::vector<bool> computed_nodes(const Model& model) {
       if (!fed.contains(value)) pending.push_back(value.node);
     };
     for (const Port& port : signature.outputs) {
-      for (const std::string& tensor : port.tensors) need({graph.find(split_tensor_name(tensor).first), split_tensor_name(tensor).second});
+      for (const std::string& tensor : port.tensors)
+        need({graph.find(split_tensor_name(tensor).first), split_tensor_name(tensor).second});
     }
     for (const std::string& target : signature.targets) pending.push_back(graph.find(target));
     std::vector<bool> seen(graph.id_limit());
@@ -165,7 +176,8 @@ void cut_at_feeds(Model& model) {
     for (const Port& port : signature.inputs) {
       for (const std::string& tensor : port.tensors) {
         const Value value = find_tensor(graph, tensor, "a signature");
-        if (!is_placeholder(*value.node)) fed[value.node->name()][value.index] = port.tensors.size() == 1 ? port.shape : Shape();
+        if (!is_placeholder(*value.node))
+          fed[value.node->name()][value.index] = port.tensors.size() == 1 ? port.shape : Shape();
       }
     }
   }
@@ -180,10 +192,14 @@ void cut_at_feeds(Model& model) {
       const OpSignature* signature = find_signature(use.user->op());
       return computed[use.user->id()] && (!signature || is_ref(signature->input_types(*use.user)[use.slot]));
     };
-    const auto stays = [&](Value output) { return output.dtype() == DType::Unknown || (is_ref(output.dtype()) && std::ranges::any_of(output.uses(), needs_producer)); };
+    const auto stays = [&](Value output) {
+      return output.dtype() == DType::Unknown ||
+             (is_ref(output.dtype()) && std::ranges::any_of(output.uses(), needs_producer));
+    };
     if (computed[node.id()] || is_flow_primitive(node) || std::ranges::any_of(node.outputs(), stays)) continue;
     const auto attrs = [&, &shapes = shapes](Value output) {
-      return Attrs{{"dtype", base_type(output.dtype())}, {"shape", shapes[output.index].dims ? shapes[output.index] : shape_of_feed(output, facts)}};
+      return Attrs{{"dtype", base_type(output.dtype())},
+                   {"shape", shapes[output.index].dims ? shapes[output.index] : shape_of_feed(output, facts)}};
     };
     graph.clear_controls(node);
     if (node.num_outputs() == 1) {
@@ -191,7 +207,8 @@ void cut_at_feeds(Model& model) {
       continue;
     }
     Values placeholders;
-    for (const Value output : node.outputs()) placeholders.push_back(add_op(graph, name + "/feed", "Placeholder", {}, attrs(output)).output());
+    for (const Value output : node.outputs())
+      placeholders.push_back(add_op(graph, name + "/feed", "Placeholder", {}, attrs(output)).output());
     become(graph, node, "IdentityN", placeholders);
   }
 }
@@ -210,13 +227,16 @@ Shape declared_shape(const Graph& graph, const Port& port) {
 void fix_shape(Model& model, const std::string& name, const Ints& sizes) {
   for (Port* port : input_ports(model, name, "--inputs")) {
     Node* placeholder = placeholder_of(model.graph, *port);
-    if (!placeholder) throw BadInput("--inputs: the shape of '{}' cannot be fixed, because something else computes it too", name);
+    if (!placeholder)
+      throw BadInput("--inputs: the shape of '{}' cannot be fixed, because something else computes it too", name);
     const Shape declared = declared_shape(model.graph, *port);
     Ints merged = sizes;
     for (size_t i = 0; declared.dims && i < std::min(sizes.size(), declared.dims->size()); ++i) {
       if (merged[i] < 0) merged[i] = (*declared.dims)[i];
     }
-    if (!declared.admits(merged)) throw BadInput("--inputs: '{}' is declared {}, which {} does not fit", name, to_string(declared), to_string(Shape{sizes}));
+    if (!declared.admits(merged))
+      throw BadInput("--inputs: '{}' is declared {}, which {} does not fit", name, to_string(declared),
+                     to_string(Shape{sizes}));
     port->shape = {merged};
     placeholder->attrs.set("shape", port->shape);
   }
@@ -235,15 +255,18 @@ Tensor parse_setting(const std::string& text, DType dtype, const Shape& shape) {
       parsed = absl::SimpleAtob(absl::StripAsciiWhitespace(part), &flag);
       integers.push_back(flag ? 1 : 0);
     } else {
-      parsed = is_float(dtype) ? absl::SimpleAtod(part, &reals.emplace_back()) : absl::SimpleAtoi(part, &integers.emplace_back());
+      parsed = is_float(dtype) ? absl::SimpleAtod(part, &reals.emplace_back())
+                               : absl::SimpleAtoi(part, &integers.emplace_back());
     }
     if (!parsed) throw BadInput("'{}' is not a {} value", text, long_name(dtype));
   }
   const auto count = static_cast<int64_t>(reals.size() + integers.size());
   if (!shape.is_fixed() && (list || count > 1)) dims = {count};
-  if (!shape.admits(dims) || (count > 1 && count != checked_product(dims))) throw BadInput("'{}' does not fit the shape {}", text, to_string(shape));
+  if (!shape.admits(dims) || (count > 1 && count != checked_product(dims)))
+    throw BadInput("'{}' does not fit the shape {}", text, to_string(shape));
   if (is_float(dtype)) return Tensor::from_doubles(dtype, dims, reals);
-  if (Tensor::vector(dtype, integers).ints() != integers) throw BadInput("'{}' is out of range for {}", text, long_name(dtype));
+  if (Tensor::vector(dtype, integers).ints() != integers)
+    throw BadInput("'{}' is out of range for {}", text, long_name(dtype));
   return Tensor::from_ints(dtype, dims, integers);
 }
 
@@ -255,9 +278,11 @@ void set_constant(Model& model, const std::string& setting, std::map<std::string
   for (const Port* port : input_ports(model, name, "--set")) {
     if (!tensors.insert(port->tensors.front()).second) continue;
     Node* placeholder = placeholder_of(model.graph, *port);
-    if (!placeholder) throw BadInput("--set: '{}' cannot be made constant, because something else computes it too", name);
+    if (!placeholder)
+      throw BadInput("--set: '{}' cannot be made constant, because something else computes it too", name);
     try {
-      const Tensor value = parse_setting(trimmed(setting.substr(equals + 1)), placeholder->output().dtype(), declared_shape(model.graph, *port));
+      const Tensor value = parse_setting(trimmed(setting.substr(equals + 1)), placeholder->output().dtype(),
+                                         declared_shape(model.graph, *port));
       become(model.graph, *placeholder, "Const", {}, {{"dtype", value.dtype()}, {"value", value}});
       fixed[port->tensors.front()] = value;
     } catch (const BadInput& error) {
@@ -265,16 +290,21 @@ void set_constant(Model& model, const std::string& setting, std::map<std::string
     }
   }
   for (Signature& signature : model.signatures) {
-    std::erase_if(signature.inputs, [&](const Port& port) { return port.tensors.size() == 1 && tensors.contains(port.tensors.front()); });
+    std::erase_if(signature.inputs,
+                  [&](const Port& port) { return port.tensors.size() == 1 && tensors.contains(port.tensors.front()); });
   }
 }
 
 /// A placeholder that the outputs need is an input, whether or not the user named it.
 void adopt_placeholders(Model& model, bool inputs_were_named, const Warn& warn) {
   for (const Node* node : model.graph.nodes()) {
-    if (node->fed || !is_placeholder(*node) || node->attrs.find(kVeilAttr) || (inputs_were_named && node->op() == "PlaceholderWithDefault")) continue;
+    if (node->fed || !is_placeholder(*node) || node->attrs.find(kVeilAttr) ||
+        (inputs_were_named && node->op() == "PlaceholderWithDefault"))
+      continue;
     if (std::ranges::any_of(node->output().uses(), [](Use use) { return use.user->fed; })) continue;
-    if (inputs_were_named) warn(fmt::format("the outputs need the placeholder '{}', which --inputs does not name; it stays an input", node->name()));
+    if (inputs_were_named)
+      warn(fmt::format("the outputs need the placeholder '{}', which --inputs does not name; it stays an input",
+                       node->name()));
     add_port(model.signatures.front().inputs, node->output());
   }
 }
@@ -299,7 +329,8 @@ InputChoice parse_input_choice(std::string_view text) {
 }
 
 bool names_port(const Port& port, std::string_view name) {
-  return port.key == name || (port.encoding.empty() && split_tensor_name(port.tensors.front()) == split_tensor_name(name));
+  return port.key == name ||
+         (port.encoding.empty() && split_tensor_name(port.tensors.front()) == split_tensor_name(name));
 }
 
 std::map<std::string, Tensor> select_interface(Model& model, const InterfaceOptions& options, const Warn& warn) {
@@ -312,7 +343,8 @@ std::map<std::string, Tensor> select_interface(Model& model, const InterfaceOpti
   model.pin_interface();
   cut_at_feeds(model);
   for (const InputChoice& input : options.inputs) {
-    input.shape ? fix_shape(model, input.name, *input.shape->dims) : static_cast<void>(input_ports(model, input.name, "--inputs"));
+    input.shape ? fix_shape(model, input.name, *input.shape->dims)
+                : static_cast<void>(input_ports(model, input.name, "--inputs"));
   }
   std::map<std::string, Tensor> fixed;
   for (const std::string& setting : options.constants) set_constant(model, setting, fixed);
@@ -325,12 +357,14 @@ std::map<std::string, Tensor> select_interface(Model& model, const InterfaceOpti
     model.pin_interface();
   }
   for (Node* node : model.graph.nodes()) {
-    if (node->op() == "PlaceholderWithDefault" && !node->fed && !node->attrs.find(kVeilAttr)) become(model.graph, *node, "Identity", {node->input(0)});
+    if (node->op() == "PlaceholderWithDefault" && !node->fed && !node->attrs.find(kVeilAttr))
+      become(model.graph, *node, "Identity", {node->input(0)});
     if (node->op() == "_Missing") throw BadInput("{}, and an output needs it", node->text("reason"));
   }
   for (const auto& [name, function] : model.functions) {
     for (const Node* node : function.body.nodes()) {
-      if (node->op() == "_Missing") throw BadInput("function '{}': {}, and an output needs it", name, node->text("reason"));
+      if (node->op() == "_Missing")
+        throw BadInput("function '{}': {}, and an output needs it", name, node->text("reason"));
     }
   }
   return fixed;

@@ -33,7 +33,9 @@ std::vector<const Node*> certain_nodes(const Model& model, const Node& input, co
 
 int learn_ranks(Model& model, Refusals& refusals) {
   std::vector<Node*> inputs = model.graph.nodes();
-  std::erase_if(inputs, [](const Node* node) { return node->op() != "Placeholder" || !node->is_used() || node->attr<Shape>("shape").dims; });
+  std::erase_if(inputs, [](const Node* node) {
+    return node->op() != "Placeholder" || !node->is_used() || node->attr<Shape>("shape").dims;
+  });
   if (inputs.empty() || inputs.size() * model.graph.size() * kHighestTriedRank > kMostTriedNodes) return 0;
   const std::vector<Node*> order = topological_order(model.graph);
   int learned = 0;
@@ -43,7 +45,8 @@ int learn_ranks(Model& model, Refusals& refusals) {
     for (int rank = 0; rank <= kHighestTriedRank && possible.size() < 2; ++rank) {
       Facts facts(model, model.graph, {{input->output(), Fact{Dims(rank)}}});
       facts.infer_all(order);
-      if (std::ranges::none_of(witnesses, [&](const Node* node) { return facts.is_malformed(*node); })) possible.push_back(rank);
+      if (std::ranges::none_of(witnesses, [&](const Node* node) { return facts.is_malformed(*node); }))
+        possible.push_back(rank);
     }
     if (possible.size() != 1 || possible.front() == kHighestTriedRank) {
       refusals.push_back({input->name(), "its consumers do not settle its rank; give its shape with --inputs"});

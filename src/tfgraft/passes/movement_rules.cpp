@@ -23,7 +23,8 @@ Outcome merge_reshapes(Node& root, Rewriter& rw) {
 /// An activation next to its BiasAdd can be fused with it, and the reshapes of successive layers then meet.
 Outcome activate_before_reshape(Node& root, Rewriter& rw) {
   const Node* reshape = reshaped_from(root.input(0));
-  if (!reshape || !Rewriter::has_one_reader(root.input(0)) || !reshape->input(0).produced_by("BiasAdd")) return kNoMatch;
+  if (!reshape || !Rewriter::has_one_reader(root.input(0)) || !reshape->input(0).produced_by("BiasAdd"))
+    return kNoMatch;
   Values inputs(reshape->inputs().begin(), reshape->inputs().end());
   inputs[0] = rw.add_like(root, {inputs[0]});
   return rw.replace(root, rw.add_like(*reshape, inputs));
@@ -68,8 +69,10 @@ std::optional<std::pair<Values, Ints>> untransposed(std::span<const Value> opera
   for (const Value operand : operands) {
     const auto transposed = as_transposed(operand, rw);
     const Tensor constant = rw.constant(operand);
-    if (constant && constant.is_plain() && constant.dense_bytes() <= kWeightBytes + rw.bytes_freed_with(operand)) continue;
-    if (!transposed || std::ssize(transposed->permutation) != rank || permutation.value_or(transposed->permutation) != transposed->permutation) {
+    if (constant && constant.is_plain() && constant.dense_bytes() <= kWeightBytes + rw.bytes_freed_with(operand))
+      continue;
+    if (!transposed || std::ssize(transposed->permutation) != rank ||
+        permutation.value_or(transposed->permutation) != transposed->permutation) {
       return std::nullopt;
     }
     permutation = transposed->permutation;
@@ -102,7 +105,8 @@ Outcome sink_transpose(Node& root, Rewriter& rw) {
   if (!moved) return kNoMatch;
   auto& [inputs, permutation] = *moved;
   if (root.op() == "ConcatV2") {
-    inputs.push_back(rw.add_constant(Tensor::scalar(DType::I32, static_cast<double>(permutation[normalize_axis(parameter.ints()[0], rank)]))));
+    inputs.push_back(rw.add_constant(
+        Tensor::scalar(DType::I32, static_cast<double>(permutation[normalize_axis(parameter.ints()[0], rank)]))));
   } else if (has_parameter) {
     inputs.push_back(rw.add_constant(take(parameter, 0, inverse(permutation))));
   }

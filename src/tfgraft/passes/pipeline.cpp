@@ -16,6 +16,9 @@ namespace {
 /// Real models settle in a handful of rounds. Stopping early costs only speed.
 constexpr int kMostRounds = 64;
 
+constexpr int64_t kFullyTimedVisits = 20'000;
+constexpr int64_t kTimedShare = 31;
+
 constexpr Pass kPasses[] = {
     {"prune", "remove what no output needs", prune},
     {"inline", "inline function calls", inline_calls},
@@ -58,7 +61,8 @@ class Pipeline {
   Pipeline(Model& model, const PipelineOptions& options) : model_(model), options_(options) {
     for (const auto* names : {&options.only, &options.enabled, &options.disabled}) {
       for (const std::string& name : *names) {
-        if (std::ranges::count(kPasses, name, &Pass::name) == 0) throw BadInput("there is no pass named '{}'; see --list-passes", name);
+        if (std::ranges::count(kPasses, name, &Pass::name) == 0)
+          throw BadInput("there is no pass named '{}'; see --list-passes", name);
       }
     }
     for (const Pass& pass : kPasses) {
@@ -121,9 +125,12 @@ class Pipeline {
     if (node.fed) return false;
     const bool pure = effects_of(model_, node) == Effects::Pure;
     bool changed = false;
-    Stopwatch watch;
+    // Reading the clock costs more than most rules do, so past the first nodes only a sample is timed.
+    const int64_t stands_for = ++visits_ < kFullyTimedVisits ? 1 : kTimedShare;
+    std::optional<Stopwatch> watch;
+    if (visits_ % stands_for == 0) watch.emplace();
     const auto record = [&](PassReport& report, Outcome outcome) {
-      report.seconds += watch.lap();
+      if (watch) report.seconds += static_cast<double>(stands_for) * watch->lap();
       report.changes += outcome.changed ? 1 : 0;
       if (!outcome.reason.empty()) report.refusals.push_back({node.name(), std::string(outcome.reason)});
       changed |= outcome.changed;
@@ -132,7 +139,8 @@ class Pipeline {
       if (pure || rule->takes_effects) record(*report, rule->apply(node, rewriter));
       if (node.erased()) return true;
     }
-    if (pure && passes_.back()->name == "duplicates") record(reports_.back(), duplicates.merge_with_earlier(node, rewriter));
+    if (pure && !passes_.back()->run && !passes_.back()->rules)
+      record(reports_.back(), duplicates.merge_with_earlier(node, rewriter));
     return changed;
   }
 
@@ -166,6 +174,7 @@ class Pipeline {
   const PipelineOptions& options_;
   std::vector<const Pass*> passes_;
   std::vector<PassReport> reports_;
+  int64_t visits_ = 0;
   std::vector<std::optional<std::vector<ActiveRule>>> rules_by_op_;
 };
 
@@ -173,6 +182,8 @@ class Pipeline {
 
 std::span<const Pass> all_passes() { return kPasses; }
 
-std::vector<PassReport> run_passes(Model& model, const PipelineOptions& options) { return Pipeline(model, options).run(); }
+std::vector<PassReport> run_passes(Model& model, const PipelineOptions& options) {
+  return Pipeline(model, options).run();
+}
 
 }  // namespace tfgraft

@@ -83,7 +83,9 @@ int64_t Rewriter::bytes_freed_with(Value value) const {
     // A loop hands its unchanging arguments on to the next iteration.
     const auto uses = value.uses();
     if (value.node->op() == "_Arg" && uses.size() <= 2) {
-      return std::ranges::count_if(uses, [](Use use) { return use.user->op() != "_Retval"; }) == 1 ? tensor.stored_size() : 0;
+      return std::ranges::count_if(uses, [](Use use) { return use.user->op() != "_Retval"; }) == 1
+                 ? tensor.stored_size()
+                 : 0;
     }
     if (!has_one_reader(value)) return 0;
     if (value.node->op() == "Const") return tensor.stored_size();
@@ -106,7 +108,9 @@ Value Rewriter::add(std::string_view op, const Values& inputs, Attrs attrs) {
   return adopt(add_op(graph_, root_->name() + '/' + std::string(op), op, inputs, std::move(attrs)));
 }
 
-Value Rewriter::add_like(const Node& original, const Values& inputs) { return add(original.op().str(), inputs, original.attrs); }
+Value Rewriter::add_like(const Node& original, const Values& inputs) {
+  return add(original.op().str(), inputs, original.attrs);
+}
 
 Value Rewriter::add_constant(const Tensor& value) {
   return adopt(tfgraft::add_constant(graph_, root_->name() + "/Const", value));
@@ -147,8 +151,10 @@ Value Rewriter::carry(const Node& root, Value replacement, bool stands_for_node)
   const Anchors::Set lost = anchors_.lost(root, replacement, first_new_);
   if (!replacement) replacement = add("NoOp", {});
   const bool borrowed = !is_new(*replacement.node) || replacement.node->num_outputs() > 1;
-  const bool needs_node = stands_for_node && ((root.pinned && borrowed) || (!root.dependents().empty() && cannot_be_waited_on(*replacement.node)));
-  if (needs_node || (borrowed && (!lost.empty() || is_ref(replacement.dtype())))) replacement = add("Identity", {replacement});
+  const bool needs_node = stands_for_node && ((root.pinned && borrowed) ||
+                                              (!root.dependents().empty() && cannot_be_waited_on(*replacement.node)));
+  if (needs_node || (borrowed && (!lost.empty() || is_ref(replacement.dtype()))))
+    replacement = add("Identity", {replacement});
   if (!lost.empty()) wait_for(*replacement.node, lost);
   return replacement;
 }
@@ -166,7 +172,8 @@ Outcome Rewriter::replace(Node& root, Values replacements) {
   };
   if (std::ranges::any_of(added_, reads_variable)) return decline("it would read a variable at another time");
   if (root.pinned && !only_first) {
-    if (!std::ranges::all_of(replacements, [](Value value) { return static_cast<bool>(value); })) return decline("its outputs are fetched");
+    if (!std::ranges::all_of(replacements, [](Value value) { return static_cast<bool>(value); }))
+      return decline("its outputs are fetched");
     replacements = add("IdentityN", replacements).node->outputs();
   }
 

@@ -33,7 +33,8 @@ void drop_unused_outputs(Graph& graph, Node& restore) {
   };
   // Outputs only move down, so each place is free by the time it is filled.
   for (int i = 0; i < std::ssize(used); ++i) graph.replace_uses(used[i], restore.output(i));
-  become(graph, restore, "RestoreV2", {restore.input(0), strings("/keys", keys), strings("/slices", slices)}, {{"dtypes", dtypes}});
+  become(graph, restore, "RestoreV2", {restore.input(0), strings("/keys", keys), strings("/slices", slices)},
+         {{"dtypes", dtypes}});
 }
 
 }  // namespace
@@ -52,7 +53,8 @@ Tensor read_from_checkpoint(const Package& package, const CheckpointRead& read) 
   const auto found = package.checkpoint.find(read.key);
   if (found == package.checkpoint.end()) {
     throw BadInput("the model restores '{}', but {}", read.key,
-                   package.checkpoint.empty() ? "its checkpoint (variables/variables.index) is missing" : "its checkpoint has no such tensor");
+                   package.checkpoint.empty() ? "its checkpoint (variables/variables.index) is missing"
+                                              : "its checkpoint has no such tensor");
   }
   const Tensor whole = found->second;
   if (read.slice.empty()) return whole;
@@ -71,7 +73,8 @@ Tensor read_from_checkpoint(const Package& package, const CheckpointRead& read) 
   }
   if (!fits) throw BadInput("the slice '{}' does not fit tensor '{}' of the checkpoint", read.slice, read.key);
   if (sizes == whole.dims()) return whole;
-  return Tensor::lazy(whole.dtype(), sizes, [=] { return std::string(strided_copy(whole, sizes, strides, offset).bytes()); });
+  return Tensor::lazy(whole.dtype(), sizes,
+                      [=] { return std::string(strided_copy(whole, sizes, strides, offset).bytes()); });
 }
 
 std::vector<bool> restore_only_nodes(const Model& model) {
@@ -107,7 +110,8 @@ void trim_saver(Model& model) {
     restores |= effects_of(model, *node) == Effects::Writes;
     readable &= !node->op().is_any({"Restore", "RestoreSlice"}) && model.callees(*node).empty();
   }
-  if (readable && package.other_graphs.empty()) std::erase_if(package.checkpoint, [&](const auto& entry) { return !keys.contains(entry.first); });
+  if (readable && package.other_graphs.empty())
+    std::erase_if(package.checkpoint, [&](const auto& entry) { return !keys.contains(entry.first); });
   if (restores) return;
   package.restore_op.clear();
   package.checkpoint_prefix_tensor.clear();

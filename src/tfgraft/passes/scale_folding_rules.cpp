@@ -85,20 +85,23 @@ Layer layer_behind(Value value, const Rewriter& rw) {
     layer.shared |= !Rewriter::has_one_reader(value);
     if (!layer.bias && layer.movers.size() < kMostMovers && keeps_channels(*value.node, rw)) {
       layer.movers.push_back(value.node);
-    } else if (!layer.bias && value.produced_by("BiasAdd") && !channels_first(*value.node) && rw.constant(value.node->input(1))) {
+    } else if (!layer.bias && value.produced_by("BiasAdd") && !channels_first(*value.node) &&
+               rw.constant(value.node->input(1))) {
       layer.bias = value.node;
     } else {
       break;
     }
   }
-  const Node* linear = produced_by_any(value, {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput", "MatMul", "BatchMatMul", "BatchMatMulV2"});
+  const Node* linear = produced_by_any(value, {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput",
+                                               "MatMul", "BatchMatMul", "BatchMatMulV2"});
   if (linear && !channels_first(*linear) && rw.rank(value) >= 2) layer.linear = linear;
   return layer;
 }
 
 /// How many consecutive weights belong to one output channel.
 int64_t channel_stride(const Node& linear, const Tensor& weights) {
-  const bool channels_before_last = linear.op() == "Conv2DBackpropInput" || linear.flag("transpose_b") || linear.flag("adj_y");
+  const bool channels_before_last =
+      linear.op() == "Conv2DBackpropInput" || linear.flag("transpose_b") || linear.flag("adj_y");
   return channels_before_last ? weights.dims().back() : 1;
 }
 
@@ -107,19 +110,20 @@ int64_t channel_stride(const Node& linear, const Tensor& weights) {
 bool all_readers_scale_alike(const Node& root, const Layer& layer, const Rewriter& rw) {
   const auto alike = [&](const Node& own, const Node& other) {
     const auto same_constant = [&](Value a, Value b) { return a == b || !rw.constant(a); };
-    return own.op() == other.op() && own.attrs == other.attrs && std::ranges::equal(own.inputs(), other.inputs(), same_constant);
+    return own.op() == other.op() && own.attrs == other.attrs &&
+           std::ranges::equal(own.inputs(), other.inputs(), same_constant);
   };
   constexpr size_t kMostCompared = 256;
   const auto readers = layer.linear->input(1).uses();
   return readers.size() <= kMostCompared && std::ranges::all_of(readers, [&](Use use) {
-    const Node* own = layer.linear;
-    const Node* other = use.user;
-    while (own != &root && own->op() == other->op() && Rewriter::has_one_reader(other->output())) {
-      own = own->output().uses()[0].user;
-      other = other->output().uses()[0].user;
-    }
-    return own == &root && alike(root, *other);
-  });
+           const Node* own = layer.linear;
+           const Node* other = use.user;
+           while (own != &root && own->op() == other->op() && Rewriter::has_one_reader(other->output())) {
+             own = own->output().uses()[0].user;
+             other = other->output().uses()[0].user;
+           }
+           return own == &root && alike(root, *other);
+         });
 }
 
 Tensor scaled_weights(const Tensor& weights, const Channels& scale, int64_t stride) {
@@ -146,7 +150,9 @@ std::optional<Channels> folded_bias(const Affine& affine, Channels bias) {
     const double shift = affine.shift.empty() ? 0 : affine.shift[c];
     const auto rounded = static_cast<float>(bias[c] + shift);
     if (!std::isfinite(rounded)) return std::nullopt;
-    if (affine.uniform_shift && !affine.shift.empty() && std::abs(rounded - bias[c] - shift) > kShiftTolerance * std::abs(shift)) return std::nullopt;
+    if (affine.uniform_shift && !affine.shift.empty() &&
+        std::abs(rounded - bias[c] - shift) > kShiftTolerance * std::abs(shift))
+      return std::nullopt;
     if (!affine.shift.empty()) bias[c] += shift;
   }
   return bias;
@@ -174,14 +180,19 @@ Outcome fold_into_layer(Node& root, Rewriter& rw) {
       return decline("the weights are shared, and a scaled copy would make the file larger");
     }
     // An infinite input times a zero weight is NaN either way, but a tiny factor could flush weights to zero.
-    const auto extreme = [](double factor) { return factor != 0 && !(std::abs(factor) > 1e-20 && std::abs(factor) < 1e20); };
-    const Tensor scaled = std::ranges::any_of(affine->scale, extreme) ? Tensor() : scaled_weights(weights, affine->scale, channel_stride(*layer.linear, weights));
+    const auto extreme = [](double factor) {
+      return factor != 0 && !(std::abs(factor) > 1e-20 && std::abs(factor) < 1e20);
+    };
+    const Tensor scaled = std::ranges::any_of(affine->scale, extreme)
+                              ? Tensor()
+                              : scaled_weights(weights, affine->scale, channel_stride(*layer.linear, weights));
     if (!scaled) return decline("the scaled weights would overflow or vanish");
     inputs[1] = rw.add_constant(scaled);
     result = rw.add_like(*layer.linear, inputs);
   }
   if (layer.bias || !affine->shift.empty()) {
-    const auto own = layer.bias ? per_channel(rw.constant(layer.bias->input(1)), *dims) : Channels(dims->back().number(), -0.0);
+    const auto own =
+        layer.bias ? per_channel(rw.constant(layer.bias->input(1)), *dims) : Channels(dims->back().number(), -0.0);
     const auto bias = own ? folded_bias(*affine, *own) : std::nullopt;
     if (!bias) return decline("the shift would be lost in the bias");
     result = rw.add("BiasAdd", {result, rw.add_constant(Tensor::from_doubles(DType::F32, {std::ssize(*bias)}, *bias))});
@@ -194,7 +205,8 @@ Outcome fold_into_layer(Node& root, Rewriter& rw) {
   return rw.replace(root, result);
 }
 
-constexpr Rule kRules[] = {{"Mul RealDiv Add AddV2 Sub BiasAdd FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", fold_into_layer}};
+constexpr Rule kRules[] = {
+    {"Mul RealDiv Add AddV2 Sub BiasAdd FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", fold_into_layer}};
 
 }  // namespace
 

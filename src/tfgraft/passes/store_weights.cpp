@@ -19,7 +19,10 @@ class SaverBuilder {
     if (weights.empty() && package_.restore_op.empty()) return;
     Node& restore = add_op(graph_, "tfgraft_saver/restore_all", "NoOp", {});
     if (package_.restore_op.empty()) {
-      package_.checkpoint_prefix_tensor = add_op(graph_, "tfgraft_saver/prefix", "Placeholder", {}, {{"dtype", DType::String}, {"shape", Shape{Ints()}}}).output().name();
+      package_.checkpoint_prefix_tensor = add_op(graph_, "tfgraft_saver/prefix", "Placeholder", {},
+                                                 {{"dtype", DType::String}, {"shape", Shape{Ints()}}})
+                                              .output()
+                                              .name();
     } else {
       graph_.add_control(*model_.loading_ops().front(), restore);
     }
@@ -50,7 +53,9 @@ class SaverBuilder {
         std::string key = fmt::format("tfgraft_weight_{}", keys.size());
         while (package_.checkpoint.contains(key) || graph_.find(key)) key += '_';
         package_.checkpoint[key] = weight;
-        handle = add_op(graph_, key, "VarHandleOp", {}, {{"dtype", weight.dtype()}, {"shape", Shape{weight.dims()}}, {"shared_name", key}}).output();
+        handle = add_op(graph_, key, "VarHandleOp", {},
+                        {{"dtype", weight.dtype()}, {"shape", Shape{weight.dims()}}, {"shared_name", key}})
+                     .output();
         handle.node->device = node->device;
         handles.push_back(handle);
         keys.push_back(key);
@@ -59,10 +64,12 @@ class SaverBuilder {
       become(graph_, *node, "ReadVariableOp", {handle}, {{"dtype", weight.dtype()}});
     }
     if (keys.empty()) return;
-    const Values operands{prefix_, strings("tfgraft_saver/keys", keys), strings("tfgraft_saver/slices", std::vector<std::string>(keys.size()))};
+    const Values operands{prefix_, strings("tfgraft_saver/keys", keys),
+                          strings("tfgraft_saver/slices", std::vector<std::string>(keys.size()))};
     const Node& read = add_op(graph_, "tfgraft_saver/RestoreV2", "RestoreV2", operands, {{"dtypes", dtypes}});
     for (int i = 0; i < std::ssize(handles); ++i) {
-      graph_.add_control(add_op(graph_, keys[i] + "/restore", "AssignVariableOp", {handles[i], read.output(i)}), restore);
+      graph_.add_control(add_op(graph_, keys[i] + "/restore", "AssignVariableOp", {handles[i], read.output(i)}),
+                         restore);
     }
   }
 
@@ -71,7 +78,9 @@ class SaverBuilder {
     for (const Use use : variable.uses()) {
       if (use.user->op() == "ReadVariableOp" && use.user->controls().empty()) return use.user->output();
     }
-    return add_op(graph_, variable.node->name() + "/value", "ReadVariableOp", {variable}, {{"dtype", variable.node->attr<DType>("dtype")}}).output();
+    return add_op(graph_, variable.node->name() + "/value", "ReadVariableOp", {variable},
+                  {{"dtype", variable.node->attr<DType>("dtype")}})
+        .output();
   }
 
   /// A loader gives each listed handle a variable of its own, so handles that share a name must stay unlisted.
@@ -93,7 +102,8 @@ class SaverBuilder {
     std::vector<std::string> slices;
     Values values;
     for (const Node* node : graph_.nodes()) {
-      const auto read = node->op().is_any({"Assign", "AssignVariableOp"}) ? checkpoint_read(node->input(1)) : std::nullopt;
+      const auto read =
+          node->op().is_any({"Assign", "AssignVariableOp"}) ? checkpoint_read(node->input(1)) : std::nullopt;
       if (!read || !node->input(0).node->op().is_any({"VarHandleOp", "Variable", "VariableV2"})) continue;
       keys.push_back(read->key);
       slices.push_back(read->slice);
@@ -102,7 +112,8 @@ class SaverBuilder {
     Node& saved = add_op(graph_, "tfgraft_saver/saved", "Identity", {prefix_});
     package_.save_tensor = saved.output().name();
     if (keys.empty()) return;
-    values.insert(values.begin(), {prefix_, strings("tfgraft_saver/saved_keys", keys), strings("tfgraft_saver/saved_slices", slices)});
+    values.insert(values.begin(),
+                  {prefix_, strings("tfgraft_saver/saved_keys", keys), strings("tfgraft_saver/saved_slices", slices)});
     graph_.add_control(add_op(graph_, "tfgraft_saver/SaveV2", "SaveV2", values), saved);
   }
 

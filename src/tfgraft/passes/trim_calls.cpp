@@ -22,7 +22,8 @@ int sink_constants(const Node& node, const CallSite& site) {
     if (!value || value.stored_size() >= kWeightBytes || !is_unchanging(site, index)) continue;
     for (Function* function : site.bodies) {
       const Value argument = function->arguments[index]->output();
-      const Node* handed_on = site.kind == CallSite::Kind::Loop && function == site.bodies.front() ? function->results[index] : nullptr;
+      const Node* handed_on =
+          site.kind == CallSite::Kind::Loop && function == site.bodies.front() ? function->results[index] : nullptr;
       std::vector<Use> uses(argument.uses().begin(), argument.uses().end());
       std::erase_if(uses, [&](Use use) { return use.user == handed_on; });
       if (uses.empty()) continue;
@@ -47,12 +48,15 @@ Usage usage_of(const Model& model, const Node& node, const CallSite& site) {
   for (bool grew = true; grew;) {
     for (const Function* function : site.bodies) {
       std::vector<Node*> roots = function->body.nodes();
-      std::erase_if(roots, [&](const Node* each) { return each != function->effects && effects_of(model, *each) != Effects::Writes; });
+      std::erase_if(roots, [&](const Node* each) {
+        return each != function->effects && effects_of(model, *each) != Effects::Writes;
+      });
       for (size_t i = 0; i < function->results.size(); ++i) {
         if ((loop && function == site.bodies.back()) || usage.results[i]) roots.push_back(function->results[i]);
       }
       const std::vector<bool> needed = ancestors(function->body, roots);
-      for (size_t i = 0; i < usage.arguments.size(); ++i) usage.arguments[i] = usage.arguments[i] || needed[function->arguments[i]->id()];
+      for (size_t i = 0; i < usage.arguments.size(); ++i)
+        usage.arguments[i] = usage.arguments[i] || needed[function->arguments[i]->id()];
     }
     grew = false;
     for (size_t i = 0; loop && i < usage.arguments.size(); ++i) {
@@ -94,7 +98,8 @@ int drop_unused(const Model& model, Graph& graph, Node& node, const CallSite& si
 
 }  // namespace
 
-void reconnect_call(Graph& graph, Node& node, const CallSite& site, const Values& operands, const std::vector<bool>& kept) {
+void reconnect_call(Graph& graph, Node& node, const CallSite& site, const Values& operands,
+                    const std::vector<bool>& kept) {
   std::vector<DType> arguments;
   std::vector<DType> results;
   for (const Node* argument : site.bodies.front()->arguments) arguments.push_back(argument->output().dtype());
@@ -124,9 +129,9 @@ int trim_calls(Model& model, Refusals& refusals) {
     for (Node* node : region.graph->nodes()) {
       const auto site = call_site(model, *node);
       if (site && !node->fed) {
- changes += sink_constants(*node, *site);
- changes += drop_unused(model, *region.graph, *node, *site);
-}
+        changes += sink_constants(*node, *site);
+        changes += drop_unused(model, *region.graph, *node, *site);
+      }
     }
   }
   // A body is not whole until the arguments that went are gone from it.

@@ -77,9 +77,13 @@ class Repainter {
   /// A constant is narrowed now, unless that would store a weight twice.
   Value narrowed(Value original, Value value) {
     const Tensor constant = facts_[original].constant;
-    const auto reads_wide = [&](Use use) { return use.user->op() != "_Retval" && !painting_.is_narrow(painting_.types().of(use)); };
+    const auto reads_wide = [&](Use use) {
+      return use.user->op() != "_Retval" && !painting_.is_narrow(painting_.types().of(use));
+    };
     const bool direct = value.node->op() == "Const" || (value.node->op() == "_Arg" && !has_frames_);
-    if (!constant || !direct || (constant.stored_size() >= kWeightBytes && std::ranges::any_of(original.uses(), reads_wide))) return cast(value, to_);
+    if (!constant || !direct ||
+        (constant.stored_size() >= kWeightBytes && std::ranges::any_of(original.uses(), reads_wide)))
+      return cast(value, to_);
     Node& node = add_constant(graph_, value.node->name() + '/' + short_name(to_), converted(constant, to_));
     for (Node* control : value.node->controls()) graph_.add_control(*control, node);
     return node.output();
@@ -137,7 +141,8 @@ NarrowedModel Narrower::narrow(const Vetoes& vetoes) const {
   run_passes(result.model, {.only = {"prune", "trim-calls", "algebra", "duplicates"}});
   for (const Region& region : regions_of(result.model)) {
     for (const Node* node : region.graph->nodes()) {
-      if (node->op() == "Cast" && (node->output().dtype() == options_.to || node->input(0).dtype() == options_.to)) ++result.casts;
+      if (node->op() == "Cast" && (node->output().dtype() == options_.to || node->input(0).dtype() == options_.to))
+        ++result.casts;
     }
   }
   return result;

@@ -32,7 +32,8 @@ std::string_view constant_hazard(const Tensor& constant, DType to) {
 }
 
 bool carries_loop_state(const Node& node) {
-  return is_next_iteration(node) || is_exit(node) || is_loop_merge(node) || (is_enter(node) && !node.flag("is_constant"));
+  return is_next_iteration(node) || is_exit(node) || is_loop_merge(node) ||
+         (is_enter(node) && !node.flag("is_constant"));
 }
 
 }  // namespace
@@ -40,19 +41,28 @@ bool carries_loop_state(const Node& node) {
 bool has_narrow_kernel(Symbol op, std::string_view attr, const NarrowingOptions& options) {
   const std::string key = fmt::format("{} {} ", op.str(), attr);
   const auto* line = std::ranges::lower_bound(kKernels, key);
-  const std::string form = fmt::format(" {}:{} ", options.device == NarrowingOptions::Device::Cpu ? "cpu" : "gpu", short_name(options.to));
+  const std::string form =
+      fmt::format(" {}:{} ", options.device == NarrowingOptions::Device::Cpu ? "cpu" : "gpu", short_name(options.to));
   return line != std::end(kKernels) && line->starts_with(key) && line->find(form) != std::string_view::npos;
 }
 
 Painting::Painting(const Graph& graph, const Facts& facts, const NarrowingOptions& options, const Vetoes& vetoes)
-    : facts_(facts), options_(options), vetoes_(vetoes), types_(graph), classes_(types_.size(), Precision::Neutral), reasons_(types_.size()), narrow_(types_.size()) {
+    : facts_(facts),
+      options_(options),
+      vetoes_(vetoes),
+      types_(graph),
+      classes_(types_.size(), Precision::Neutral),
+      reasons_(types_.size()),
+      narrow_(types_.size()) {
   for (int vertex = 0; vertex < types_.size(); ++vertex) {
     if (types_[vertex].dtype == DType::F32) classify(vertex);
   }
   paint();
 }
 
-bool Painting::is_weight_table(Value value) const { return facts_[value].constant && facts_[value].constant.stored_size() >= kWeightBytes; }
+bool Painting::is_weight_table(Value value) const {
+  return facts_[value].constant && facts_[value].constant.stored_size() >= kWeightBytes;
+}
 
 bool Painting::holds_constant(int vertex) const {
   const Node& node = *types_[vertex].node;
@@ -70,14 +80,17 @@ void Painting::classify(int vertex) {
     return decide(Precision::Deny, "it makes positions or counts, which 16 bits cannot tell apart");
   }
   const auto reads_variable = [](Value input) { return is_ref(input.dtype()); };
-  if (node.fed || (node.pinned && (node.num_outputs() > 1 || node.op().is_any({"Const", "Identity"}))) || node.op().is_any({"_Arg", "_Retval"})) {
+  if (node.fed || (node.pinned && (node.num_outputs() > 1 || node.op().is_any({"Const", "Identity"}))) ||
+      node.op().is_any({"_Arg", "_Retval"})) {
     return decide(Precision::Neutral, "it is part of an interface");
   }
   if (carries_loop_state(node)) return decide(Precision::Neutral, "it carries a value from one iteration to the next");
-  if (entry_of(node.op()).effects != Effects::Pure || (std::ranges::any_of(node.inputs(), reads_variable) && node.op() == "Identity")) {
+  if (entry_of(node.op()).effects != Effects::Pure ||
+      (std::ranges::any_of(node.inputs(), reads_variable) && node.op() == "Identity")) {
     return decide(Precision::Neutral, "it holds or reads state");
   }
-  if (types_[vertex].item >= 0 || !has_narrow_kernel(node.op(), attr, options_)) return decide(Precision::Neutral, "TensorFlow has no 16-bit kernel for it on this device");
+  if (types_[vertex].item >= 0 || !has_narrow_kernel(node.op(), attr, options_))
+    return decide(Precision::Neutral, "TensorFlow has no 16-bit kernel for it on this device");
   if (matches_any(options_.kept, node)) return decide(Precision::Deny, "--keep-float32 names it");
   // A veto says nothing of the nodes that follow.
   if (const auto veto = vetoes_.find(&node); veto != vetoes_.end()) return decide(Precision::Neutral, veto->second);
@@ -93,11 +106,14 @@ void Painting::classify(int vertex) {
     if (!hazard.empty()) return decide(holds_constant(vertex) ? Precision::Neutral : Precision::Deny, hazard);
   }
   Precision precision = entry_of(node.op()).precision;
-  if (node.op().is_any({"Gather", "GatherV2", "GatherNd"}) && is_weight_table(node.input(0))) return decide(Precision::Allow, "");
+  if (node.op().is_any({"Gather", "GatherV2", "GatherNd"}) && is_weight_table(node.input(0)))
+    return decide(Precision::Allow, "");
   if (options_.weights_only && !holds_constant(vertex)) return decide(Precision::Neutral, "--weights-only is given");
-  if (precision == Precision::DenyNarrowRange) precision = options_.to == DType::F16 ? Precision::Deny : Precision::Infer;
+  if (precision == Precision::DenyNarrowRange)
+    precision = options_.to == DType::F16 ? Precision::Deny : Precision::Infer;
   if (precision == Precision::Deny) return decide(precision, "the op needs float32's digits or range");
-  decide(precision, precision == Precision::Neutral ? "the op is not known to be safe in 16 bits" : "narrowing it would gain nothing and add casts");
+  decide(precision, precision == Precision::Neutral ? "the op is not known to be safe in 16 bits"
+                                                    : "narrowing it would gain nothing and add casts");
 }
 
 void Painting::spread(Marks& marks, Direction direction, const std::function<bool(int)>& joins) const {
@@ -122,11 +138,14 @@ void Painting::paint() {
     for (const Precision each : classes_) marks.push_back(each == wanted);
     return marks;
   };
-  const auto follows_neighbours = [&](int vertex) { return classes_[vertex] == Precision::Infer || classes_[vertex] == Precision::Clear; };
+  const auto follows_neighbours = [&](int vertex) {
+    return classes_[vertex] == Precision::Infer || classes_[vertex] == Precision::Clear;
+  };
   Marks denied = of_class(Precision::Deny);
   spread(denied, Direction::Forward, follows_neighbours);
   for (int vertex = 0; vertex < types_.size(); ++vertex) {
-    if (denied[vertex] && classes_[vertex] != Precision::Deny) reasons_[vertex] = "it carries on from an op that needs float32";
+    if (denied[vertex] && classes_[vertex] != Precision::Deny)
+      reasons_[vertex] = "it carries on from an op that needs float32";
   }
   const auto is_free = [&](int vertex) { return follows_neighbours(vertex) && !denied[vertex]; };
 
@@ -138,16 +157,17 @@ void Painting::paint() {
 
   // Moving narrow values loses nothing, and a bias belongs with its layer, with which TensorFlow fuses it.
   const auto all_narrow = [&](const std::vector<int>& vertices, bool but_constants) {
-    return std::ranges::all_of(vertices, [&](int vertex) { return narrow_[vertex] || (but_constants && holds_constant(vertex)); });
+    return std::ranges::all_of(
+        vertices, [&](int vertex) { return narrow_[vertex] || (but_constants && holds_constant(vertex)); });
   };
   spread(narrow_, Direction::Forward, [&](int vertex) {
     const bool lossless = classes_[vertex] == Precision::Clear || types_[vertex].node->op() == "BiasAdd";
     return is_free(vertex) && lossless && all_narrow(types_[vertex].fan_in, true);
   });
   spread(narrow_, Direction::Backward, [&](int vertex) {
-    
     const bool saves_casts = holds_constant(vertex) || types_[vertex].fan_in.size() == 1;
-    return classes_[vertex] == Precision::Clear && !denied[vertex] && saves_casts && !types_[vertex].node->pinned && all_narrow(types_[vertex].fan_out, false);
+    return classes_[vertex] == Precision::Clear && !denied[vertex] && saves_casts && !types_[vertex].node->pinned &&
+           all_narrow(types_[vertex].fan_out, false);
   });
 }
 

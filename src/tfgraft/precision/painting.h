@@ -49,7 +49,8 @@ class Painting {
   void classify(int vertex);
   bool is_weight_table(Value value) const;
   bool holds_constant(int vertex) const;
-  /// Grows the marks to every neighbour that `joins` accepts, asking again whenever another of its neighbours is marked.
+  /// Grows the marks to every neighbour that `joins` accepts, asking again whenever another of its neighbours is
+  /// marked.
   void spread(Marks& marks, Direction direction, const std::function<bool(int)>& joins) const;
   void paint();
 

@@ -26,7 +26,8 @@ absl::flat_hash_map<const Node*, std::string> add_gauges(const Model& model, Mod
   absl::flat_hash_map<const Node*, std::string> gauges;
   for (const Node* node : order) {
     const bool fetchable = frames.of(*node) == 0 && liveness[*node] == 0 && !is_switch(*node);
-    if (!fetchable || node->num_outputs() == 0 || node->output().dtype() != DType::F32 || node->op() == "Const") continue;
+    if (!fetchable || node->num_outputs() == 0 || node->output().dtype() != DType::F32 || node->op() == "Const")
+      continue;
     Value value = graph.find_value(node->name());
     value = add_op(graph, "tfgraft_gauge", "Abs", {value}).output();
     value = add_op(graph, "tfgraft_gauge", "Reshape", {value, flat}).output();
@@ -38,7 +39,8 @@ absl::flat_hash_map<const Node*, std::string> add_gauges(const Model& model, Mod
 
 }  // namespace
 
-Vetoes observe_ranges(const Narrower& narrower, TensorFlow& tensorflow, const std::vector<Example>& examples, const std::filesystem::path& scratch) {
+Vetoes observe_ranges(const Narrower& narrower, TensorFlow& tensorflow, const std::vector<Example>& examples,
+                      const std::filesystem::path& scratch) {
   const Model& model = narrower.model();
   if (narrower.options().to != DType::F16 || narrower.options().weights_only || examples.empty()) return {};
   Model probe = model.clone();
@@ -73,7 +75,8 @@ Vetoes observe_ranges(const Narrower& narrower, TensorFlow& tensorflow, const st
   for (const Node* node : model.graph.nodes()) {
     const double peak = peaks.contains(node) ? peaks[node] : 0;
     if (!std::isfinite(peak) || peak == 0 || (peak >= kLowestSafePeak && peak <= kHighestSafePeak)) continue;
-    const std::string reason = fmt::format("on the samples it has values too {} for float16", peak > 1 ? "large" : "small");
+    const std::string reason =
+        fmt::format("on the samples it has values too {} for float16", peak > 1 ? "large" : "small");
     vetoes.try_emplace(node, reason);
     for (const Use use : node->output().uses()) vetoes.try_emplace(use.user, reason);
   }
@@ -82,7 +85,8 @@ Vetoes observe_ranges(const Narrower& narrower, TensorFlow& tensorflow, const st
 
 /// Tries runs of neighbouring seeds, the worthiest first, on top of what has been accepted. A run that fails is halved.
 /// The few sensitive nodes of a model are thus found in a number of runs that is logarithmic in its size.
-int search_within_budget(const Narrower& narrower, Vetoes& vetoes, const std::function<Verdict(const Vetoes&)>& judge, SearchLimits limits) {
+int search_within_budget(const Narrower& narrower, Vetoes& vetoes, const std::function<Verdict(const Vetoes&)>& judge,
+                         SearchLimits limits) {
   const std::vector<Narrower::Seed> seeds = narrower.seeds(vetoes);
   using Run = std::span<const Narrower::Seed>;
   const auto worth = [](Run run) {
@@ -93,7 +97,9 @@ int search_within_budget(const Narrower& narrower, Vetoes& vetoes, const std::fu
   const auto less_worthy = [&](Run a, Run b) { return std::pair(worth(a), a.data()) < std::pair(worth(b), b.data()); };
   std::priority_queue<Run, std::vector<Run>, decltype(less_worthy)> pending(less_worthy);
   const auto reject = [&](Run run) {
-    for (const auto& seed : run) vetoes[seed.node] = run.size() == 1 ? "narrowing it would break the error budget" : "the search ended before it could be narrowed within the budget";
+    for (const auto& seed : run)
+      vetoes[seed.node] = run.size() == 1 ? "narrowing it would break the error budget"
+                                          : "the search ended before it could be narrowed within the budget";
     if (run.size() < 2) return;
     pending.push(run.first(run.size() / 2));
     pending.push(run.subspan(run.size() / 2));

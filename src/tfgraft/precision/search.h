@@ -7,7 +7,8 @@ namespace tfgraft {
 
 /// Runs the model once on each example, and vetoes the nodes that make or read values which float16 cannot hold.
 /// Values inside loops and branches cannot be fetched, and are left to the search.
-Vetoes observe_ranges(const Narrower& narrower, TensorFlow& tensorflow, const std::vector<Example>& examples, const std::filesystem::path& scratch);
+Vetoes observe_ranges(const Narrower& narrower, TensorFlow& tensorflow, const std::vector<Example>& examples,
+                      const std::filesystem::path& scratch);
 
 struct SearchLimits {
   int runs = 48;
@@ -16,6 +17,7 @@ struct SearchLimits {
 
 /// Adds vetoes until `judge` passes the model, keeping as little work in float32 as the limits allow it to find.
 /// Returns how many times it asked. Narrowing everything is known to fail, and narrowing nothing to pass.
-int search_within_budget(const Narrower& narrower, Vetoes& vetoes, const std::function<Verdict(const Vetoes&)>& judge, SearchLimits limits);
+int search_within_budget(const Narrower& narrower, Vetoes& vetoes, const std::function<Verdict(const Vetoes&)>& judge,
+                         SearchLimits limits);
 
 }  // namespace tfgraft

@@ -50,13 +50,16 @@ Example choose_example(Contender& baseline, const BenchOptions& options) {
   run_passes(model, {.only = {"prune", "inline", "freeze", "learn-ranks"}});
   std::vector<Example> examples = make_examples(model, options.samples, baseline.tensorflow);
   if (examples.empty()) throw BadInput("{} has no outputs to time", options.models.front().path.string());
-  Example example = std::ranges::max(examples, {}, [](const Example& each) { return std::pair(!each.source.empty(), each.signature == "serving_default"); });
+  Example example = std::ranges::max(examples, {}, [](const Example& each) {
+    return std::pair(!each.source.empty(), each.signature == "serving_default");
+  });
   const std::optional<int64_t> rows = options.samples.empty() ? options.batch_size.value_or(1) : options.batch_size;
   const Signature& signature = signature_named(model.signatures, example.signature);
   for (size_t i = 0; rows && i < std::min(example.inputs.size(), signature.inputs.size()); ++i) {
     const auto& declared = signature.inputs[i].shape.dims;
     const bool free_rows = !declared || (!declared->empty() && declared->front() < 0);
-    if (example.inputs[i] && example.inputs[i].rank() > 0 && free_rows) example.inputs[i] = with_rows(example.inputs[i], *rows);
+    if (example.inputs[i] && example.inputs[i].rank() > 0 && free_rows)
+      example.inputs[i] = with_rows(example.inputs[i], *rows);
   }
   return example;
 }
@@ -72,21 +75,27 @@ Report bench(const BenchOptions& options, const Console& console) {
     for (Contender& each : contenders) {
       const Callable& callable = each.source.original;
       const Signature& signature = signature_named(callable.signatures, example.signature);
-      if (signature.inputs.size() != signature_named(contenders.front().source.original.signatures, example.signature).inputs.size()) {
+      if (signature.inputs.size() !=
+          signature_named(contenders.front().source.original.signatures, example.signature).inputs.size()) {
         throw BadInput("{} has other inputs than the first model", callable.file.path.string());
       }
       std::this_thread::sleep_for(kRest);
       try {
-        Timing timing = each.tensorflow.time(callable.file, feeds_of(signature, example), fetches_of(signature), options.duration / kTurns, options.callers);
+        Timing timing = each.tensorflow.time(callable.file, feeds_of(signature, example), fetches_of(signature),
+                                             options.duration / kTurns, options.callers);
         timing.latencies.insert(timing.latencies.end(), each.total.latencies.begin(), each.total.latencies.end());
         timing.calls_per_second = each.total.calls_per_second + (timing.calls_per_second / kTurns);
         each.total = std::move(timing);
       } catch (const RunError& error) {
-        throw Failure("{} does not run{}: {}", callable.file.path.string(), options.samples.empty() ? " on made-up inputs; give --samples" : "", error.what());
+        throw Failure("{} does not run{}: {}", callable.file.path.string(),
+                      options.samples.empty() ? " on made-up inputs; give --samples" : "", error.what());
       }
     }
   }
-  Report report{{"command", "bench"}, {"signature", example.signature}, {"callers", options.callers}, {"threads", options.threads}};
+  Report report{{"command", "bench"},
+                {"signature", example.signature},
+                {"callers", options.callers},
+                {"threads", options.threads}};
   const Timing& baseline = contenders.front().total;
   for (size_t i = 0; const Contender& each : contenders) {
     const double median = quantile(each.total.latencies, 0.5);

@@ -19,7 +19,8 @@ class Assembler {
 
   Verdict write(const Clusters& clusters) {
     Model model = offloader_.build(clusters);
-    const Callable written = output_.write(model, {.warn = std::exchange(warned_, true) ? Console().warn : console_.warn, .progress = console_.progress});
+    const Callable written = output_.write(
+        model, {.warn = std::exchange(warned_, true) ? Console().warn : console_.warn, .progress = console_.progress});
     if (!checker_) return {};
     console_.progress("checking the result in TensorFlow");
     Verdict verdict = checker_->judge(written);
@@ -27,14 +28,17 @@ class Assembler {
     for (const CompiledCluster* cluster : clusters) {
       if (cluster->real_inputs && cluster->widened) verdict.bound = std::max(verdict.bound, cluster->bound);
     }
-    if (verdict.status == Verdict::Status::Failed && verdict.error <= verdict.bound) verdict.status = Verdict::Status::Passed;
+    if (verdict.status == Verdict::Status::Failed && verdict.error <= verdict.bound)
+      verdict.status = Verdict::Status::Passed;
     return verdict;
   }
 
   /// Adds to `kept` those of the suspects that the model's answers can bear. They are known to fail together.
   void sift(const Clusters& suspects, Clusters& kept, const Verdict& failure) {
     if (suspects.size() == 1) {
-      return offloader_.withdraw(*suspects.front(), fmt::format("with its cluster the model is off by {:.2g}, where {:.2g} is allowed: {}", failure.error, failure.bound, failure.detail));
+      return offloader_.withdraw(*suspects.front(),
+                                 fmt::format("with its cluster the model is off by {:.2g}, where {:.2g} is allowed: {}",
+                                             failure.error, failure.bound, failure.detail));
     }
     const auto middle = suspects.begin() + (std::ssize(suspects) / 2);
     for (const Clusters& half : {Clusters(suspects.begin(), middle), Clusters(middle, suspects.end())}) {
@@ -62,7 +66,10 @@ Report describe_result(const Offloader& offloader, const Clusters& clusters, con
   for (size_t i = 0; i < clusters.size(); ++i) {
     const CompiledCluster& cluster = *clusters[i];
     Report& check = report["clusters"][i]["check"] = {{"status", cluster.error ? "passed" : "unchecked"}};
-    if (cluster.error) check.update({{"error", *cluster.error}, {"bound", cluster.bound}, {"inputs", cluster.real_inputs ? "from the model" : "made up"}});
+    if (cluster.error)
+      check.update({{"error", *cluster.error},
+                    {"bound", cluster.bound},
+                    {"inputs", cluster.real_inputs ? "from the model" : "made up"}});
   }
   return report;
 }
@@ -82,25 +89,25 @@ Report compile(const CompileOptions& options, const Console& console) {
     inline_and_freeze(model);
     restore_clusters(model, {.all = true, .warn = console.warn});
   }
-  console.progress("optimising");
-  report["passes"] = run_pipeline(model, options.passes, options.dump_folder);
+  if (options.narrow) {
+    report.update(optimize_and_narrow(source, options, options.check.max_error.value_or(kDefaultMaxError), output,
+                                      checker ? &*checker : nullptr, console));
+  } else {
+    console.progress("optimising");
+    report["passes"] = run_pipeline(model, options.passes, options.dump_folder);
+    if (checker) checker->prepare(model, source.original, console);
+  }
 
   std::optional<Trials> trials;
-  if (checker) checker->prepare(model, source.original, console);
-  if (options.narrow) {
-    Narrowing narrowing = narrow_within_budget(model, options.narrowing, options.check.max_error.value_or(kDefaultMaxError), options.search, output,
-                                               checker ? &*checker : nullptr, console);
-    report["precision"] = narrowing.report;
-    model = std::move(narrowing.model);
-  }
   if (checker) trials.emplace(checker->tensorflow(), model, checker->usable_examples(), scratch.path());
   Offloader offloader(model, *backend,
                       {.claims = options.claims,
                        .jobs = options.jobs,
                        .timeout = options.timeout,
-                       // TensorFlow rounds to 16 bits after every op and a backend need not, so a narrowed cluster is only
-                       // held to a loose bound, and the model to the budget.
-                       .max_error = std::max(options.check.max_error.value_or(kDefaultMaxError), options.narrow ? kLooseClusterBound : 0),
+                       // TensorFlow rounds to 16 bits after every op and a backend need not, so a narrowed cluster is
+                       // only held to a loose bound, and the model to the budget.
+                       .max_error = std::max(options.check.max_error.value_or(kDefaultMaxError),
+                                             options.narrow ? kLooseClusterBound : 0),
                        .widen_error = !options.check.max_error,
                        .must_compile = options.must_compile,
                        .folder = options.workdir.empty() ? scratch.path() : fs::absolute(options.workdir),
@@ -120,7 +127,9 @@ Report compile(const CompileOptions& options, const Console& console) {
   if (!backend->runs_here() && !clusters.empty()) {
     Assembler(offloader, output, nullptr, console).write(clusters);
     verdict = {.unchecked = {fmt::format("{} clusters cannot run on this machine{}", backend->name(),
-                                         verdict.status == Verdict::Status::Passed ? "; the graph they were cut from gives the original's answers" : "")}};
+                                         verdict.status == Verdict::Status::Passed
+                                             ? "; the graph they were cut from gives the original's answers"
+                                             : "")}};
   }
   report["offload"] = describe_result(offloader, clusters, options);
   if (checker) report["check"] = describe(verdict);

@@ -18,7 +18,8 @@ class UnknownNamer {
     for (size_t at = 0; at < text.size();) {
       const size_t end = text[at] == 'd' ? std::min(text.find_first_not_of("0123456789", at + 1), text.size()) : at + 1;
       const std::string part = text.substr(at, end - at);
-      renamed += text[at] == 'd' ? fmt::format("d{}", numbers_.try_emplace(part, numbers_.size() + 1).first->second) : part;
+      renamed +=
+          text[at] == 'd' ? fmt::format("d{}", numbers_.try_emplace(part, numbers_.size() + 1).first->second) : part;
       at = end;
     }
     return renamed;
@@ -34,7 +35,8 @@ Report describe_ports(const Model& model, const std::vector<Port>& ports, const 
     const Value value = port.tensors.size() == 1 ? model.graph.find_value(port.tensors.front()) : Value();
     const auto dims = value && facts[value].dims ? facts[value].dims : Fact::of(port.shape).dims;
     Report shape = dims ? Report::array() : Report();
-    for (const Dim& dim : dims.value_or(Dims())) shape.push_back(dim.is_number() ? Report(dim.number()) : Report(namer(dim)));
+    for (const Dim& dim : dims.value_or(Dims()))
+      shape.push_back(dim.is_number() ? Report(dim.number()) : Report(namer(dim)));
     described[port.key] = {{"tensors", port.tensors}, {"dtype", long_name(port.dtype)}, {"shape", std::move(shape)}};
   }
   return described;
@@ -47,7 +49,8 @@ Report describe_clusters(const Model& model) {
       if (!is_cluster(*node)) continue;
       const bool neuron = node->op() == "NeuronOp";
       const char* axes = neuron ? "input_batch_axis" : "input_batch_axes";
-      const bool splittable = node->attrs.find(axes) && std::ranges::any_of(node->ints(axes), [](int64_t axis) { return axis >= 0; });
+      const bool splittable =
+          node->attrs.find(axes) && std::ranges::any_of(node->ints(axes), [](int64_t axis) { return axis >= 0; });
       clusters.push_back({{"name", node->name()},
                           {"backend", neuron ? "neuron" : node->text("backend")},
                           {"compiled", !neuron || !node->text("executable").empty()},
@@ -85,7 +88,8 @@ void describe_nodes(const ModelFacts& facts, Report& report) {
   std::ranges::stable_sort(heaviest, std::greater(), &std::pair<double, const Node*>::first);
   heaviest.resize(std::min(heaviest.size(), kHeaviestListed));
   report.update({{"ops", ops}, {"parameters", parameters}, {"flops", 2 * total_work}, {"heaviest", Report::array()}});
-  for (const auto& [work, node] : heaviest) report["heaviest"].push_back({{"name", node->name()}, {"op", node->op().str()}, {"flops", 2 * work}});
+  for (const auto& [work, node] : heaviest)
+    report["heaviest"].push_back({{"name", node->name()}, {"op", node->op().str()}, {"flops", 2 * work}});
 }
 
 /// Each signature may have its own copy of the network, which would be counted again.
@@ -110,7 +114,8 @@ Report inspect(const InspectOptions& options, const Console& console) {
   report["clusters"] = describe_clusters(model);
   if (!report["clusters"].empty()) open_clusters(model, console);
   // None of these reads a large weight, so the checkpoint's bulk is never loaded.
-  run_passes(model, {.only = {"prune", "inline", "freeze", "learn-ranks", "fold-branches", "trim-calls", "control-edges", "identities", "fold-shapes", "dropout"}});
+  run_passes(model, {.only = {"prune", "inline", "freeze", "learn-ranks", "fold-branches", "trim-calls",
+                              "control-edges", "identities", "fold-shapes", "dropout"}});
   {
     const ModelFacts facts(model);
     for (const Signature& signature : model.signatures) {
@@ -125,7 +130,8 @@ Report inspect(const InspectOptions& options, const Console& console) {
   report["counted_signature"] = first.signatures.front().name;
   describe_nodes(ModelFacts(first), report);
 
-  run_passes(model, {.only = {"prune", "control-edges", "identities", "fold-shapes", "algebra", "dropout", "convolutions"}});
+  run_passes(model,
+             {.only = {"prune", "control-edges", "identities", "fold-shapes", "algebra", "dropout", "convolutions"}});
   const BatchVerdict batch = judge_model(model);
   report["batch"] = {{"splittable", batch.splittable}, {"reason", batch.reason}};
   if (options.backend.empty()) return report;

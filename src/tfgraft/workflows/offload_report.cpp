@@ -20,7 +20,9 @@ Report describe_offload(const Offloader& offloader, const std::vector<const Clus
     offloaded_work += cluster->work;
     std::vector<std::string_view> names;
     for (const Node* member : cluster->members) names.push_back(member->name());
-    listed.push_back({{"name", cluster->name()}, {"nodes", names}, {"work", cluster->work},
+    listed.push_back({{"name", cluster->name()},
+                      {"nodes", names},
+                      {"work", cluster->work},
                       {"batch", {{"splittable", cluster->batch.splittable}, {"reason", cluster->batch.reason}}}});
   }
   double total_work = 0;
@@ -32,13 +34,15 @@ Report describe_offload(const Offloader& offloader, const std::vector<const Clus
       const double work = offloader.facts().of(*region.graph).work(*node);
       total_work += work;
       ++total_nodes;
-      if (!offloaded.contains(node)) left[offloader.reason_for(*node)].push_back({{"name", node->name()}, {"op", node->op().str()}, {"work", work}});
+      if (!offloaded.contains(node))
+        left[offloader.reason_for(*node)].push_back({{"name", node->name()}, {"op", node->op().str()}, {"work", work}});
     }
   }
   Report stayed = Report::array();
   for (auto& [reason, nodes] : left) stayed.push_back({{"reason", reason}, {"nodes", std::move(nodes)}});
   Report failures = Report::array();
-  for (const ClusterFailure& failure : offloader.failures()) failures.push_back({{"cluster", failure.cluster}, {"nodes", failure.nodes}, {"reason", failure.reason}});
+  for (const ClusterFailure& failure : offloader.failures())
+    failures.push_back({{"cluster", failure.cluster}, {"nodes", failure.nodes}, {"reason", failure.reason}});
   return {{"work_share", total_work > 0 ? offloaded_work / total_work : 0},
           {"nodes_offloaded", offloaded.size()},
           {"nodes_total", total_nodes},

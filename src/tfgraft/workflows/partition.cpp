@@ -15,7 +15,8 @@ Report describe_tasks(const Model& model, const ClusterSpec& cluster) {
     loads[task[*node]].second += stored_bytes(*node);
   }
   Report tasks = Report::array();
-  for (size_t i = 0; i < loads.size(); ++i) tasks.push_back({{"device", cluster.tasks[i].device()}, {"nodes", loads[i].first}, {"bytes", loads[i].second}});
+  for (size_t i = 0; i < loads.size(); ++i)
+    tasks.push_back({{"device", cluster.tasks[i].device()}, {"nodes", loads[i].first}, {"bytes", loads[i].second}});
   return tasks;
 }
 
@@ -25,7 +26,8 @@ Report partition(const PartitionOptions& options, const Console& console) {
   const ClusterSpec cluster = read_cluster_spec(options.cluster, options.worker);
   Output output(options.output, options.source.path);
   std::optional<StagedOutput> subgraphs;
-  if (fs::is_directory(options.subgraph_folder) && !fs::is_empty(options.subgraph_folder) && !fs::exists(options.subgraph_folder / "manifest.json")) {
+  if (fs::is_directory(options.subgraph_folder) && !fs::is_empty(options.subgraph_folder) &&
+      !fs::exists(options.subgraph_folder / "manifest.json")) {
     throw BadInput("--emit-subgraphs {} holds other files", options.subgraph_folder.string());
   }
   if (!options.subgraph_folder.empty()) subgraphs.emplace(options.subgraph_folder, options.output.force);
@@ -38,7 +40,8 @@ Report partition(const PartitionOptions& options, const Console& console) {
   console.progress("placing");
   run_passes(model, {.only = {"prune", "inline", "learn-ranks", "control-edges", "identities"}});
   std::map<std::string, int> sharded;
-  if (const auto limit = options.placement.memory_limit) sharded = shard_large_tables(model, *limit, static_cast<int>(cluster.tasks_of("ps").size()));
+  if (const auto limit = options.placement.memory_limit)
+    sharded = shard_large_tables(model, *limit, static_cast<int>(cluster.tasks_of("ps").size()));
   run_passes(model, {.only = {"prune"}});
   place(model, cluster, options.placement, console.warn);
   const int transfers_before = count_transfers(model, cluster);

@@ -4,8 +4,16 @@
 
 namespace tfgraft {
 
-Narrowing narrow_within_budget(const Model& model, const NarrowingOptions& options, std::optional<double> budget, SearchLimits limits, Output& output,
-                               Checker* checker, const Console& console) {
+namespace {
+
+struct Narrowing {
+  Model model;
+  Report report;
+};
+
+/// Nothing if the model misses the budget even with nothing narrowed.
+std::optional<Narrowing> narrow(const Model& model, const NarrowingOptions& options, std::optional<double> budget,
+                                SearchLimits limits, Output& output, Checker* checker, const Console& console) {
   const Narrower narrower(model, options);
   Vetoes vetoes;
   int runs = 0;
@@ -20,7 +28,11 @@ Narrowing narrow_within_budget(const Model& model, const NarrowingOptions& optio
     Model narrowed = narrower.narrow(tried).model;
     return checker->judge(output.write(narrowed, {}));
   };
-  if (checker && budget && judge(vetoes).status == Verdict::Status::Failed) search_within_budget(narrower, vetoes, judge, limits);
+  if (checker && budget && judge(vetoes).status == Verdict::Status::Failed) {
+    Model wide = model.clone();
+    if (checker->judge(output.write(wide, {})).status == Verdict::Status::Failed) return std::nullopt;
+    search_within_budget(narrower, vetoes, judge, limits);
+  }
 
   NarrowedModel result = narrower.narrow(vetoes);
   Report islands = Report::array();
@@ -28,13 +40,35 @@ Narrowing narrow_within_budget(const Model& model, const NarrowingOptions& optio
     Report& listed = islands.emplace_back(Report{{"reason", reason}})["nodes"];
     for (const Node* node : nodes) listed.push_back({{"name", node->name()}, {"op", node->op().str()}});
   }
-  return {std::move(result.model),
-          {{"to", long_name(options.to)},
-           {"work_share", result.work > 0 ? result.narrow_work / result.work : 0},
-           {"nodes_narrowed", result.narrow_nodes},
-           {"casts", result.casts},
-           {"search_runs", runs},
-           {"in_float32", std::move(islands)}}};
+  return Narrowing{std::move(result.model),
+                   {{"to", long_name(options.to)},
+                    {"work_share", result.work > 0 ? result.narrow_work / result.work : 0},
+                    {"nodes_narrowed", result.narrow_nodes},
+                    {"casts", result.casts},
+                    {"search_runs", runs},
+                    {"in_float32", std::move(islands)}}};
+}
+
+}  // namespace
+
+Report optimize_and_narrow(Source& source, const PrecisionOptions& options, std::optional<double> budget,
+                           Output& output, Checker* checker, const Console& console) {
+  PipelineOptions passes = options.passes;
+  for (const bool exact : {false, true}) {
+    // A model that quantises, say, turns a folded constant's last bit into a whole step.
+    if (exact)
+      passes.disabled.insert(passes.disabled.end(),
+                             {"fold-constants", "fold-scales", "convolutions", "matmuls", "gelu"});
+    Model model = source.model.clone();
+    console.progress("optimising");
+    Report pipeline = run_pipeline(model, passes, options.dump_folder);
+    if (checker && !exact) checker->prepare(model, source.original, console);
+    auto narrowing = narrow(model, options.narrowing, budget, options.search, output, checker, console);
+    if (!narrowing) continue;
+    source.model = std::move(narrowing->model);
+    return {{"passes", std::move(pipeline)}, {"precision", std::move(narrowing->report)}};
+  }
+  throw Failure("--max-error {:g} cannot be met even with nothing narrowed", *budget);
 }
 
 Report precision(const PrecisionOptions& options, const Console& console) {
@@ -46,16 +80,14 @@ Report precision(const PrecisionOptions& options, const Console& console) {
   if (check.enabled) checker.emplace(check);
   Source source = load_source(options.source, console);
   Report report{{"command", "precision"}, {"input", describe_source(options.source, source)}};
-  console.progress("optimising");
-  report["passes"] = run_pipeline(source.model, options.passes, options.dump_folder);
-  if (checker) checker->prepare(source.model, source.original, console);
-  Narrowing narrowing = narrow_within_budget(source.model, options.narrowing, options.check.max_error, options.search, output, checker ? &*checker : nullptr, console);
-  report["precision"] = narrowing.report;
-  const Callable written = output.write(narrowing.model, console);
+  report.update(
+      optimize_and_narrow(source, options, options.check.max_error, output, checker ? &*checker : nullptr, console));
+  const Callable written = output.write(source.model, console);
   if (checker) {
     const Verdict verdict = checker->judge(written);
     require_same_answers(verdict);
-    if (!std::isfinite(verdict.error)) console.warn(fmt::format("the result differs outright, so give --max-error: {}", verdict.detail));
+    if (!std::isfinite(verdict.error))
+      console.warn(fmt::format("the result differs outright, so give --max-error: {}", verdict.detail));
     report["check"] = describe(verdict);
   }
   report["output"] = output.publish();

@@ -14,12 +14,14 @@ namespace {
 uintmax_t size_on_disk(const fs::path& path) {
   if (!fs::is_directory(path)) return fs::file_size(path);
   uintmax_t total = 0;
-  for (const auto& entry : fs::recursive_directory_iterator(path)) total += entry.is_regular_file() ? entry.file_size() : 0;
+  for (const auto& entry : fs::recursive_directory_iterator(path))
+    total += entry.is_regular_file() ? entry.file_size() : 0;
   return total;
 }
 
 bool contains(const fs::path& outer, const fs::path& inner) {
-  const fs::path relative = fs::weakly_canonical(fs::absolute(inner)).lexically_relative(fs::weakly_canonical(fs::absolute(outer)));
+  const fs::path relative =
+      fs::weakly_canonical(fs::absolute(inner)).lexically_relative(fs::weakly_canonical(fs::absolute(outer)));
   return !relative.empty() && *relative.begin() != "..";
 }
 
@@ -29,20 +31,27 @@ bool looks_like_graph_def(const fs::path& path) {
 }
 
 /// The folder of a SavedModel that was named by its saved_model.pb.
-fs::path whole_model(const fs::path& path) { return path.stem() == "saved_model" && fs::is_regular_file(path) ? fs::absolute(path).parent_path() : path; }
+fs::path whole_model(const fs::path& path) {
+  return path.stem() == "saved_model" && fs::is_regular_file(path) ? fs::absolute(path).parent_path() : path;
+}
 
 OutputOptions checked_output(OutputOptions options, const fs::path& source) {
   if (contains(options.path, whole_model(source)) || contains(whole_model(source), options.path)) {
     throw BadInput("-o {} would change the input {}; choose a path outside it", options.path.string(), source.string());
   }
-  const bool holds_other_files = fs::is_directory(options.path) && !fs::is_empty(options.path) && !fs::exists(options.path / "saved_model.pb") &&
+  const bool holds_other_files = fs::is_directory(options.path) && !fs::is_empty(options.path) &&
+                                 !fs::exists(options.path / "saved_model.pb") &&
                                  !fs::exists(options.path / "saved_model.pbtxt");
-  if (holds_other_files) throw BadInput("-o {} is a folder that does not hold a model, so even --force will not replace it", options.path.string());
+  if (holds_other_files)
+    throw BadInput("-o {} is a folder that does not hold a model, so even --force will not replace it",
+                   options.path.string());
   if (options.format == OutputOptions::Format::AsSource) {
     const bool is_meta = lowercase_extension(source) == ".meta";
     const bool saved = fs::is_directory(whole_model(source)) || (is_meta && !looks_like_graph_def(options.path));
     if (saved && looks_like_graph_def(options.path)) {
-      throw BadInput("-o {} is named like a GraphDef, but a SavedModel stays one; give --format graphdef or --format savedmodel", options.path.string());
+      throw BadInput(
+          "-o {} is named like a GraphDef, but a SavedModel stays one; give --format graphdef or --format savedmodel",
+          options.path.string());
     }
     options.format = saved ? OutputOptions::Format::SavedModel : OutputOptions::Format::GraphDef;
   }
@@ -79,17 +88,20 @@ Report run_pipeline(Model& model, PipelineOptions passes, const fs::path& dump_f
     for (const Refusal& refusal : pass.refusals) by_reason[refusal.reason].push_back(refusal.node);
     Report declined = Report::array();
     for (const auto& [reason, nodes] : by_reason) declined.push_back({{"reason", reason}, {"nodes", nodes}});
-    report.push_back({{"name", pass.name}, {"changes", pass.changes}, {"seconds", pass.seconds}, {"declined", std::move(declined)}});
+    report.push_back(
+        {{"name", pass.name}, {"changes", pass.changes}, {"seconds", pass.seconds}, {"declined", std::move(declined)}});
   }
   return report;
 }
 
-Output::Output(const OutputOptions& options, const fs::path& source) : options_(checked_output(options, source)), staged_(options.path, options.force) {}
+Output::Output(const OutputOptions& options, const fs::path& source)
+    : options_(checked_output(options, source)), staged_(options.path, options.force) {}
 
 Callable Output::write(Model& model, const Console& console) {
   console.progress("writing " + options_.path.string());
   const bool saved = options_.format == OutputOptions::Format::SavedModel;
-  const bool had_signatures = !model.signatures.front().outputs.empty() && !model.signatures.front().outputs.front().encoding.empty();
+  const bool had_signatures =
+      !model.signatures.front().outputs.empty() && !model.signatures.front().outputs.front().encoding.empty();
   saved ? convert_to_saved_model(model) : convert_to_graph_def(model, console.warn);
   written_ = {{"path", options_.path}, {"format", saved ? "savedmodel" : "graphdef"}, {"nodes", model.node_count()}};
   Callable callable{.file = {staged_.path()}, .signatures = model.signatures};
@@ -119,7 +131,8 @@ Checker::Checker(CheckOptions options) : options_(std::move(options)), tensorflo
 Callable Checker::with_setup(Callable callable) const {
   callable.file.setup.insert(callable.file.setup.end(), options_.setup.begin(), options_.setup.end());
   for (Signature& signature : callable.signatures) {
-    std::erase_if(signature.targets, [&](const std::string& target) { return std::ranges::count(options_.setup, target) > 0; });
+    std::erase_if(signature.targets,
+                  [&](const std::string& target) { return std::ranges::count(options_.setup, target) > 0; });
   }
   return callable;
 }
@@ -131,12 +144,14 @@ void Checker::prepare(const Model& model, const Callable& original, const Consol
 }
 
 Verdict Checker::judge(const Callable& rewritten) {
-  return reference_.value().judge(with_setup(rewritten), options_.max_error.value_or(kDefaultMaxError),
-                                  options_.max_error ? Reference::Bound::Strict : Reference::Bound::WidenedForSensitiveModels);
+  return reference_.value().judge(
+      with_setup(rewritten), options_.max_error.value_or(kDefaultMaxError),
+      options_.max_error ? Reference::Bound::Strict : Reference::Bound::WidenedForSensitiveModels);
 }
 
 std::string target_of(const ServerOptions& server) {
-  if (!server.target.empty()) return server.target.find("://") == std::string::npos ? "grpc://" + server.target : server.target;
+  if (!server.target.empty())
+    return server.target.find("://") == std::string::npos ? "grpc://" + server.target : server.target;
   if (server.cluster.empty()) return "";
   const ClusterSpec cluster = read_cluster_spec(server.cluster, std::nullopt);
   return "grpc://" + cluster.tasks[cluster.worker].address;
@@ -145,13 +160,16 @@ std::string target_of(const ServerOptions& server) {
 Report describe(const Verdict& verdict) {
   constexpr std::array kStatus{"passed", "failed", "unchecked"};
   Report report{{"status", kStatus.at(static_cast<size_t>(verdict.status))}, {"unchecked", verdict.unchecked}};
-  if (verdict.status != Verdict::Status::Unchecked) report.update({{"error", verdict.error}, {"bound", verdict.bound}, {"where", verdict.detail}});
+  if (verdict.status != Verdict::Status::Unchecked)
+    report.update({{"error", verdict.error}, {"bound", verdict.bound}, {"where", verdict.detail}});
   return report;
 }
 
 void require_same_answers(const Verdict& verdict) {
   if (verdict.status != Verdict::Status::Failed) return;
-  const std::string size = std::isfinite(verdict.error) ? fmt::format(" by {:.2g}, where {:.2g} is allowed", verdict.error, verdict.bound) : "";
+  const std::string size = std::isfinite(verdict.error)
+                               ? fmt::format(" by {:.2g}, where {:.2g} is allowed", verdict.error, verdict.bound)
+                               : "";
   throw Failure("the result differs from the original{}, so nothing was written: {}", size, verdict.detail);
 }
 

@@ -74,14 +74,10 @@ void require_same_answers(const Verdict& verdict);
 Report write_checked(Source& source, Output& output, Checker* checker, const Console& console);
 Report describe_source(const SourceOptions& options, const Source& source);
 
-struct Narrowing {
-  Model model;
-  Report report;
-};
-
-/// With a checker and a budget, the result passes the checker. `output` is used for the models that are tried.
-Narrowing narrow_within_budget(const Model& model, const NarrowingOptions& options, std::optional<double> budget, SearchLimits limits, Output& output,
-                               Checker* checker, const Console& console);
+/// Rewrites the source's model and prepares the checker. With a checker and a budget, the result passes it. `output` is
+/// used for the models that are tried.
+Report optimize_and_narrow(Source& source, const PrecisionOptions& options, std::optional<double> budget,
+                           Output& output, Checker* checker, const Console& console);
 
 std::unique_ptr<Backend> make_backend(const std::string& name, const BackendOptions& options, const fs::path& scratch);
 /// The share of work in these clusters, each cluster, and the reason for every other node.

@@ -7,18 +7,25 @@
 namespace tfgraft {
 namespace {
 
-void require_same_ports(const std::string& signature, const std::vector<Port>& original, const std::vector<Port>& rewritten) {
-  const auto same = [](const Port& a, const Port& b) { return a.key == b.key && a.dtype == b.dtype && a.tensors.size() == b.tensors.size(); };
+void require_same_ports(const std::string& signature, const std::vector<Port>& original,
+                        const std::vector<Port>& rewritten) {
+  const auto same = [](const Port& a, const Port& b) {
+    return a.key == b.key && a.dtype == b.dtype && a.tensors.size() == b.tensors.size();
+  };
   const auto [own, other] = std::ranges::mismatch(original, rewritten, same);
   if (own == original.end() && other == rewritten.end()) return;
-  throw Failure("signature '{}' differs between the models at '{}'", signature, own != original.end() ? own->key : other->key);
+  throw Failure("signature '{}' differs between the models at '{}'", signature,
+                own != original.end() ? own->key : other->key);
 }
 
 /// Two SavedModels are called by their keys. Otherwise both are called by the original's tensor names.
 Callable callable_like(const Source& source, const VerifyOptions& options, const Console& console) {
-  Model rewritten = read_model(options.rewritten, {options.original.skip_invalid_edges, options.original.tags, console.warn});
-  Callable callable{.file = {fs::absolute(rewritten.package && !rewritten.package->folder.empty() ? rewritten.package->folder : options.rewritten)},
-                    .signatures = source.model.signatures};
+  Model rewritten =
+      read_model(options.rewritten, {options.original.skip_invalid_edges, options.original.tags, console.warn});
+  Callable callable{
+      .file = {fs::absolute(rewritten.package && !rewritten.package->folder.empty() ? rewritten.package->folder
+                                                                                    : options.rewritten)},
+      .signatures = source.model.signatures};
   callable.file.target = target_of(options.server);
   if (rewritten.package) callable.file.tags = rewritten.package->tags;
   if (rewritten.signatures.empty() || !fs::is_directory(source.original.file.path)) return callable;
