@@ -37,7 +37,8 @@ def local_cluster(folder: Path, workers: int, parameter_servers: int) -> Iterato
             for index in range(len(addresses)):
                 cluster.servers[job, index] = subprocess.Popen(
                     [sys.executable, __file__, cluster.file, job, str(index)],
-                    env=os.environ | {"LD_PRELOAD": str(shim), "TF_CPP_MIN_LOG_LEVEL": "3"},
+                    # Unless told to fail fast, a server waits for ever for a peer that has died.
+                    env=os.environ | {"LD_PRELOAD": str(shim), "GRPC_FAIL_FAST": "true", "TF_CPP_MIN_LOG_LEVEL": "3"},
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                 )

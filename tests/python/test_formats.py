@@ -18,6 +18,7 @@ from stock import (
     v1,
     write_graph,
 )
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 X = normal(3, 40)
 ROWS = tf.TensorSpec([None, 40], name="x")
@@ -106,7 +107,10 @@ def tf1_model(tmp_path):
             signatures = {"serving_default": v1.saved_model.predict_signature_def({"x": x}, {"y": y})}
             builder.add_meta_graph_and_variables(live, ["serve"], signatures)
             builder.add_meta_graph(["train"], signatures, clear_devices=True)
-            builder.save(as_text=True)
+            builder.save()
+            binary = tmp_path / "saved/saved_model.pb"
+            write_graph(SavedModel.FromString(binary.read_bytes()), binary.with_suffix(".pbtxt"))
+            binary.unlink()
             v1.train.Saver().save(live, str(tmp_path / "trained"))
             return live.run(y, {x: X})
 

@@ -1,5 +1,7 @@
 #include "tfgraft/ops/kernels.h"
 
+#include <utility>
+
 namespace tfgraft {
 
 Ints strides_of(const Ints& sizes) {

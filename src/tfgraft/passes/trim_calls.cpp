@@ -67,6 +67,12 @@ Usage usage_of(const Model& model, const Node& node, const CallSite& site) {
   return usage;
 }
 
+/// Whether waiting for the value orders nothing.
+bool is_always_ready(Value value) {
+  while (value.produced_by("Identity") && value.node->controls().empty()) value = value.node->input(0);
+  return value.node->op().is_any({"Const", "_Arg"}) && value.node->controls().empty();
+}
+
 /// Unpins the nodes that go, and leaves them to be pruned.
 void keep_only(std::vector<Node*>& nodes, const std::vector<bool>& kept) {
   for (size_t i = 0; i < nodes.size(); ++i) nodes[i]->pinned = kept[i];
@@ -85,7 +91,7 @@ int drop_unused(const Model& model, Graph& graph, Node& node, const CallSite& si
       operands.push_back(node.input(slot));
     } else if (node.input(slot).dtype() == DType::Unknown) {
       graph.add_control(*node.input(slot).node, node);
-    } else {
+    } else if (!is_always_ready(node.input(slot))) {
       graph.add_control(add_op(graph, node.name() + "/unused", "Identity", {node.input(slot)}), node);
     }
   }
