@@ -5,6 +5,7 @@
 #include <openvino/core/graph_util.hpp>
 #include <openvino/frontend/manager.hpp>
 #include <openvino/op/constant.hpp>
+#include <openvino/op/convert.hpp>
 #include <openvino/op/equal.hpp>
 #include <openvino/op/is_nan.hpp>
 #include <openvino/op/logical_and.hpp>
@@ -67,8 +68,9 @@ std::optional<float> result_of_nothing(const ov::Node& node) {
 }
 
 Output select(const Output& where, float value, const Output& otherwise) {
-  return make<ov::op::v1::Select>(where, ov::op::v0::Constant::create(otherwise.get_element_type(), {}, {value}),
-                                  otherwise);
+  // A 16-bit Constant refuses a NaN.
+  const Output constant = ov::op::v0::Constant::create(ov::element::f32, {}, {value});
+  return make<ov::op::v1::Select>(where, make<ov::op::v0::Convert>(constant, otherwise.get_element_type()), otherwise);
 }
 
 Output is_empty(const Output& value) {
