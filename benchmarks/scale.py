@@ -41,7 +41,8 @@ def many_nodes(scratch: Path) -> None:
     (scratch / "grappler.pb").write_bytes(theirs.SerializeToString())
     ratio, ours = (time.perf_counter() - start) / seconds, v1.GraphDef.FromString(out.read_bytes())
     print(
-        f"Grappler takes {ratio:.0f} times as long on the smaller, and leaves {len(theirs.node)} nodes to our {len(ours.node)}"
+        f"Grappler takes {ratio:.0f} times as long on the smaller, "
+        f"and leaves {len(theirs.node)} nodes to our {len(ours.node)}"
     )
 
 

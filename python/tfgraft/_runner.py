@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from tfgraft._sessions import load_session
 from tfgraft._tensors import read_tensor, write_tensor
 
 Message = dict[str, Any]
-LONGEST_ERROR = 300
+LONGEST_ERROR = 500
 SHARE_OF_MEMORY = 0.9
 
 
@@ -25,7 +25,8 @@ SHARE_OF_MEMORY = 0.9
 class Loaded:
     session: Any
     seconds: float
-    warm: bool = False
+    # The fetches and shapes that it has run, and so compiled for.
+    warm: set[str] = field(default_factory=set)
 
 
 class Runner:
@@ -83,9 +84,9 @@ class Runner:
                 latencies.append(timed_call())
             return latencies
 
-        if not loaded.warm:
+        if (kind := repr([request["fetches"], [value["dims"] for value in request["values"]]])) not in loaded.warm:
             loaded.seconds += timed_call()
-            loaded.warm = True
+            loaded.warm.add(kind)
         start = time.perf_counter()
         with ThreadPoolExecutor(request["callers"]) as pool:
             each_caller = pool.map(keep_calling, [start + request["seconds"]] * request["callers"])

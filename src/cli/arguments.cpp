@@ -131,7 +131,7 @@ void add_passes(CLI::App& command, OptimizeOptions& options) {
 
 void add_backend(CLI::App& command, std::string& backend, BackendOptions& options, ClaimOptions& claims) {
   command.add_option("--backend", backend, "What to offload to")
-      ->transform(CLI::IsMember({"openvino", "neuron"}, CLI::ignore_case))
+      ->transform(CLI::IsMember({"auto", "openvino", "xla", "neuron"}, CLI::ignore_case))
       ->capture_default_str();
   command.add_option("--compiler", options.compiler, "The program to run in place of the backend's own")
       ->type_name("PATH");
@@ -251,6 +251,14 @@ class Parser {
         ->delimiter(',')
         ->check(kPositive)
         ->type_name("N,N");
+    const auto choose_goal = [&tuning = options.tuning](const std::string& name) {
+      tuning.goal = name == "latency" ? TuningOptions::Goal::Latency : TuningOptions::Goal::Throughput;
+    };
+    command.add_option_function<std::string>("--tune", choose_goal, "What --backend auto aims for (default latency)")
+        ->transform(CLI::IsMember({"latency", "throughput"}, CLI::ignore_case));
+    add_seconds(command, "--tune-seconds", options.tuning.budget, "Try no further variant after this long");
+    command.add_option("--plan", options.plan, "Follow the decisions in this --report, without timing")
+        ->type_name("FILE.json");
     command.add_option("--jobs", options.jobs, "Clusters to compile at once (default: the cores)")
         ->check(kPositive)
         ->type_name("N");

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 namespace tfgraft::cli {
 namespace {
@@ -77,11 +78,23 @@ class Summary {
     reasons("In float32", precision["in_float32"]);
   }
 
+  void choice(const Report& choice, bool nothing_offloaded) {
+    if (choice["by"] == "rule") line("Chose OpenVINO by rule: {}", text(choice["reason"]));
+    if (choice["by"] != "timing") return;
+    line("Timed {} for {}{}{}", counted(choice["steps"].size() + 1, "variant"), text(choice["goal"]),
+         choice["out_of_time"] ? ", until --tune-seconds ran out" : "",
+         nothing_offloaded ? "; no backend made the model faster, so it is written without offload" : "");
+    if (!choice["speedup"].is_null()) line("Speed: {:.2f}x the original", choice["speedup"].get<double>());
+  }
+
   void offload(const Report& offload, std::string_view verb) {
     const Report& clusters = offload["clusters"];
-    line("{} to {}: {:.0f}% of the work, {} of {} nodes, in {}", verb, text(offload["backend"]),
-         100 * offload["work_share"].get<double>(), text(offload["nodes_offloaded"]), text(offload["nodes_total"]),
-         counted(clusters.size(), "cluster"));
+    std::set<std::string> backends;
+    for (const Report& cluster : clusters) backends.insert(text(cluster.value("backend", offload["backend"])));
+    if (offload.contains("choice")) choice(offload["choice"], clusters.empty());
+    line("{}{}{}: {:.0f}% of the work, {} of {} nodes, in {}", verb, backends.empty() ? "" : " to ",
+         absl::StrJoin(backends, " and "), 100 * offload["work_share"].get<double>(), text(offload["nodes_offloaded"]),
+         text(offload["nodes_total"]), counted(clusters.size(), "cluster"));
     for (size_t shown = 0; const Report& cluster : clusters) {
       if (cluster["batch"]["splittable"] || ++shown > kMostListed) continue;
       line("  cluster '{}' is not split by rows: {}", text(cluster["name"]), text(cluster["batch"]["reason"]));

@@ -21,17 +21,12 @@
 #include <sstream>
 #include <unordered_map>
 
+#include "openvino/nodes.h"
+#include "openvino/recurrence.h"
 #include "runtime/stored_form.h"
 
 namespace tfgraft::worker {
 namespace {
-
-using Output = ov::Output<ov::Node>;
-
-template <class Op, class... Arguments>
-Output make(Arguments&&... arguments) {
-  return std::make_shared<Op>(std::forward<Arguments>(arguments)...)->output(0);
-}
 
 bool is_any(const ov::Node& node, std::initializer_list<std::string_view> types) {
   return std::ranges::count(types, node.get_type_name()) > 0;
@@ -65,17 +60,6 @@ std::optional<float> result_of_nothing(const ov::Node& node) {
   if (is_any(node, {"ReduceMean"})) return NAN;
   if (is_any(node, {"ReduceMax", "ReduceMin"})) return is_any(node, {"ReduceMax"}) ? -INFINITY : INFINITY;
   return std::nullopt;
-}
-
-Output select(const Output& where, float value, const Output& otherwise) {
-  // A 16-bit Constant refuses a NaN.
-  const Output constant = ov::op::v0::Constant::create(ov::element::f32, {}, {value});
-  return make<ov::op::v1::Select>(where, make<ov::op::v0::Convert>(constant, otherwise.get_element_type()), otherwise);
-}
-
-Output is_empty(const Output& value) {
-  const Output zero = ov::op::v0::Constant::create(ov::element::i64, {}, {0});
-  return make<ov::op::v1::Equal>(make<ov::op::v1::ReduceProd>(make<ov::op::v3::ShapeOf>(value), zero), zero);
 }
 
 /// Lays constants out as the runtime will, and finds each one's place by its content.
@@ -146,6 +130,7 @@ std::shared_ptr<ov::Model> convert(const std::string& graph_file, const std::vec
   // The nodes it makes point into its library, so it must outlive them.
   static ov::frontend::FrontEndManager manager;
   static const auto kFrontend = manager.load_by_framework("tf");
+  kFrontend->add_extension(recurrence_extension());
   const std::shared_ptr<ov::Model> model = kFrontend->convert(kFrontend->load(graph_file));
 
   ov::ParameterVector parameters;
@@ -167,6 +152,7 @@ std::shared_ptr<ov::Model> convert(const std::string& graph_file, const std::vec
 bool add_guards(ov::Model& model, Guards guards) {
   bool changed = false;
   for (const auto& node : model.get_ordered_ops()) {
+    changed |= guard_recurrence(node);
     if (node->get_input_size() == 0 || !node->get_input_element_type(0).is_real()) continue;
     const Output positions = nan_positions(node);
     const std::optional<float> of_nothing = guards == Guards::All ? result_of_nothing(*node) : std::nullopt;
@@ -186,11 +172,11 @@ bool add_guards(ov::Model& model, Guards guards) {
 }
 
 std::string serialize(const std::shared_ptr<ov::Model>& fast, const std::shared_ptr<ov::Model>& guarded,
-                      const std::vector<std::string_view>& weights) {
+                      const std::vector<std::string_view>& weights, std::string_view fault) {
   ConstantPool pool(weights);
   const std::string fast_ir = to_ir(fast, pool);
   const std::string guarded_ir = guarded ? to_ir(guarded, pool) : "";
-  return stored_form::pack({fast_ir, guarded_ir, pool.small_constants()});
+  return stored_form::pack({fast_ir, guarded_ir, pool.small_constants(), fault});
 }
 
 }  // namespace tfgraft::worker

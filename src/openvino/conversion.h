@@ -20,6 +20,6 @@ bool add_guards(ov::Model& model, Guards guards);
 
 /// The stored program for these forms of one cluster. Its IR refers to the weights and holds no copy of them.
 std::string serialize(const std::shared_ptr<ov::Model>& fast, const std::shared_ptr<ov::Model>& guarded,
-                      const std::vector<std::string_view>& weights);
+                      const std::vector<std::string_view>& weights, std::string_view fault);
 
 }  // namespace tfgraft::worker

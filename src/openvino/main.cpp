@@ -68,7 +68,7 @@ void serve(const json& request) {
   std::shared_ptr<ov::Model> guarded = fast->clone();
   if (!add_guards(*guarded, Guards::All)) guarded = nullptr;
   if (request.at("always_keep_nan")) add_guards(*fast, Guards::NanOnly);
-  const std::string program = serialize(fast, guarded, weights);
+  const std::string program = serialize(fast, guarded, weights, request.at("fault").get<std::string>());
 
   runtime::Engine engine(program, weights, {});
   json reply = json::object();

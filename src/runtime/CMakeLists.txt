@@ -1,5 +1,5 @@
 # The engine is shared by the plugin and by the worker, so that a cluster is checked by the code that will run it.
-add_library(tfgraft_engine OBJECT engine.cpp executable.cpp)
+add_library(tfgraft_engine OBJECT engine.cpp executable.cpp threads.cpp)
 target_include_directories(tfgraft_engine PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tfgraft_engine PUBLIC openvino::runtime::c)
 target_compile_options(tfgraft_engine PRIVATE -O3)

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "runtime/stored_form.h"
+#include "runtime/threads.h"
 
 namespace tfgraft::runtime {
 namespace {
@@ -62,15 +63,16 @@ class Engine::Splitter {
 
   void run(const Stretch& stretch) {
     const int64_t chunks = std::max<int64_t>((stretch.end - stretch.begin + stretch.padded - 1) / stretch.padded, 1);
-    Key key{.guarded = guarded_,
-            .mode = thread_count() > 1 && chunks >= thread_count() ? Mode::Streams : Mode::Latency};
+    const bool one_core = engine_.batching_.one_core;
+    const bool side_by_side = !one_core && thread_count() > 1 && chunks >= thread_count();
+    Key key{.guarded = guarded_, .mode = one_core || side_by_side ? Mode::Streams : Mode::Latency};
     for (size_t i = 0; i < inputs_.size(); ++i) {
       key.sizes.push_back(inputs_[i].sizes);
       if (input_axis(i) >= 0) key.sizes[i][input_axis(i)] = stretch.padded;
     }
     const std::shared_ptr<Executable> executable = engine_.executable_for(key);
     // Two chunks a stream, so that a stream never waits for this thread.
-    const size_t most_in_flight = key.mode == Mode::Streams ? 2 * thread_count() : 0;
+    const size_t most_in_flight = side_by_side ? 2 * thread_count() : 0;
     std::deque<Chunk> in_flight;
     for (int64_t index = 0; index < chunks; ++index) {
       const int64_t begin = stretch.begin + (index * stretch.padded);
@@ -146,6 +148,7 @@ class Engine::Splitter {
   }
 
   void gather(const Chunk& chunk) {
+    if (chunk.count > 0) engine_.check_fault(*chunk.call);
     for (size_t i = 0; i < outputs_.size(); ++i) {
       const Buffer part = chunk.outputs[i].data ? chunk.outputs[i] : chunk.call->output(i);
       if (chunk.outputs[i].data && part.sizes.empty()) continue;
@@ -170,6 +173,7 @@ Engine::Engine(std::string_view program, const std::vector<std::string_view>& we
   if (sections.size() != stored_form::kSectionCount) throw std::invalid_argument("the stored program is malformed");
   fast_ir_ = sections[stored_form::kFastIr];
   guarded_ir_ = sections[stored_form::kGuardedIr];
+  fault_ = sections[stored_form::kFault];
   std::vector<std::string_view> parts = weights;
   parts.push_back(sections[stored_form::kSmallConstants]);
   int64_t size = stored_form::aligned(1);
@@ -191,6 +195,9 @@ Engine::Engine(std::string_view program, const std::vector<std::string_view>& we
         std::string("this OpenVINO cannot read the stored cluster; run `tfgraft compile` on the model again. ") +
         error.what());
   }
+  if (!fault_.empty() && (outputs_.empty() || outputs_.back().sizes != Sizes()))
+    throw std::invalid_argument("the stored program is malformed");
+  if (!fault_.empty()) outputs_.pop_back();
   std::ranges::sort(batching_.batch_sizes);
   const auto fits = [](int64_t axis, const Port& port) {
     return axis < 0 || (port.sizes && axis < std::ssize(*port.sizes));
@@ -302,16 +309,21 @@ std::shared_ptr<Executable> Engine::executable_for(Key key) {
   return executable_for(asked);
 }
 
+void Engine::check_fault(const Executable::Call& call) const {
+  if (!fault_.empty() && *call.output(outputs_.size()).data != 0) throw std::invalid_argument(fault_);
+}
+
 void Engine::run_whole(std::span<const Buffer> inputs, bool guarded, const Allocate& allocate) {
-  Key key{.guarded = guarded};
+  Key key{.guarded = guarded, .mode = batching_.one_core ? Mode::Streams : Mode::Latency};
   for (const Buffer& input : inputs) key.sizes.push_back(input.sizes);
   const std::shared_ptr<Executable> executable = executable_for(std::move(key));
   Executable::Call call(*executable, inputs);
-  const std::vector<Port>& ports = executable->outputs();
+  const auto ports = std::span(executable->outputs()).first(outputs_.size());
   for (size_t i = 0; i < ports.size(); ++i) {
     if (ports[i].is_fixed()) call.bind_output(i, allocate(i, *ports[i].sizes));
   }
   call.run();
+  check_fault(call);
   for (size_t i = 0; i < ports.size(); ++i) {
     if (ports[i].is_fixed()) continue;
     const Buffer output = call.output(i);

@@ -9,7 +9,7 @@
 
 namespace tfgraft::runtime {
 
-/// How a cluster may be split by rows. The compiler has proved that doing so changes no answer.
+/// How a cluster is spread over the cores. The compiler has proved that splitting its rows changes no answer.
 struct Batching {
   /// -1 for an input that is passed whole. Both are empty if the cluster cannot be split.
   Sizes input_axes;
@@ -18,6 +18,8 @@ struct Batching {
   Sizes batch_sizes;
   /// Otherwise, a batch with this many rows for every core is cut into chunks of this many. 0 for never.
   int64_t chunk_rows = 0;
+  /// Each call takes one core, and calls from several threads run side by side.
+  bool one_core = false;
 };
 
 /// Runs one cluster at any input sizes, from any number of threads, with a bounded number of compiled forms.
@@ -60,10 +62,12 @@ class Engine {
   std::vector<Stretch> plan(int64_t rows) const;
   std::shared_ptr<Executable> executable_for(Key key);
   std::shared_ptr<Executable> compile(const Key& key);
+  void check_fault(const Executable::Call& call) const;
   void run_whole(std::span<const Buffer> inputs, bool guarded, const Allocate& allocate);
 
   std::string fast_ir_;
   std::string guarded_ir_;
+  std::string fault_;
   std::unique_ptr<char, Freeing<std::free>> weight_memory_;
   std::span<char> weights_;
   Batching batching_;

@@ -1,9 +1,9 @@
 #include "runtime/executable.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <cstdlib>
+
+#include "runtime/threads.h"
 
 namespace tfgraft::runtime {
 namespace {
@@ -45,20 +45,6 @@ TensorHandle view(ov_element_type_e type, const Sizes& sizes, void* data) {
 }  // namespace
 
 bool Port::is_fixed() const { return sizes && std::ranges::count(*sizes, -1) == 0; }
-
-int thread_count() {
-  static const int kCount = [] {
-    cpu_set_t allowed;
-    const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-    for (const char* name : {"TFGRAFT_THREADS", "TF_NUM_INTRAOP_THREADS"}) {
-      const char* given = std::getenv(name);
-      const long count = given ? std::strtol(given, nullptr, 10) : 0;
-      if (count > 0) return static_cast<int>(std::min<long>(count, cores));
-    }
-    return cores;
-  }();
-  return kCount;
-}
 
 Network::Network(std::string_view ir, std::span<char> weights)
     : model_(make<ModelHandle>(ov_core_read_model_from_memory_buffer, core(), ir.data(), ir.size(),

@@ -22,9 +22,6 @@ struct Port {
 /// How the cores are used: all on one request, or one request on each.
 enum class Mode : uint8_t { Latency, Streams };
 
-/// The cores that a cluster may use: TFGRAFT_THREADS, or TF_NUM_INTRAOP_THREADS, or all that the process has.
-int thread_count();
-
 /// A model that OpenVINO has read from IR.
 class Network {
  public:

@@ -69,7 +69,8 @@ class Kernel {
     }
     data_inputs_ = length("Tin");
     weight_layout_ = ints("weight_layout");
-    batching_ = {ints("input_batch_axes"), ints("output_batch_axes"), ints("batch_sizes"), integer("chunk_rows")};
+    batching_ = {ints("input_batch_axes"), ints("output_batch_axes"), ints("batch_sizes"), integer("chunk_rows"),
+                 integer("cores_per_call") == 1};
   }
 
   void compute(tf::Context* context) {
@@ -154,9 +155,10 @@ void register_op() {
   api().add_input(op, "inputs: Tin");
   api().add_input(op, "stored: Tstored");
   api().add_output(op, "outputs: Tout");
-  for (const char* attr : {"Tin: list(type)", "Tstored: list(type)", "Tout: list(type)", "format_version: int",
-                           "backend: string", "weight_layout: list(int) = []", "input_batch_axes: list(int) = []",
-                           "output_batch_axes: list(int) = []", "batch_sizes: list(int) = []", "chunk_rows: int = 0"}) {
+  for (const char* attr :
+       {"Tin: list(type)", "Tstored: list(type)", "Tout: list(type)", "format_version: int", "backend: string",
+        "weight_layout: list(int) = []", "input_batch_axes: list(int) = []", "output_batch_axes: list(int) = []",
+        "batch_sizes: list(int) = []", "chunk_rows: int = 0", "cores_per_call: int = 0"}) {
     api().add_attr(op, attr);
   }
   // A shape function in C cannot read attrs. The node's _output_shapes give the shapes back.

@@ -21,7 +21,8 @@ constexpr size_t kSourceInput = 1;
 constexpr const char* kWeightIndexAttr = "_tfgraft_weight";
 
 /// Sections of the program. The second IR is for inputs that are empty or not finite; empty if the first serves.
-enum Section : uint8_t { kFastIr, kGuardedIr, kSmallConstants, kSectionCount };
+/// If kFault is not empty, it is the error to give when the IR's last output, which the node lacks, is true.
+enum Section : uint8_t { kFastIr, kGuardedIr, kSmallConstants, kFault, kSectionCount };
 
 /// The IR's offsets count in one buffer: each weight in turn, then the small constants, each starting aligned.
 constexpr int64_t aligned(int64_t offset) { return (offset + 63) / 64 * 64; }

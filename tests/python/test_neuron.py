@@ -47,8 +47,8 @@ def test_it_follows_the_protocol_and_restores(cli, compile_for_neuron, model, tm
     first, _ = (node for node in read_graph(tmp_path / "out.pb").node if node.op == "NeuronOp")
     words = json.loads(first.attr["executable"].s)
     assert (
-        " ".join(words[:10])
-        == "compile graph_def.pb --framework TENSORFLOW --pipeline compile SaveTemps --output graph_def.neff --io-config"
+        " ".join(words[:10]) == "compile graph_def.pb --framework TENSORFLOW --pipeline compile SaveTemps "
+        "--output graph_def.neff --io-config"
     )
     (name,), (output,) = (
         [each.decode() for each in first.attr[side].list.s] for side in ("input_names", "output_names")
@@ -80,7 +80,7 @@ def test_a_free_shape_and_a_missing_compiler_are_explained(cli, compile_for_neur
 
 
 def foreign_graph(model, path, executable):
-    """Fuses product and active, as tensorflow-neuron would: no outside control edges, and weights emptied if compiled."""
+    """Fuses product and active as tensorflow-neuron would: no outside control edges, and no weights if compiled."""
     nodes = {node.name: node for node in read_graph(model).node}
     inner = v1.GraphDef(node=[nodes["x"], *(nodes.pop(name) for name in ("weights", "product", "active"))])
     for node in inner.node:

@@ -52,6 +52,17 @@ std::optional<CallSite> call_site(const Model& model, const Node& node) {
   return site && std::ranges::all_of(site->bodies, &Function::exclusive) ? site : std::nullopt;
 }
 
+std::vector<NestedNode> nodes_inside(const Model& model, const Node& node) {
+  std::vector<NestedNode> nested;
+  for (size_t next = 0; next <= nested.size(); ++next) {
+    const auto site = call_site(model, next == 0 ? node : *nested[next - 1].node);
+    for (const Function* function : site ? site->bodies : std::vector<Function*>()) {
+      for (const Node* inner : function->body.nodes()) nested.push_back({&function->body, inner});
+    }
+  }
+  return nested;
+}
+
 std::vector<Region> regions_of(const Model& model) {
   std::vector<Region> regions{{const_cast<Graph*>(&model.graph)}};
   for (size_t next = 0; next < regions.size() && !model.functions.empty(); ++next) {

@@ -31,6 +31,14 @@ std::optional<CallSite> any_call_site(const Model& model, const Node& node);
 /// Also requires that the functions are the node's alone, as the inline pass leaves them.
 std::optional<CallSite> call_site(const Model& model, const Node& node);
 
+struct NestedNode {
+  const Graph* graph;
+  const Node* node;
+};
+
+/// The nodes of the bodies that this node runs, at any depth.
+std::vector<NestedNode> nodes_inside(const Model& model, const Node& node);
+
 /// The main graph or the body of an exclusive function.
 struct Region {
   Graph* graph;

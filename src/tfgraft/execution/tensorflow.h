@@ -4,6 +4,7 @@
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <stdexcept>
+#include <utility>
 
 #include "tfgraft/execution/process.h"
 #include "tfgraft/ir/tensor.h"
@@ -47,6 +48,20 @@ class TensorFlow {
   /// Starts the child at once, so that it imports TensorFlow while we do other work.
   TensorFlow(std::filesystem::path folder, Seconds timeout, std::vector<std::string> environment = {});
   ~TensorFlow();
+
+  /// Sets another limit on each run, for as long as it lives.
+  class TimeLimit {
+   public:
+    TimeLimit(TensorFlow& tensorflow, Seconds limit)
+        : tensorflow_(tensorflow), usual_(std::exchange(tensorflow.timeout_, limit)) {}
+    TimeLimit(const TimeLimit&) = delete;
+    TimeLimit& operator=(const TimeLimit&) = delete;
+    ~TimeLimit() { tensorflow_.timeout_ = usual_; }
+
+   private:
+    TensorFlow& tensorflow_;
+    Seconds usual_;
+  };
 
   /// Throws BadInput if the file cannot be read.
   NamedTensors read_samples(const std::filesystem::path& npz);

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "tfgraft/execution/process.h"
+#include "tfgraft/execution/tensorflow.h"
 #include "tfgraft/offload/cluster.h"
 
 namespace tfgraft {
@@ -25,11 +26,20 @@ struct Job {
   std::filesystem::path folder;
   /// What the backend should run the compiled cluster on, if it can.
   std::optional<std::vector<Tensor>> trial_inputs;
+  Seconds timeout{};
 };
 
 struct Artifact {
   std::string program;
   std::optional<std::vector<Tensor>> trial_outputs;
+};
+
+/// How the runtime spreads a cluster over the cores.
+struct Schedule {
+  /// A batch with this many rows for every core is cut into chunks, which run side by side. 0 for never.
+  int64_t chunk_rows = 0;
+  /// Each call takes one core. That suits the smallest clusters, and servers with many callers.
+  bool one_core = false;
 };
 
 struct Installation {
@@ -38,9 +48,10 @@ struct Installation {
   Node* node;
   const Job* job;
   const Artifact* artifact;
+  Schedule schedule;
 };
 
-/// Says which nodes it takes, and compiles a cluster in a child process. All else is the same for every backend.
+/// Says which nodes it takes, and has a child process compile a cluster. All else is the same for every backend.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -49,11 +60,15 @@ class Backend {
   virtual bool supports(Symbol op) const = 0;
   /// Why this node of a supported op would be refused, or computed wrongly. Empty if it is fine.
   virtual std::string_view objection(const Node& node, const Facts& facts) const = 0;
+  /// Whether it takes loops and branches whole, with the TensorLists that they use.
+  virtual bool takes_control_flow() const { return false; }
+  virtual bool follows_chunk_rows() const { return false; }
   /// Whether what it installs can run on this machine.
   virtual bool runs_here() const { return true; }
 
-  /// Writes the compiler's inputs. Throws Failure if no part of the cluster could be compiled.
-  virtual Command prepare(const Job& job) const = 0;
+  /// Writes the compiler's inputs. Throws Failure if no part of the cluster could be compiled. No
+  /// command means that `collect` does the work.
+  virtual std::optional<Command> prepare(const Job& job) const = 0;
   /// Reads the compiler's outputs. Throws Failure if they are missing.
   virtual Artifact collect(const Job& job) const = 0;
   /// Takes all the model's clusters at once, so that weights they share are stored once.
@@ -61,6 +76,8 @@ class Backend {
 };
 
 std::unique_ptr<Backend> make_openvino_backend(BackendOptions options);
+/// Tries clusters in `tensorflow`, which may be null if none is to be compiled.
+std::unique_ptr<Backend> make_xla_backend(BackendOptions options, TensorFlow* tensorflow);
 /// Throws BadInput if the compiler cannot be run.
 std::unique_ptr<Backend> make_neuron_backend(BackendOptions options, const std::filesystem::path& scratch);
 

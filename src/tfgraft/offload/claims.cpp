@@ -15,12 +15,24 @@ bool is_listed(std::string_view names, Symbol op) {
   return false;
 }
 
-std::string_view Claims::refusal(const Node& node, const Region& region, const Facts& facts) const {
+bool Claims::takes_bodies(const Node& node, const ModelFacts& facts) const {
+  const auto site = backend_.takes_control_flow() ? call_site(model_, node) : std::nullopt;
+  return site && std::ranges::all_of(site->bodies, [&](Function* function) {
+           const Region region{&function->body, function};
+           return std::ranges::all_of(function->body.nodes(), [&](const Node* inner) {
+             return !is_flow_primitive(*inner) && (!is_computation(*inner) || refusal(*inner, region, facts).empty());
+           });
+         });
+}
+
+std::string_view Claims::refusal(const Node& node, const Region& region, const ModelFacts& facts_of) const {
+  const Facts& facts = facts_of.of(*region.graph);
   if (!is_computation(node)) return "it computes nothing";
   if (matches_any(options_.excluded, node)) return "--exclude names it";
   if (region.compiled_by_xla) return "it is in a function that XLA must compile";
   if (node.fed) return "it is fed";
-  if (!model_.callees(node).empty()) return "it runs functions, whose bodies are offloaded on their own";
+  const bool has_bodies = !model_.callees(node).empty();
+  if (has_bodies && !takes_bodies(node, facts_of)) return "it runs functions, whose bodies are offloaded on their own";
   const bool forced = matches_any(options_.forced, node);
   if (options_.supported_ops && !forced && std::ranges::count(*options_.supported_ops, node.op().str()) == 0)
     return "--supported-ops does not list the op";
@@ -31,6 +43,7 @@ std::string_view Claims::refusal(const Node& node, const Region& region, const F
   std::ranges::copy_if(node.outputs(), std::back_inserter(touched),
                        [](Value output) { return output.index == 0 || !output.uses().empty(); });
   for (const Value value : touched) {
+    if (value.dtype() == DType::Variant && backend_.takes_control_flow()) continue;
     if (byte_width(value.dtype()) == 0) return "it handles strings, lists or handles";
     const bool rank_is_implied = value.node == &node ? forced
                                                      : entry_of(node.op()).operand_rank >= 0 &&
@@ -51,8 +64,12 @@ std::string_view Claims::refusal(const std::vector<Node*>& members, const Facts&
   if (std::ranges::any_of(members, [&](const Node* node) { return matches_any(options_.forced, *node); })) return "";
   if (std::ssize(members) < options_.min_cluster_size) return "its cluster is smaller than --min-cluster-size";
   const auto is_heavy = [](const Node* node) { return entry_of(node->op()).work != nullptr; };
-  return std::ranges::any_of(members, is_heavy) ? ""
-                                                : "its cluster has no convolution or matrix product to repay the call";
+  const auto holds_heavy = [&](const Node* node) {
+    return is_heavy(node) || std::ranges::any_of(nodes_inside(model_, *node), is_heavy, &NestedNode::node);
+  };
+  return std::ranges::any_of(members, holds_heavy)
+             ? ""
+             : "its cluster has no convolution or matrix product to repay the call";
 }
 
 }  // namespace tfgraft

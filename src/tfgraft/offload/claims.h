@@ -20,11 +20,13 @@ class Claims {
       : model_(model), backend_(backend), options_(std::move(options)) {}
 
   /// Why the node stays in TensorFlow; empty if it is claimed.
-  std::string_view refusal(const Node& node, const Region& region, const Facts& facts) const;
+  std::string_view refusal(const Node& node, const Region& region, const ModelFacts& facts_of) const;
   /// Why these claimed nodes stay in TensorFlow; empty if they are to be compiled.
   std::string_view refusal(const std::vector<Node*>& members, const Facts& facts) const;
 
  private:
+  bool takes_bodies(const Node& node, const ModelFacts& facts) const;
+
   const Model& model_;
   const Backend& backend_;
   ClaimOptions options_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "tfgraft/execution/examples.h"
 #include "tfgraft/ir/error.h"
 #include "tfgraft/ops/signature.h"
 #include "tfgraft/passes/finish.h"
@@ -88,8 +89,13 @@ class Replacer {
 
 }  // namespace
 
-Cluster extract_cluster(const Model& model, const Region& region, const Facts& facts, std::vector<Node*> members) {
+Cluster extract_cluster(const Model& model, const Region& region, const ModelFacts& facts_of,
+                        std::vector<Node*> members) {
+  const Facts& facts = facts_of.of(*region.graph);
   Cluster cluster{.region = region, .members = std::move(members)};
+  for (const auto& [name, function] : model.functions) {
+    if (&function == region.function) cluster.function = name;
+  }
   Graph& body = cluster.source.body;
   absl::flat_hash_map<const Node*, Node*> copies;
   for (const Node* member : cluster.members) copies[member] = &body.add_like(*member, member->name());
@@ -112,6 +118,10 @@ Cluster extract_cluster(const Model& model, const Region& region, const Facts& f
   for (const Node* member : cluster.members) {
     Node& copy = *copies[member];
     cluster.work += facts.work(*member);
+    for (const auto [graph, inner] : nodes_inside(model, *member)) {
+      if (is_computation(*inner)) cluster.nested.push_back(inner);
+      cluster.work += facts_of.of(*graph).work(*inner);
+    }
     for (const Value input : member->inputs()) {
       if (!copies.contains(input.node) && !outside.contains(input)) outside[input] = bring_in(input);
       body.add_input(copy, copies.contains(input.node) ? copies[input.node]->output(input.index) : outside[input]);
@@ -151,8 +161,14 @@ Model as_model(const Function& function, const std::vector<Shape>& argument_shap
   return model;
 }
 
-PortableCluster make_portable(const Cluster& cluster, int producer) {
-  PortableCluster portable{as_model(cluster.source, cluster.input_shapes, producer)};
+PortableCluster make_portable(const Cluster& cluster, const Model& model) {
+  PortableCluster portable{as_model(cluster.source, cluster.input_shapes, model.producer)};
+  std::vector<const Node*> callers = cluster.nested;
+  callers.insert(callers.end(), cluster.members.begin(), cluster.members.end());
+  for (const Node* caller : callers) {
+    for (const std::string& name : model.callees(*caller))
+      portable.model.functions.try_emplace(name, model.find_function(name)->clone());
+  }
   Graph& graph = portable.model.graph;
   // The members were copied first, so a member's number is its position.
   for (int count = 0; Node * node : graph.nodes()) {
@@ -166,6 +182,15 @@ PortableCluster make_portable(const Cluster& cluster, int producer) {
     portable.model.signatures[0].inputs.push_back({node->name(), {node->output().name()}, weight.dtype()});
   }
   return portable;
+}
+
+std::optional<std::vector<Tensor>> made_up_inputs(const Cluster& cluster) {
+  std::vector<Tensor> inputs;
+  for (size_t i = 0; i < cluster.inputs.size(); ++i) {
+    if (!inputs.emplace_back(made_up_tensor(cluster.source.arguments[i]->output(), cluster.input_shapes[i], i)))
+      return std::nullopt;
+  }
+  return inputs;
 }
 
 std::vector<Node*> members_named_in(const Cluster& cluster, std::string_view text) {

@@ -8,7 +8,11 @@ namespace tfgraft {
 /// that fails leaves no trace.
 struct Cluster {
   Region region;
+  /// The name of the function that it lies in; empty for the main graph.
+  std::string function;
   std::vector<Node*> members;
+  /// The nodes inside members that are loops or branches.
+  std::vector<const Node*> nested;
   /// The values that cross its boundary. Constants do not: they are copied in.
   Values inputs;
   Values outputs;
@@ -26,7 +30,8 @@ struct Cluster {
   const std::string& name() const { return members.back()->name(); }
 };
 
-Cluster extract_cluster(const Model& model, const Region& region, const Facts& facts, std::vector<Node*> members);
+Cluster extract_cluster(const Model& model, const Region& region, const ModelFacts& facts_of,
+                        std::vector<Node*> members);
 
 /// A function as a model of its own, with Placeholders for arguments, and one signature that lists them and the
 /// results.
@@ -39,7 +44,10 @@ struct PortableCluster {
   std::vector<Tensor> weights;
 };
 
-PortableCluster make_portable(const Cluster& cluster, int producer);
+PortableCluster make_portable(const Cluster& cluster, const Model& model);
+/// Nothing if a type or a size is beyond us.
+std::optional<std::vector<Tensor>> made_up_inputs(const Cluster& cluster);
+
 /// The members whose portable names appear in the text.
 std::vector<Node*> members_named_in(const Cluster& cluster, std::string_view text);
 

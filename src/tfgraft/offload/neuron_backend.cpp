@@ -51,7 +51,7 @@ class NeuronBackend : public Backend {
     return std::ranges::any_of(node.inputs(), wide) || wide(node.output()) ? "Neuron has no float64" : "";
   }
 
-  Command prepare(const Job& job) const override {
+  std::optional<Command> prepare(const Job& job) const override {
     const FixedCluster fixed = fix_sizes(job);
     const Signature& signature = fixed.model.signatures.front();
     Json config{{"inputs", Json::object()}, {"outputs", fetches_of(signature)}};
@@ -72,7 +72,7 @@ class NeuronBackend : public Backend {
   }
 
   void install(Model& /*model*/, const std::vector<Installation>& installations) const override {
-    for (const auto& [graph, node, job, artifact] : installations) {
+    for (const auto& [graph, node, job, artifact, schedule] : installations) {
       const FixedCluster fixed = fix_sizes(*job);
       const Signature& signature = fixed.model.signatures.front();
       for (Node* inner : options_.strip ? fixed.model.graph.nodes() : std::vector<Node*>()) {

@@ -1,5 +1,7 @@
 #include "tfgraft/offload/offloader.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 #include <list>
 #include <thread>
@@ -8,7 +10,6 @@
 #include "tfgraft/formats/files.h"
 #include "tfgraft/formats/graph_def.h"
 #include "tfgraft/ir/error.h"
-#include "tfgraft/passes/structure.h"
 
 namespace tfgraft {
 namespace {
@@ -24,6 +25,21 @@ std::vector<Node*> members_whose_op_is_named(const Cluster& cluster, std::string
   return named;
 }
 
+std::vector<Node*> members_with_outside_lists(const std::vector<Node*>& members) {
+  const absl::flat_hash_set<const Node*> inside(members.begin(), members.end());
+  const auto enters = [&](Value input) { return input.dtype() == DType::Variant && !inside.contains(input.node); };
+  const auto leaves = [&](Value output) {
+    return output.dtype() == DType::Variant && (output.node->pinned || std::ranges::any_of(output.uses(), [&](Use use) {
+                                                  return !inside.contains(use.user);
+                                                }));
+  };
+  std::vector<Node*> crossing = members;
+  std::erase_if(crossing, [&](const Node* node) {
+    return std::ranges::none_of(node->inputs(), enters) && std::ranges::none_of(node->outputs(), leaves);
+  });
+  return crossing;
+}
+
 }  // namespace
 
 struct Offloader::Attempt {
@@ -35,6 +51,8 @@ struct Offloader::Attempt {
   std::optional<size_t> twin;
   std::string failure;
   bool timed_out = false;
+  /// The failure is the whole cluster's, and no part of it would fare better.
+  bool hopeless = false;
 };
 
 Offloader::Offloader(const Model& model, const Backend& backend, OffloadOptions options, Trials* trials)
@@ -46,7 +64,8 @@ Offloader::Offloader(const Model& model, const Backend& backend, OffloadOptions 
       claims_(model, backend, options_.claims) {
   for (const Region& region : facts_.regions()) {
     for (const Node* node : region.graph->nodes()) {
-      const std::string_view reason = claims_.refusal(*node, region, facts_.of(*region.graph));
+      const std::string_view reason = claims_.refusal(*node, region, facts_);
+      if (options_.confinement && !options_.confinement->contains(node)) excluded_[node] = "the plan leaves it out";
       if (!reason.empty()) excluded_[node] = reason;
     }
   }
@@ -58,27 +77,50 @@ std::string_view Offloader::reason_for(const Node& node) const {
   return found == not_worthwhile_.end() ? "" : found->second;
 }
 
+std::vector<Offloader::Members> Offloader::cluster_region(const Region& region) {
+  for (;;) {
+    Colours colours(*region.graph);
+    std::map<std::pair<int, int>, int> numbers;
+    for (const Node* node : region.graph->nodes()) {
+      if (excluded_.contains(node)) continue;
+      const std::pair kind(colours_.contains(node) ? colours_[node] : 1,
+                           options_.confinement ? options_.confinement->at(node) : 0);
+      colours[*node] = numbers.try_emplace(kind, numbers.size() + 1).first->second;
+    }
+    std::vector<Members> clusters = find_clusters(model_, region, colours);
+    const size_t before = excluded_.size();
+    for (const Members& members : clusters)
+      exclude(members_with_outside_lists(members), "its TensorList would cross the edge of a cluster");
+    if (excluded_.size() == before) return clusters;
+  }
+}
+
 std::vector<std::pair<Region, Offloader::Members>> Offloader::cluster_all() {
   not_worthwhile_.clear();
   std::vector<std::pair<Region, Members>> clusters;
+  absl::flat_hash_set<const Node*> taken;
   for (const Region& region : facts_.regions()) {
-    Colours colours(*region.graph);
-    for (const Node* node : region.graph->nodes()) {
-      if (!excluded_.contains(node)) colours[*node] = colours_.contains(node) ? colours_[node] : 1;
+    if (taken.contains(region.caller)) {
+      for (const Node* node : region.graph->nodes()) taken.insert(node);
+      continue;
     }
-    for (Members& members : find_clusters(model_, region, colours)) {
+    for (Members& members : cluster_region(region)) {
       const std::string_view reason = claims_.refusal(members, facts_.of(*region.graph));
       for (const Node* node : reason.empty() ? Members() : members) not_worthwhile_[node] = reason;
-      if (reason.empty()) clusters.emplace_back(region, std::move(members));
+      if (!reason.empty()) continue;
+      taken.insert(members.begin(), members.end());
+      clusters.emplace_back(region, std::move(members));
     }
   }
   return clusters;
 }
 
+bool Offloader::is_late() const { return options_.deadline && std::chrono::steady_clock::now() > *options_.deadline; }
+
 std::vector<Cluster> Offloader::plan() {
   std::vector<Cluster> clusters;
   for (auto& [region, members] : cluster_all())
-    clusters.push_back(extract_cluster(model_, region, facts_.of(*region.graph), std::move(members)));
+    clusters.push_back(extract_cluster(model_, region, facts_, std::move(members)));
   return clusters;
 }
 
@@ -89,8 +131,10 @@ std::vector<Offloader::Attempt> Offloader::prepare_attempts(const std::vector<st
     if (compiled_.contains(members)) continue;
     Attempt& attempt = attempts.emplace_back();
     Job& job = attempt.result.job;
-    job.cluster = extract_cluster(model_, region, facts_.of(*region.graph), members);
-    job.portable = make_portable(job.cluster, model_.producer);
+    job.cluster = extract_cluster(model_, region, facts_, members);
+    job.portable = make_portable(job.cluster, model_);
+    job.timeout = options_.timeout;
+    attempt.result.backend = &backend_;
     attempt.encoded = encode_graph_def(job.portable.model, DefaultAttrs::Write);
     for (auto [same, end] = by_encoding.equal_range(attempt.encoded); same != end && backend_.runs_here(); ++same) {
       if (attempts[same->second].result.job.portable.weights == job.portable.weights) attempt.twin = same->second;
@@ -104,14 +148,16 @@ std::vector<Offloader::Attempt> Offloader::prepare_attempts(const std::vector<st
     fs::remove_all(job.folder);
     fs::create_directories(job.folder);
     write_file(job.folder / "cluster.pb", attempt.encoded);
-    if (trials_ && backend_.runs_here()) attempt.trial = trials_->prepare(job);
+    if (trials_ && backend_.runs_here() && !is_late()) attempt.trial = trials_->prepare(job);
     if (attempt.trial) job.trial_inputs = attempt.trial->inputs;
     try {
       attempt.command = backend_.prepare(job);
+      if (!attempt.command) continue;
       attempt.command->folder = job.folder;
       attempt.command->log = job.folder / "compiler.log";
     } catch (const Failure& failure) {
       attempt.failure = failure.what();
+      attempt.hopeless = true;
     }
   }
   return attempts;
@@ -143,6 +189,11 @@ void Offloader::run_attempts(std::vector<Attempt>& attempts) const {
 
 void Offloader::judge(Attempt& attempt) {
   CompiledCluster& result = attempt.result;
+  if (is_late()) {
+    attempt.failure = "--tune-seconds ran out before it was tried";
+    attempt.hopeless = true;
+    return;
+  }
   try {
     result.artifact = backend_.collect(result.job);
   } catch (const std::exception& error) {
@@ -174,9 +225,10 @@ void Offloader::react_to_failure(const Attempt& attempt) {
                   attempt.failure);
   failures_.push_back({cluster.name(), cluster.members.size(), attempt.failure});
   const Members& members = cluster.members;
-  if (!attempt.command || patience_ <= 0 || members.size() == 1) return exclude(members, attempt.failure);
+  if (attempt.hopeless || patience_ <= 0 || members.size() == 1) return exclude(members, attempt.failure);
 
-  const std::string log = fs::exists(attempt.command->log) ? read_file(attempt.command->log) : "";
+  const std::string log =
+      attempt.command && fs::exists(attempt.command->log) ? read_file(attempt.command->log) : attempt.failure;
   Members culprits = members_named_in(cluster, log);
   std::ranges::copy_if(members, std::back_inserter(culprits),
                        [&](const Node* node) { return log.find('\'' + node->name() + '\'') != std::string::npos; });
@@ -199,7 +251,10 @@ std::vector<const CompiledCluster*> Offloader::compile() {
       if (attempt.twin) {
         const Attempt& twin = attempts[*attempt.twin];
         attempt.result = {std::move(attempt.result.job), twin.result.artifact, twin.result.error, twin.result.bound,
-                          twin.result.real_inputs,       twin.result.widened};
+                          twin.result.real_inputs,       twin.result.widened,  &backend_};
+        attempt.result.job.folder = twin.result.job.folder;
+        attempt.result.job.trial_inputs = twin.result.job.trial_inputs;
+        attempt.hopeless = twin.hopeless;
         attempt.command = twin.command;
         attempt.failure = twin.failure;
       } else if (attempt.failure.empty()) {
@@ -229,25 +284,9 @@ std::vector<const CompiledCluster*> Offloader::compile() {
   }
 }
 
-void Offloader::withdraw(const CompiledCluster& compiled, const std::string& reason) {
-  exclude(compiled.job.cluster.members, reason);
-}
-
-Model Offloader::build(const std::vector<const CompiledCluster*>& clusters) const {
-  Model copy = model_.clone();
-  std::vector<const Cluster*> sources;
-  sources.reserve(clusters.size());
-  for (const CompiledCluster* each : clusters) sources.push_back(&each->job.cluster);
-  std::vector<Installation> installations;
-  for (size_t i = 0; const auto& [graph, node] : replace_clusters(model_, copy, sources)) {
-    installations.push_back({graph, node, &clusters[i]->job, &clusters[i]->artifact});
-    ++i;
-  }
-  backend_.install(copy, installations);
-  Refusals none;
-  trim_calls(copy, none);
-  prune(copy, none);
-  return copy;
+void Offloader::withdraw(const Cluster& cluster, const std::string& reason) {
+  exclude(cluster.members, reason);
+  for (const Node* node : cluster.nested) excluded_[node] = reason;
 }
 
 }  // namespace tfgraft

@@ -8,8 +8,14 @@
 
 namespace tfgraft {
 
+/// The only nodes that may be offloaded, each with a number. Nodes whose numbers differ share no cluster.
+using Confinement = absl::flat_hash_map<const Node*, int>;
+
 struct OffloadOptions {
   ClaimOptions claims;
+  std::optional<Confinement> confinement;
+  /// Clusters that have not been tried by then stay in TensorFlow.
+  std::optional<std::chrono::time_point<std::chrono::steady_clock, Seconds>> deadline;
   int jobs = 1;
   Seconds timeout{600};
   double max_error = 1e-3;
@@ -30,6 +36,7 @@ struct CompiledCluster {
   bool real_inputs = false;
   /// The bound was raised because the cluster is sensitive to the last bits.
   bool widened = false;
+  const Backend* backend = nullptr;
 };
 
 struct ClusterFailure {
@@ -50,10 +57,7 @@ class Offloader {
   /// Throws Failure at the first failure if everything must compile.
   std::vector<const CompiledCluster*> compile();
   /// Leaves a compiled cluster in TensorFlow after all.
-  void withdraw(const CompiledCluster& compiled, const std::string& reason);
-
-  /// A copy of the model with these clusters offloaded.
-  Model build(const std::vector<const CompiledCluster*>& clusters) const;
+  void withdraw(const Cluster& cluster, const std::string& reason);
 
   const ModelFacts& facts() const { return facts_; }
   /// Why a node is not offloaded; empty if it is.
@@ -65,6 +69,8 @@ class Offloader {
   using Members = std::vector<Node*>;
 
   std::vector<std::pair<Region, Members>> cluster_all();
+  std::vector<Members> cluster_region(const Region& region);
+  bool is_late() const;
   std::vector<Attempt> prepare_attempts(const std::vector<std::pair<Region, Members>>& clusters);
   void run_attempts(std::vector<Attempt>& attempts) const;
   void judge(Attempt& attempt);

@@ -1,7 +1,6 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
-#include <bit>
 
 #include "runtime/stored_form.h"
 #include "tfgraft/analysis/frames.h"
@@ -10,6 +9,7 @@
 #include "tfgraft/formats/files.h"
 #include "tfgraft/ir/error.h"
 #include "tfgraft/offload/backend.h"
+#include "tfgraft/offload/index_checks.h"
 #include "tfgraft/offload/openvino_claims.h"
 #include "tfgraft/ops/signature.h"
 #include "tfgraft/passes/finish.h"
@@ -17,9 +17,6 @@
 
 namespace tfgraft {
 namespace {
-
-/// A chunk of about this many multiply-adds takes one core a millisecond or so, which dwarfs the cost of starting it.
-constexpr double kWorkPerChunk = 5e7;
 
 Tensor as_bytes(std::string bytes) {
   const auto size = std::ssize(bytes);
@@ -103,15 +100,21 @@ class OpenVinoBackend : public Backend {
     return openvino_objection(node, facts);
   }
 
-  Command prepare(const Job& job) const override {
+  bool follows_chunk_rows() const override { return options_.batch_sizes.empty(); }
+
+  std::optional<Command> prepare(const Job& job) const override {
     const auto worker = find_program(options_.compiler);
     if (!worker) throw BadInput("the OpenVINO worker {} is not an executable file", options_.compiler);
-    const Signature& signature = job.portable.model.signatures.front();
+    Model model = job.portable.model.clone();
+    const bool checks_indices = add_index_check(model);
+    if (checks_indices) write_file(job.folder / "cluster.pb", encode_graph_def(model, DefaultAttrs::Write));
+    const Signature& signature = model.signatures.front();
     std::vector<std::string> inputs;
     for (const Port& port : signature.inputs) inputs.push_back(port.tensors.front());
     Json request{{"inputs", inputs},
                  {"outputs", fetches_of(signature)},
                  {"weights", write_tensors(job.folder / "weights.bin", job.portable.weights)},
+                 {"fault", checks_indices ? "an index of a Gather in this cluster is out of range" : ""},
                  {"always_keep_nan", may_leave_finite_numbers(job.cluster.source)}};
     if (job.trial_inputs) request["trial"] = write_tensors(job.folder / "trial.bin", *job.trial_inputs);
     write_file(job.folder / "request.json", to_json_text(request, 1));
@@ -167,13 +170,13 @@ class OpenVinoBackend : public Backend {
                 {"backend", "openvino"},
                 {"Tin", std::vector<DType>(cluster.inputs.size())},
                 {"Tout", std::vector(outputs.begin(), outputs.end())},
+                {"cores_per_call", installation.schedule.one_core ? 1 : 0},
                 {"_output_shapes", cluster.output_shapes}};
     if (!cluster.batch.splittable) return attrs;
     attrs.set("input_batch_axes", cluster.batch.input_axes);
     attrs.set("output_batch_axes", cluster.batch.output_axes);
     attrs.set("batch_sizes", options_.batch_sizes);
-    attrs.set("chunk_rows",
-              static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(kWorkPerChunk / std::max(cluster.work, 1.0)))));
+    attrs.set("chunk_rows", installation.schedule.chunk_rows);
     return attrs;
   }
 

@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "tfgraft/offload/backend.h"
+#include "tfgraft/offload/index_checks.h"
 #include "tfgraft/ops/layout.h"
+#include "tfgraft/ops/recurrence.h"
 
 namespace tfgraft {
 namespace {
@@ -40,7 +42,7 @@ std::string_view type_objection(const Node& node, const Facts& facts) {
     if (!is_index(dtype)) return "OpenVINO is given only floats, bool and integers";
     if (!is_data || is_small_integer(facts[value])) return "";
     if (dtype == DType::I64) return "OpenVINO would cut int64 values to 32 bits";
-    return moves ? "" : "OpenVINO would do integer arithmetic in float32";
+    return moves || is_index_arithmetic(node, facts) ? "" : "OpenVINO would do integer arithmetic in float32";
   };
   for (int slot = 0; slot < node.num_inputs(); ++slot) {
     const Value input = node.input(slot);
@@ -59,18 +61,6 @@ std::string_view pooling_objection(const Node& node) {
     if (sizes.at(0) != 1 || sizes.at(channels) != 1) return "OpenVINO cannot pool over rows or channels";
   }
   return "";
-}
-
-std::string_view gather_objection(const Node& node, const Facts& facts) {
-  const Tensor indices = facts[node.input(1)].constant;
-  const Tensor axis = node.num_inputs() > 2 ? facts[node.input(2)].constant : Tensor::scalar(DType::I32, 0);
-  if (indices && axis) {
-    const Dims& dims = *facts[node.input(0)].dims;
-    const Dim& length = dims[normalize_axis(axis.ints().front(), std::ssize(dims))];
-    const auto in_range = [&](int64_t index) { return index >= 0 && length.is_number() && index < length.number(); };
-    if (std::ranges::all_of(indices.ints(), in_range)) return "";
-  }
-  return "OpenVINO would answer an index out of range, where TensorFlow reports it";
 }
 
 enum class Sign : uint8_t { Any, NonNegative, Positive };
@@ -98,13 +88,15 @@ Sign sign_of(const Node& node, const NodeMap<Sign>& signs) {
 
 }  // namespace
 
-bool openvino_supports(Symbol op) { return is_listed(kArithmetic, op) || is_listed(kMovement, op); }
+bool openvino_supports(Symbol op) {
+  return op == recurrence::kOp || is_listed(kArithmetic, op) || is_listed(kMovement, op);
+}
 
 std::string_view openvino_objection(const Node& node, const Facts& facts) {
   if (const std::string_view reason = type_objection(node, facts); !reason.empty()) return reason;
   const Symbol op = node.op();
   if (op.is_any({"MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"})) return pooling_objection(node);
-  if (op.is_any({"Gather", "GatherV2"})) return gather_objection(node, facts);
+  if (op.is_any({"Gather", "GatherV2"})) return lookup_objection(node, facts);
   if (op.str().starts_with("FusedBatchNorm")) {
     const auto is_statistic = [](Value output) { return output.index > 0 && !output.uses().empty(); };
     return std::ranges::any_of(node.outputs(), is_statistic) ? "its batch statistics are used" : "";

@@ -6,6 +6,7 @@
 #include "tfgraft/analysis/facts.h"
 #include "tfgraft/analysis/frames.h"
 #include "tfgraft/ir/error.h"
+#include "tfgraft/offload/row_padding.h"
 #include "tfgraft/ops/signature.h"
 
 namespace tfgraft {
@@ -81,6 +82,18 @@ Function neuron_source(const Node& node, const Model* original) {
     }
   }
   return source;
+}
+
+Function xla_source(const Model& model, const Node& node) {
+  const auto site = call_site(model, node);
+  if (!site) throw BadInput("its function is missing, or does not fit it");
+  return site->bodies.front()->clone();
+}
+
+void remove_padding(Graph& graph) {
+  for (const Node* node : graph.nodes()) {
+    if (node->flag(kPaddingAttr) && node->op() == "GatherV2") graph.replace_uses(node->output(), node->input(0));
+  }
 }
 
 /// The restored nodes by their names in their clusters, which may have been taken.
@@ -169,7 +182,9 @@ void recover_control_edges(Graph& graph, const Graph& original, const Restored& 
 
 }  // namespace
 
-bool is_cluster(const Node& node) { return node.op().is_any({stored_form::kOp, "NeuronOp"}); }
+bool is_cluster(const Node& node) {
+  return node.op().is_any({stored_form::kOp, "NeuronOp"}) || node.flag(kXlaClusterAttr);
+}
 
 int count_clusters(const Model& model) {
   const auto count_in = [](const Graph& graph) {
@@ -187,13 +202,15 @@ int restore_clusters(Model& model, const RestoreOptions& options) {
     const Frames frames(*region.graph, topological_order(*region.graph));
     Restored restored;
     bool foreign = false;
+    if (options.all) remove_padding(*region.graph);
     for (Node* node : region.graph->nodes()) {
       if (node->erased() || !is_cluster(*node)) continue;
       const bool neuron = node->op() == "NeuronOp";
       if (!options.all && !(neuron && node->text("executable").empty())) continue;
       try {
-        const Function source =
-            neuron ? neuron_source(*node, options.original) : stored_source(*node, facts.of(*region.graph));
+        const Function source = neuron                        ? neuron_source(*node, options.original)
+                                : node->flag(kXlaClusterAttr) ? xla_source(model, *node)
+                                                              : stored_source(*node, facts.of(*region.graph));
         expand(*region.graph, *node, source, frames[frames.of(*node)].pivot, restored);
       } catch (const BadInput& error) {
         throw BadInput("cannot restore cluster '{}': {}", node->name(), error.what());

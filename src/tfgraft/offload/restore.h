@@ -12,6 +12,9 @@ struct RestoreOptions {
   Warn warn = [](const std::string&) {};
 };
 
+/// Marks the calls that the XLA backend wrote, as against those of the model's author.
+constexpr std::string_view kXlaClusterAttr = "_tfgraft_xla";
+
 bool is_cluster(const Node& node);
 int count_clusters(const Model& model);
 

@@ -5,8 +5,17 @@
 
 #include "tfgraft/execution/comparison.h"
 #include "tfgraft/execution/probe.h"
+#include "tfgraft/formats/files.h"
+#include "tfgraft/formats/graph_def.h"
+#include "tfgraft/passes/finish.h"
 
 namespace tfgraft {
+
+namespace {
+
+constexpr const char* kReferenceFile = "reference.pb";
+
+}  // namespace
 
 Trials::Trials(TensorFlow& tensorflow, const Model& model, std::vector<Example> examples, std::filesystem::path folder)
     : tensorflow_(tensorflow), model_(model), examples_(std::move(examples)), folder_(std::move(folder)) {}
@@ -39,20 +48,21 @@ std::vector<Tensor> Trials::run(const Job& job, std::vector<Tensor> inputs, bool
   inputs.insert(inputs.end(), job.portable.weights.begin(), job.portable.weights.end());
   if (nudged) std::ranges::transform(inputs, inputs.begin(), nudged_by_one_ulp);
   const Signature& signature = job.portable.model.signatures.front();
-  const ModelFile file{job.folder / "cluster.pb"};
+  const ModelFile file{job.folder / kReferenceFile};
   std::vector<Tensor> outputs = tensorflow_.run(file, feeds_of(signature, {.inputs = inputs}), fetches_of(signature));
   tensorflow_.unload(file);
   return outputs;
 }
 
 std::optional<Trial> Trials::prepare(const Job& job) {
-  const Cluster& cluster = job.cluster;
-  Trial trial;
-  if (auto fetched = fetch_inputs(cluster)) trial = {.inputs = std::move(*fetched), .real = true};
-  for (size_t i = 0; !trial.real && i < cluster.inputs.size(); ++i) {
-    if (!trial.inputs.emplace_back(made_up_tensor(cluster.source.arguments[i]->output(), cluster.input_shapes[i], i)))
-      return std::nullopt;
-  }
+  auto inputs = fetch_inputs(job.cluster);
+  Trial trial{.real = inputs.has_value()};
+  if (!inputs) inputs = made_up_inputs(job.cluster);
+  if (!inputs) return std::nullopt;
+  trial.inputs = std::move(*inputs);
+  Model runnable = job.portable.model.clone();
+  finish_for_writing(runnable);
+  write_file(job.folder / kReferenceFile, encode_graph_def(runnable));
   try {
     trial.expected = run(job, trial.inputs, false);
     return trial;

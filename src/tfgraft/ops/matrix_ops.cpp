@@ -5,6 +5,7 @@
 
 #include "tfgraft/ops/einsum.h"
 #include "tfgraft/ops/families.h"
+#include "tfgraft/ops/recurrence.h"
 
 namespace tfgraft {
 namespace {
@@ -86,6 +87,25 @@ Dim einsum_work(const Site& site) {
   return work;
 }
 
+void recurrence_shape(const Site& site) {
+  Dims dims = site.dims(recurrence::kSteps, 3);
+  dims[2] = site.dims(recurrence::kRecurrent, 2)[1];
+  for (int output = 0; output < std::ssize(site.outputs); ++output) {
+    site.set(dims, output);
+    dims[0] = 1;
+  }
+}
+
+int recurrence_axis(const Site& /*site*/, int input, int axis) {
+  return (input == recurrence::kSteps && axis == 1) || (input >= recurrence::kFirstState && axis == 0) ? 1 : kMixes;
+}
+
+Dim recurrence_work(const Site& site) {
+  const Dims weights = site.dims(recurrence::kWeights, 2);
+  const Dim units = site.dims(recurrence::kRecurrent, 2)[1];
+  return exact_div(weights[0], units) * (weights[1] + units);
+}
+
 constexpr OpEntry kEntries[] = {
     {.names = "MatMul",
      .operand_rank = 2,
@@ -107,6 +127,7 @@ constexpr OpEntry kEntries[] = {
      .follow = einsum_axis,
      .precision = Precision::Allow,
      .work = einsum_work},
+    {.names = recurrence::kOp, .shape = recurrence_shape, .follow = recurrence_axis, .work = recurrence_work},
     {.names = "MatrixBandPart",
      .shape = same_shape,
      .follow = [](const Site& site, int input,

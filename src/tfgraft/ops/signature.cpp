@@ -14,6 +14,8 @@ constexpr int kMostTensorsInList = 1 << 20;
 constexpr std::string_view kTable[] = {
 #include "tfgraft/ops/signature_table.inc"
     "TfGraftCluster(inputs: list Tin, stored: list Tstored) (outputs: list Tout) {}",
+    ("TfGraftRecurrence(steps: f32, weights: f32, recurrent: f32, bias: f32, states: N * f32) "
+     "(all: f32, last: N * f32) {}"),
     "NeuronOp(input_tensors: list input_dtypes) (output_tensors: list output_dtypes) {} stateful",
 };
 

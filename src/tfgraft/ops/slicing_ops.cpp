@@ -5,6 +5,7 @@
 
 #include "tfgraft/ops/families.h"
 #include "tfgraft/ops/kernels.h"
+#include "tfgraft/ops/window.h"
 
 namespace tfgraft {
 namespace {
@@ -284,6 +285,28 @@ constexpr OpEntry kEntries[] = {
 };
 
 }  // namespace
+
+std::optional<Window> window_of(const Site& site, int output) {
+  const Node& node = site.node;
+  if (node.op().is_any({"Split", "SplitV", "Unpack"})) {
+    const Cut cut = cut_of(site);
+    const auto lengths = to_numbers(cut.lengths);
+    if (!lengths) return std::nullopt;
+    return Window{node.input(cut.input), cut.axis, std::reduce(lengths->begin(), lengths->begin() + output),
+                  (*lengths)[output]};
+  }
+  if (!node.op().is_any({"StridedSlice", "Slice"})) return std::nullopt;
+  const auto selection = node.op() == "Slice" ? plain_selection(site) : strided_selection(site);
+  std::optional<Window> window;
+  for (int axis = 0; selection && axis < site.rank(0); ++axis) {
+    const Range& range = selection->ranges[axis];
+    const Dim& length = site.dims(0)[axis];
+    if (range.begin == 0 && range.step == 1 && range.size == length) continue;
+    if (window || range.step != 1 || !to_numbers({length, range.begin, range.size})) return std::nullopt;
+    window = {node.input(0), axis, range.begin.number(), range.size.number()};
+  }
+  return window;
+}
 
 OpFamily slicing_ops() { return kEntries; }
 

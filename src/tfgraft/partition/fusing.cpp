@@ -100,7 +100,7 @@ class Fuser {
   Symbol destination_;
 };
 
-std::string_view obstacle(Value value, const Schedule& schedule, const Facts& facts) {
+std::string_view obstacle(Value value, const Staging& schedule, const Facts& facts) {
   const DType dtype = value.dtype();
   if (is_ref(dtype) ||
       !(is_float(dtype) || is_index(dtype) || dtype == DType::Bool || dtype == DType::String || dtype == DType::U8)) {
@@ -111,7 +111,7 @@ std::string_view obstacle(Value value, const Schedule& schedule, const Facts& fa
   return estimated_bytes(value, facts) > kLargestFusedBytes ? "it is too large to gain" : "";
 }
 
-void merge_control_edges(Graph& graph, const ClusterSpec& cluster, const Schedule& schedule) {
+void merge_control_edges(Graph& graph, const ClusterSpec& cluster, const Staging& schedule) {
   for (Node* node : schedule.order) {
     std::map<int, std::vector<Node*>> by_task;
     for (Node* control : is_merge(*node) ? std::span<Node* const>() : node->controls()) {
@@ -149,7 +149,7 @@ void localize_constants(Model& model, const ClusterSpec& cluster) {
 }
 
 std::map<std::string_view, int> fuse_transfers(Model& model, const ClusterSpec& cluster) {
-  const Schedule schedule(model, cluster);
+  const Staging schedule(model, cluster);
   const Demand demand(model, schedule.order);
   Facts facts(model, model.graph);
   facts.infer_all(schedule.order);

@@ -143,7 +143,7 @@ class StageWriter {
 
   const Model& model_;
   const ClusterSpec& cluster_;
-  Schedule schedule_;
+  Staging schedule_;
   Demand demand_;
   NodeMap<size_t> position_;
   std::vector<Stage> stages_;
@@ -151,7 +151,7 @@ class StageWriter {
 
 }  // namespace
 
-Schedule::Schedule(const Model& model, const ClusterSpec& cluster)
+Staging::Staging(const Model& model, const ClusterSpec& cluster)
     : order(topological_order(model.graph)),
       frames(model.graph, order),
       task(tasks_of_nodes(model.graph, cluster)),

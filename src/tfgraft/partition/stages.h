@@ -7,8 +7,8 @@
 namespace tfgraft {
 
 /// Where and when each node of a placed graph runs.
-struct Schedule {
-  Schedule(const Model& model, const ClusterSpec& cluster);
+struct Staging {
+  Staging(const Model& model, const ClusterSpec& cluster);
 
   std::vector<Node*> order;
   Frames frames;

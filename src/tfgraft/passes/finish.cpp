@@ -109,9 +109,7 @@ void finish_functions(Model& model) {
     for (Node* node : pool ? nodes : std::vector<Node*>()) {
       const auto site = call_site(model, *node);
       if (!site) continue;
-      // XLA folds the constants of a function it compiles, so they stay there.
-      if (!region.compiled_by_xla && !node->flag("_XlaMustCompile"))
-        hoist_from_bodies(*region.graph, *node, *site, *pool);
+      hoist_from_bodies(*region.graph, *node, *site, *pool);
       name_by_content(model, *node, renamed);
     }
     if (pool) pool->take_out_of_loops();
@@ -134,6 +132,7 @@ std::vector<Node*> weights_in(const Graph& graph) {
 }
 
 void finish_for_writing(Model& model) {
+  expand_recurrences(model);
   trim_saver(model);
   if (model.package && model.package->restore_op.empty() && model.package->other_graphs.empty())
     model.package->checkpoint.clear();

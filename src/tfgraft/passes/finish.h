@@ -10,6 +10,9 @@ namespace tfgraft {
 /// Names each rewritten function after its content, so that it cannot clash with the original in one process.
 void finish_for_writing(Model& model);
 
+/// Turns each recurrent layer back into a loop of stock ops.
+void expand_recurrences(Model& model);
+
 /// The constants that are worth a place in a checkpoint.
 std::vector<Node*> weights_in(const Graph& graph);
 /// Makes variables of the main graph's weights, and a saver for them and for the state that was there.

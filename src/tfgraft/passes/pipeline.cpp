@@ -27,6 +27,9 @@ constexpr Pass kPasses[] = {
     {"learn-ranks", "give inputs the only rank that their consumers accept", learn_ranks},
     {"fold-branches", "remove branches whose predicate is constant", fold_branches},
     {"trim-calls", "remove unused arguments and results of loops and branches", trim_calls},
+    {"recurrences", "find LSTM and GRU loops, and take their input products out (on in `compile`)", find_recurrences,
+     nullptr, false},
+    {"push-slices", "compute only the positions that a slice keeps (moves last bits)", push_slices},
     {"control-edges", "remove control edges that order nothing", nullptr, control_edge_rules},
     {"identities", "remove Identity nodes, and Asserts that always pass", nullptr, identity_rules},
     {"remove-checks", "remove every Assert and CheckNumerics", nullptr, check_removal_rules, false},
@@ -41,6 +44,7 @@ constexpr Pass kPasses[] = {
     {"matmuls", "turn batched products and Einsum into plain MatMul", nullptr, matmul_rules},
     {"fold-scales", "fold batch norms, scales and shifts into weights (moves last bits)", nullptr, scale_folding_rules},
     {"gelu", "compute GELU with Erf, not Erfc (absolute error near 1e-6)", nullptr, gelu_rules},
+    {"lookups", "merge embedding lookups that are joined side by side", nullptr, lookup_rules},
     {"duplicates", "merge common subexpressions and equal weights"},
 };
 

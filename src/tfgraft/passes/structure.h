@@ -31,4 +31,10 @@ int fold_branches(Model& model, Refusals& refusals);
 /// Removes the unused arguments and results of loops and branches, and moves small constants into them.
 int trim_calls(Model& model, Refusals& refusals);
 
+/// Turns each loop that is an LSTM or a GRU into one node.
+int find_recurrences(Model& model, Refusals& refusals);
+
+/// Computes only the positions that a slice keeps.
+int push_slices(Model& model, Refusals& refusals);
+
 }  // namespace tfgraft

@@ -52,7 +52,9 @@ Report describe_clusters(const Model& model) {
       const bool splittable =
           node->attrs.find(axes) && std::ranges::any_of(node->ints(axes), [](int64_t axis) { return axis >= 0; });
       clusters.push_back({{"name", node->name()},
-                          {"backend", neuron ? "neuron" : node->text("backend")},
+                          {"backend", neuron                        ? "neuron"
+                                      : node->flag(kXlaClusterAttr) ? "xla"
+                                                                    : node->text("backend")},
                           {"compiled", !neuron || !node->text("executable").empty()},
                           {"splittable", splittable}});
     }
@@ -136,9 +138,9 @@ Report inspect(const InspectOptions& options, const Console& console) {
   report["batch"] = {{"splittable", batch.splittable}, {"reason", batch.reason}};
   if (options.backend.empty()) return report;
 
-  run_passes(model);
+  run_passes(model, passes_before(options.backend, {}));
   const ScratchFolder scratch;
-  const auto backend = make_backend(options.backend, options.backend_options, scratch.path());
+  const auto backend = make_backend(options.backend, options.backend_options, scratch.path(), nullptr);
   Offloader offloader(model, *backend, {.claims = options.claims}, nullptr);
   const std::vector<Cluster> planned = offloader.plan();
   std::vector<const Cluster*> clusters;

@@ -5,10 +5,17 @@
 
 namespace tfgraft {
 
-std::unique_ptr<Backend> make_backend(const std::string& name, const BackendOptions& options, const fs::path& scratch) {
-  if (name == "openvino") return make_openvino_backend(options);
+std::unique_ptr<Backend> make_backend(const std::string& name, const BackendOptions& options, const fs::path& scratch,
+                                      TensorFlow* tensorflow) {
+  if (name == "openvino" || name == "auto") return make_openvino_backend(options);
+  if (name == "xla") return make_xla_backend(options, tensorflow);
   if (name == "neuron") return make_neuron_backend(options, scratch);
   throw BadInput("--backend: there is no backend '{}'", name);
+}
+
+PipelineOptions passes_before(const std::string& backend, PipelineOptions passes) {
+  if (backend != "neuron" && passes.only.empty()) passes.enabled.emplace_back("recurrences");
+  return passes;
 }
 
 Report describe_offload(const Offloader& offloader, const std::vector<const Cluster*>& clusters) {
@@ -17,10 +24,12 @@ Report describe_offload(const Offloader& offloader, const std::vector<const Clus
   Report listed = Report::array();
   for (const Cluster* cluster : clusters) {
     offloaded.insert(cluster->members.begin(), cluster->members.end());
+    offloaded.insert(cluster->nested.begin(), cluster->nested.end());
     offloaded_work += cluster->work;
     std::vector<std::string_view> names;
     for (const Node* member : cluster->members) names.push_back(member->name());
     listed.push_back({{"name", cluster->name()},
+                      {"function", cluster->function},
                       {"nodes", names},
                       {"work", cluster->work},
                       {"batch", {{"splittable", cluster->batch.splittable}, {"reason", cluster->batch.reason}}}});

@@ -58,7 +58,7 @@ Report optimize_and_narrow(Source& source, const PrecisionOptions& options, std:
     // A model that quantises, say, turns a folded constant's last bit into a whole step.
     if (exact)
       passes.disabled.insert(passes.disabled.end(),
-                             {"fold-constants", "fold-scales", "convolutions", "matmuls", "gelu"});
+                             {"fold-constants", "fold-scales", "convolutions", "matmuls", "gelu", "push-slices"});
     Model model = source.model.clone();
     console.progress("optimising");
     Report pipeline = run_pipeline(model, passes, options.dump_folder);

@@ -55,9 +55,9 @@ class Checker {
   const std::vector<Example>& examples() const { return examples_; }
   const std::vector<Example>& usable_examples() const { return reference_->usable_examples(); }
 
- private:
   Callable with_setup(Callable callable) const;
 
+ private:
   CheckOptions options_;
   ScratchFolder scratch_;
   TensorFlow tensorflow_;
@@ -79,7 +79,11 @@ Report describe_source(const SourceOptions& options, const Source& source);
 Report optimize_and_narrow(Source& source, const PrecisionOptions& options, std::optional<double> budget,
                            Output& output, Checker* checker, const Console& console);
 
-std::unique_ptr<Backend> make_backend(const std::string& name, const BackendOptions& options, const fs::path& scratch);
+std::unique_ptr<Backend> make_backend(const std::string& name, const BackendOptions& options, const fs::path& scratch,
+                                      TensorFlow* tensorflow);
+
+/// The passes to run before offloading to this backend.
+PipelineOptions passes_before(const std::string& backend, PipelineOptions passes);
 /// The share of work in these clusters, each cluster, and the reason for every other node.
 Report describe_offload(const Offloader& offloader, const std::vector<const Cluster*>& clusters);
 

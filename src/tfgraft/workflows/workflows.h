@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tfgraft/offload/claims.h"
+#include "tfgraft/offload/tuner.h"
 #include "tfgraft/partition/placement.h"
 #include "tfgraft/passes/interface.h"
 #include "tfgraft/passes/pipeline.h"
@@ -69,7 +70,10 @@ Report precision(const PrecisionOptions& options, const Console& console = {});
 struct CompileOptions : PrecisionOptions {
   /// Whether `narrowing` applies.
   bool narrow = false;
-  std::string backend = "openvino";
+  std::string backend = "auto";
+  TuningOptions tuning;
+  /// The report of an earlier compile, whose decisions are followed without timing.
+  std::filesystem::path plan;
   BackendOptions backend_options;
   ClaimOptions claims;
   int jobs = 1;

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <set>
+
+#include "tfgraft/offload/selection.h"
+
+namespace tfgraft {
+
+/// The decisions in the report of an earlier compile.
+class Plan {
+ public:
+  /// Throws BadInput if the file is not such a report.
+  explicit Plan(std::filesystem::path report);
+
+  /// The backends that it uses.
+  std::set<std::string> backends() const;
+  /// Throws BadInput if the model lacks a node.
+  Confinement clusters_of(const std::string& backend, const Model& model) const;
+  /// With the schedules that were planned.
+  Selection select(const std::vector<const CompiledCluster*>& clusters, const Confinement& confinement) const;
+
+ private:
+  struct Entry {
+    std::string backend;
+    std::string function;
+    std::vector<std::string> nodes;
+    Schedule schedule;
+  };
+
+  std::filesystem::path file_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace tfgraft

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "tfgraft/offload/offloader.h"
+
+namespace tfgraft {
+
+/// A compiled cluster that is to go into the model, and how it is to run.
+struct Choice {
+  const CompiledCluster* compiled;
+  Schedule schedule;
+
+  const Cluster& cluster() const { return compiled->job.cluster; }
+};
+
+/// Its clusters may come from several backends, and share no node.
+using Selection = std::vector<Choice>;
+
+/// With the schedule that suits most clusters of their size.
+Selection select_all(const std::vector<const CompiledCluster*>& clusters);
+
+/// A copy of the model with these clusters offloaded.
+Model build_model(const Model& model, Selection selection);
+
+}  // namespace tfgraft

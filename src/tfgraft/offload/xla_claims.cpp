@@ -1,0 +1,57 @@
+#include "tfgraft/offload/xla_claims.h"
+
+#include <algorithm>
+
+#include "tfgraft/offload/backend.h"
+#include "tfgraft/offload/index_checks.h"
+#include "tfgraft/ops/recurrence.h"
+
+namespace tfgraft {
+namespace {
+
+constexpr std::string_view kOps =
+    "Abs Add AddN AddV2 All Any Atan AvgPool AvgPool3D BatchMatMul BatchMatMulV2 BatchMatMulV3 BatchToSpaceND BiasAdd "
+    "BroadcastTo Cast Ceil ClipByValue ConcatV2 Conv2D Conv2DBackpropInput Conv3D Cos Cumprod Cumsum DepthToSpace "
+    "DepthwiseConv2dNative Div DivNoNan Einsum Elu Equal Erf Erfc Exp ExpandDims Expm1 Fill Floor FloorDiv FloorMod "
+    "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 Gather GatherV2 Greater GreaterEqual IsFinite IsInf IsNan LRN "
+    "LeakyRelu Less LessEqual Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul MatrixBandPart Max MaxPool "
+    "MaxPool3D Maximum Mean Min Minimum MirrorPad Mul Neg NotEqual OneHot OnesLike Pack Pad PadV2 Pow Prod Range "
+    "RealDiv Reciprocal Relu Relu6 Reshape ReverseV2 Round Rsqrt Select SelectV2 Selu Shape Sigmoid Sign Sin Size "
+    "Slice Softmax Softplus Softsign SpaceToBatchND SpaceToDepth Split SplitV Sqrt Square SquaredDifference Squeeze "
+    "StridedSlice Sub Sum Tanh Tile Transpose Unpack ZerosLike "
+    "While StatelessWhile If StatelessIf TensorListFromTensor TensorListGetItem TensorListReserve TensorListSetItem "
+    "TensorListStack";
+
+bool is_fixed_by_shapes(const Fact& fact) { return fact.constant || fact.has_known_elements(); }
+
+}  // namespace
+
+bool xla_supports(Symbol op) { return op == recurrence::kOp || is_listed(kOps, op); }
+
+std::string_view xla_objection(const Node& node, const Facts& facts) {
+  const OpEntry& entry = entry_of(node.op());
+  for (int slot = 0; slot < node.num_inputs(); ++slot) {
+    const bool shapes_result = node.op() == "Range" || entry.sizes.contains(slot, node.num_inputs()) ||
+                               entry.constants.contains(slot, node.num_inputs());
+    if (shapes_result && !is_fixed_by_shapes(facts[node.input(slot)]))
+      return "its sizes or axes depend on data, and XLA would compile for each value";
+  }
+  const DType dtype = node.output().dtype();
+  if (node.op().is_any({"Gather", "GatherV2"}) &&
+      (!facts[node.input(1)].constant || !lookup_objection(node, facts).empty()))
+    return "XLA would clamp an index out of range, where TensorFlow reports it";
+  if (node.op().is_any({"Div", "FloorDiv", "FloorMod", "Pow"}) && !is_float(dtype)) {
+    const Tensor operand = facts[node.input(1)].constant;
+    if (!operand || !operand.is_real() ||
+        std::ranges::any_of(operand.ints(), [](int64_t number) { return number <= 0; }))
+      return "XLA would answer an integer division by zero, where TensorFlow reports it";
+  }
+  if (node.op() == "Cast" && is_float(node.input(0).dtype()) && !is_float(dtype) && dtype != DType::Bool)
+    return "XLA saturates casts from floats, and TensorFlow does not";
+  if (node.op().str().starts_with("FusedBatchNorm") &&
+      std::ranges::any_of(node.outputs(), [](Value output) { return output.index > 0 && !output.uses().empty(); }))
+    return "its batch statistics are used";
+  return "";
+}
+
+}  // namespace tfgraft

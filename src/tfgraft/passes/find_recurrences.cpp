@@ -1,0 +1,285 @@
+// Loops that are LSTM or GRU layers become one node.
+#include <algorithm>
+
+#include "tfgraft/analysis/cells.h"
+#include "tfgraft/analysis/frames.h"
+#include "tfgraft/ops/recurrence.h"
+#include "tfgraft/ops/signature.h"
+#include "tfgraft/passes/structure.h"
+
+namespace tfgraft {
+namespace {
+
+constexpr int kDeepestCondition = 4;
+
+using Variable = Loop::Variable;
+using Replacements = std::vector<std::pair<Value, Value>>;
+
+/// How a bound compares with the number of steps in the input.
+enum class Reach : uint8_t { Unknown, AtLeast, Exactly };
+
+Reach tighter(Reach a, Reach b) { return a == Reach::Unknown || b == Reach::Unknown ? Reach::Unknown : std::max(a, b); }
+
+Dim number_in(const Fact& fact) {
+  const auto elements = fact.rank() == 0 ? fact.elements() : std::nullopt;
+  return elements ? elements->front() : Dim();
+}
+
+/// What a value after the loop is, in terms of the one node.
+enum class Result : uint8_t { Count, State, AllSteps, LastStep, StepsAt };
+
+class LoopMatcher {
+ public:
+  LoopMatcher(const Loop& loop, const Facts& outer) : loop_(loop), outer_(outer) {}
+
+  /// Why the loop must stay; empty if it need not.
+  std::string_view match() {
+    std::vector<const Variable*> states;
+    for (const Variable& variable : loop_.variables) {
+      const bool is_matrix =
+          variable.current.dtype() == DType::F32 && (*loop_.body_facts)[variable.current].rank() == 2;
+      if (is_matrix && variable.next != variable.current) states.push_back(&variable);
+    }
+    cell_ = match_cell(*loop_.body_facts, states);
+    if (!cell_) return "it is not a plain LSTM or GRU with sigmoid gates and tanh";
+    steps_ = sequence_read_by(*cell_->input.node);
+    if (!steps_ || outer_[steps_].rank() != 3) return "it does not read one step of a sequence in each iteration";
+    length_ = outer_[steps_].dims->front();
+    if (reach_of_condition(loop_.condition, 0) != Reach::Exactly) return "it is not known to run once for each step";
+    for (const Variable* state : states) {
+      const Fact& initial = outer_[state->initial];
+      if (initial.rank() != 2 || initial.dims->front() != (*outer_[steps_].dims)[1])
+        return "its first state is not known to have the rows of its input";
+    }
+    const auto explained = [&](const Variable& variable) { return explain(variable); };
+    return std::ranges::all_of(loop_.variables, explained) ? "" : "it computes more than the layer's outputs";
+  }
+
+  void build(Graph& graph, const Frames& frames, Replacements& replacements) const {
+    if (results_.empty()) return;
+    const Node& entry = *loop_.entries.front();
+    const std::string name = is_enter(entry) ? entry.text("frame_name") : entry.name();
+    Node* pivot = frames[is_enter(entry) ? frames[frames.of(entry)].parent : frames.of(entry)].pivot;
+    const auto add = [&](std::string_view op, const Values& inputs, Attrs attrs = {}) -> Node& {
+      Node& node = add_op(graph, name + '/' + std::string(op), op, inputs, std::move(attrs));
+      node.device = entry.device;
+      if (inputs.empty() && pivot) graph.add_control(*pivot, node);
+      return node;
+    };
+    const auto constant = [&](const Tensor& value) {
+      return add("Const", {}, {{"dtype", value.dtype()}, {"value", value}}).output();
+    };
+
+    Values inputs{steps_, constant(cell_->weights), constant(cell_->recurrent), constant(cell_->bias)};
+    for (const Variable* state : cell_->states) inputs.push_back(state->initial);
+    Node& layer = add(recurrence::kOp, inputs, {{"cell", cell_->kind}});
+    for (Node* control : awaited(graph)) graph.add_control(*control, layer);
+
+    const Value zero = constant(Tensor::scalar(DType::I32, 0));
+    for (const auto& [old, result, state] : results_) {
+      Value value = layer.output(result == Result::State || result == Result::LastStep ? 1 + state : 0);
+      if (result == Result::Count) value = add("GatherV2", {add("Shape", {steps_}).output(), zero, zero}).output();
+      if (result == Result::State) value = add("Squeeze", {value}, {{"squeeze_dims", Ints{0}}}).output();
+      if (result == Result::StepsAt) value = add("GatherV2", {value, old.node->input(1), zero}).output();
+      replacements.emplace_back(old, value);
+    }
+  }
+
+ private:
+  struct Explained {
+    Value old;
+    Result result;
+    int state = 0;
+  };
+
+  bool counts_up(const Variable& variable) const {
+    const Node& step = *variable.next.node;
+    if (variable.current.dtype() != DType::I32 || number_in(outer_[variable.initial]) != 0 ||
+        !step.op().is_any({"Add", "AddV2"}))
+      return false;
+    return std::ranges::any_of(std::array{0, 1}, [&](int slot) {
+      return behind_identities(step.input(slot)) == variable.current &&
+             number_in((*loop_.body_facts)[step.input(1 - slot)]) == 1;
+    });
+  }
+
+  bool is_counter(Value value) const {
+    value = behind_identities(value);
+    return std::ranges::any_of(loop_.variables, [&](const Variable& variable) {
+      return (variable.current == value || variable.tested == value) && counts_up(variable);
+    });
+  }
+
+  /// Whether the indices are 0 to `length` - 1.
+  bool lists_all(Value indices, const Dim& length) const {
+    if (const Tensor listed = outer_[indices].constant) {
+      const Ints numbers = listed.ints();
+      return listed.rank() == 1 && length == listed.size() &&
+             std::ranges::all_of(numbers, [&](const int64_t& number) { return number == &number - numbers.data(); });
+    }
+    const Node* range = indices.produced_by("Range");
+    if (!range || number_in(outer_[range->input(0)]) != 0 || number_in(outer_[range->input(2)]) != 1) return false;
+    const Node* size = range->input(1).produced_by("TensorArraySizeV3");
+    return (size ? size_of_array(size->input(0)) : number_in(outer_[range->input(1)])) == length;
+  }
+
+  Dim size_of_array(Value handle) const {
+    return handle && handle.produced_by("TensorArrayV3") ? number_in(outer_[handle.node->input(0)]) : Dim();
+  }
+
+  Value sequence_read_by(const Node& read) {
+    if (!read.op().is_any({"TensorListGetItem", "TensorArrayReadV3"}) || !is_counter(read.input(1))) return {};
+    const bool is_list = read.op() == "TensorListGetItem";
+    const Value source = loop_.outside(read.input(is_list ? 0 : 2));
+    const Node* maker =
+        source ? source.produced_by(is_list ? "TensorListFromTensor" : "TensorArrayScatterV3") : nullptr;
+    if (!maker) return {};
+    bypassed_.push_back(maker);
+    if (is_list) return maker->input(0);
+    const Value steps = maker->input(2);
+    const bool fills = maker->input(0) == loop_.outside(read.input(0)) &&
+                       maker->input(3).node == maker->input(0).node && outer_[steps].rank() > 0 &&
+                       lists_all(maker->input(1), outer_[steps].dims->front());
+    return fills ? steps : Value();
+  }
+
+  Reach reach_of_number(const Dim& bound) const {
+    if (bound == length_) return Reach::Exactly;
+    return (bound - length_).non_negative() ? Reach::AtLeast : Reach::Unknown;
+  }
+
+  Reach reach_of_bound(Value bound, int depth) const {
+    const Reach reach = reach_of_number(number_in(outer_[bound]));
+    const Node& node = *behind_identities(bound).node;
+    if (reach != Reach::Unknown || depth > kDeepestCondition || node.fed || !node.op().is_any({"Minimum", "Maximum"}))
+      return reach;
+    const Reach first = reach_of_bound(node.input(0), depth + 1);
+    const Reach second = reach_of_bound(node.input(1), depth + 1);
+    if (node.op() == "Minimum") return tighter(first, second);
+    return std::max(first, second) == Reach::Unknown ? Reach::Unknown : Reach::AtLeast;
+  }
+
+  Reach reach_of_condition(Value condition, int depth) const {
+    const Node& node = *behind_identities(condition).node;
+    if (node.op() == "LogicalAnd" && depth < kDeepestCondition)
+      return tighter(reach_of_condition(node.input(0), depth + 1), reach_of_condition(node.input(1), depth + 1));
+    if (node.op() != "Less" || !is_counter(node.input(0))) return Reach::Unknown;
+    const Value bound = loop_.outside(node.input(1));
+    return bound ? reach_of_bound(bound, 0) : reach_of_number(number_in((*loop_.condition_facts)[node.input(1)]));
+  }
+
+  /// Notes what each use of the variable after the loop comes to. False if it is not the layer's to give.
+  bool explain(const Variable& variable) {
+    if (!variable.last || (variable.last.uses().empty() && !variable.last.node->pinned)) return true;
+    if (variable.last.node->pinned) return false;
+    const auto state = std::ranges::find(cell_->states, &variable);
+    if (state != cell_->states.end()) {
+      results_.push_back({variable.last, Result::State, static_cast<int>(state - cell_->states.begin())});
+    } else if (counts_up(variable)) {
+      results_.push_back({variable.last, Result::Count});
+    } else {
+      return explain_list(variable) || explain_array(variable);
+    }
+    return true;
+  }
+
+  bool explain_list(const Variable& list) {
+    const Node* write = list.next.produced_by("TensorListSetItem");
+    const Node* fresh = list.initial.produced_by("TensorListReserve");
+    if (!write || !fresh || behind_identities(write->input(0)) != list.current || !is_h(write->input(2))) return false;
+    const Dim size = number_in(outer_[fresh->input(1)]);
+    const bool keeps_all = is_counter(write->input(1)) && size == length_;
+    if (!keeps_all && (number_in((*loop_.body_facts)[write->input(1)]) != 0 || size != 1)) return false;
+    bypassed_.push_back(fresh);
+    return std::ranges::all_of(list.last.uses(), [&](Use use) {
+      results_.push_back({use.user->output(), keeps_all ? Result::AllSteps : Result::LastStep});
+      return use.user->op() == "TensorListStack" && can_bypass(*use.user);
+    });
+  }
+
+  bool explain_array(const Variable& flow) {
+    const Node* write = flow.next.produced_by("TensorArrayWriteV3");
+    const Value handle = write ? loop_.outside(write->input(0)) : Value();
+    if (size_of_array(handle) != length_ || flow.initial.node != handle.node || !is_counter(write->input(1)) ||
+        !is_h(write->input(2)) || behind_identities(write->input(3)) != flow.current)
+      return false;
+    return std::ranges::all_of(flow.last.uses(), [&](Use use) {
+      const Node& reader = *use.user;
+      if (!reader.op().is_any({"TensorArraySizeV3", "TensorArrayGatherV3", "TensorArrayReadV3"})) return false;
+      Result result = reader.op() == "TensorArraySizeV3" ? Result::Count : Result::StepsAt;
+      if (reader.op() == "TensorArrayGatherV3" && lists_all(reader.input(1), length_)) result = Result::AllSteps;
+      results_.push_back({reader.output(), result});
+      return reader.input(0) == handle && can_bypass(reader);
+    });
+  }
+
+  bool is_h(Value value) const { return behind_identities(value) == cell_->states.front()->next; }
+
+  bool can_bypass(const Node& reader) const { return !reader.fed && reader.controls().empty(); }
+
+  /// All that the loop waited for and the one node does not read.
+  std::vector<Node*> awaited(Graph& graph) const {
+    std::vector<Node*> nodes;
+    for (const Node* node : bypassed_) nodes.insert(nodes.end(), node->controls().begin(), node->controls().end());
+    for (const Node* entry : loop_.entries) {
+      nodes.insert(nodes.end(), entry->controls().begin(), entry->controls().end());
+      for (const Value input : entry->inputs()) {
+        if (is_index(input.dtype()))
+          nodes.push_back(&add_op(graph, input.node->name() + "/ready", "Identity", {input}));
+      }
+    }
+    return nodes;
+  }
+
+  const Loop& loop_;
+  const Facts& outer_;
+  std::optional<Cell> cell_;
+  Value steps_;
+  Dim length_;
+  std::vector<Explained> results_;
+  std::vector<const Node*> bypassed_;
+};
+
+/// A fetched node keeps its name, as an Identity.
+void replace(Graph& graph, Value old, Value value) {
+  if (old.node->pinned || (old.node->num_outputs() == 1 && !is_exit(*old.node))) {
+    become(graph, *old.node, "Identity", {value});
+  } else {
+    graph.replace_uses(old, value);
+  }
+}
+
+bool has_loop(const Region& region) {
+  return std::ranges::any_of(region.graph->nodes(), [](const Node* node) {
+    return node->op().is_any({"LoopCond", "While", "StatelessWhile"});
+  });
+}
+
+}  // namespace
+
+int find_recurrences(Model& model, Refusals& refusals) {
+  if (std::ranges::none_of(regions_of(model), has_loop)) return 0;
+  const ModelFacts facts(model);
+  int found = 0;
+  for (const Region& region : facts.regions()) {
+    if (!has_loop(region) || region.compiled_by_xla) continue;
+    const Frames frames(*region.graph, topological_order(*region.graph));
+    // One layer may read another, so nothing is replaced until all are built.
+    Replacements replacements;
+    for (const Loop& loop : simple_loops(model, *region.graph, facts)) {
+      LoopMatcher matcher(loop, facts.of(*region.graph));
+      const size_t before = replacements.size();
+      if (const std::string_view reason = matcher.match(); !reason.empty()) {
+        refusals.push_back({loop.entries.front()->name(), std::string(reason)});
+      } else {
+        matcher.build(*region.graph, frames, replacements);
+      }
+      found += replacements.size() > before ? 1 : 0;
+    }
+    for (const auto& [old, value] : replacements) replace(*region.graph, old, value);
+  }
+  if (found > 0) prune(model, refusals);
+  return found;
+}
+
+}  // namespace tfgraft
