@@ -195,7 +195,7 @@ Engine::Engine(std::string_view program, const std::vector<std::string_view>& we
         std::string("this OpenVINO cannot read the stored cluster; run `tfgraft compile` on the model again. ") +
         error.what());
   }
-  if (!fault_.empty() && (outputs_.empty() || outputs_.back().sizes != Sizes()))
+  if (!fault_.empty() && (outputs_.empty() || outputs_.back().sizes != Sizes{1}))
     throw std::invalid_argument("the stored program is malformed");
   if (!fault_.empty()) outputs_.pop_back();
   std::ranges::sort(batching_.batch_sizes);

@@ -83,7 +83,8 @@ bool add_index_check(Model& cluster) {
   if (faults.empty()) return false;
   // OpenVINO leaves a reduction of nothing unwritten.
   faults.insert(faults.end(), {constant(Tensor::vector(DType::Bool, {0})), number(0)});
-  const Value any = add("Identity", {add("Any", {add("ConcatV2", faults), number(0)})});
+  const Value any =
+      add_op(graph, "index_check", "Any", {add("ConcatV2", faults), number(0)}, {{"keep_dims", true}}).output();
   cluster.signatures.front().outputs.push_back({any.node->name(), {any.name()}, DType::Bool});
   return true;
 }

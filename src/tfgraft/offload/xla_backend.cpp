@@ -19,6 +19,7 @@ void become_call(Model& model, Graph& graph, Node& node, Function function) {
   for (const Node* result : function.results) results.push_back(result->input(0).dtype());
   function.exclusive = true;
   function.attrs.set("_noinline", true);
+  function.attrs.set("_XlaMustCompile", true);
   become(graph, node, "PartitionedCall", {node.inputs().begin(), node.inputs().end()},
          {{"f", FunctionRef{model.add_function("xla_cluster", std::move(function))}},
           {"Tout", results},
@@ -77,7 +78,8 @@ class XlaBackend : public Backend {
     if (!inputs) throw Failure("there are no inputs to try XLA on; give --samples");
     inputs->insert(inputs->end(), job.portable.weights.begin(), job.portable.weights.end());
     const Signature& signature = job.portable.model.signatures.front();
-    const ModelFile file{job.folder / "call.pb"};
+    // With Grappler on, as it will be served.
+    const ModelFile file{.path = job.folder / "call.pb", .optimized = true};
     Artifact artifact;
     try {
       const TensorFlow::TimeLimit limit(*tensorflow_, job.timeout);

@@ -109,6 +109,8 @@ void finish_functions(Model& model) {
     for (Node* node : pool ? nodes : std::vector<Node*>()) {
       const auto site = call_site(model, *node);
       if (!site) continue;
+      // Grappler would lower it to Switch and Merge, which XLA then refuses.
+      if (region.compiled_by_xla) node->attrs.erase("_lower_using_switch_merge");
       hoist_from_bodies(*region.graph, *node, *site, *pool);
       name_by_content(model, *node, renamed);
     }
