@@ -3,6 +3,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "Flags of the release bu
 project(tfgraft VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TFGRAFT_TESTS "Build the C++ tests" ON)
+option(TFGRAFT_SANITIZE "Build with Clang's ASan and UBSan, and for fuzzing" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -15,6 +16,13 @@ endif()
 find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
 # Folded constants must round as TensorFlow's kernels do, one operation at a time, and integers must wrap.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fwrapv)
+
+if(TFGRAFT_SANITIZE)
+  # Unoptimised, so that CI has time to build it.
+  add_compile_options(-O0 -gline-tables-only -UNDEBUG -D_GLIBCXX_ASSERTIONS
+                      -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
 # The build tree holds a runnable copy of the Python package, laid out as the wheel is.
 set(TFGRAFT_PACKAGE_DIR "${PROJECT_BINARY_DIR}/python/tfgraft")

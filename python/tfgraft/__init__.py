@@ -1,7 +1,22 @@
 """An ahead-of-time compiler for TensorFlow graphs. Importing it lets TensorFlow run the models that it compiled."""
 
+from tfgraft._api import compile, inspect, optimize, partition, precision, restore, verify
+from tfgraft._command import BadInputError, CheckError, Error, Report
 from tfgraft._plugin import load_plugin, plugin_path
 
-__all__ = ["plugin_path"]
+__all__ = [
+    "BadInputError",
+    "CheckError",
+    "Error",
+    "Report",
+    "compile",
+    "inspect",
+    "optimize",
+    "partition",
+    "plugin_path",
+    "precision",
+    "restore",
+    "verify",
+]
 
 load_plugin()

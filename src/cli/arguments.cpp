@@ -112,7 +112,12 @@ void add_check(CLI::App& command, CheckOptions& check) {
 void add_optional_check(CLI::App& command, CheckOptions& check) {
   add_check(command, check);
   command.add_flag("--verify", check.enabled, "Check the result in TensorFlow; --samples and --max-error imply it");
-  command.parse_complete_callback([&check] { check.enabled |= !check.samples.empty() || check.max_error; });
+  command.parse_complete_callback(
+      [&check] { check.enabled |= !check.samples.empty() || check.max_error || check.bisect; });
+}
+
+void add_bisect(CLI::App& command, CheckOptions& check) {
+  command.add_flag("--bisect", check.bisect, "If the answers differ, find the pass and the rewrite at fault");
 }
 
 void add_passes(CLI::App& command, OptimizeOptions& options) {
@@ -127,6 +132,7 @@ void add_passes(CLI::App& command, OptimizeOptions& options) {
   add_list(command, "--disable", options.passes.disabled, "Do not run these passes");
   command.add_option("--dump-dir", options.dump_folder, "Write the graph as text after each step")->type_name("DIR");
   command.add_flag("--verify-each", options.passes.verify_each, "Check the graph's structure after each step");
+  add_bisect(command, options.check);
 }
 
 void add_backend(CLI::App& command, std::string& backend, BackendOptions& options, ClaimOptions& claims) {
@@ -193,6 +199,7 @@ class Parser {
     add_precision();
     add_partition();
     add_verify();
+    add_extract();
     add_bench();
   }
 
@@ -212,13 +219,24 @@ class Parser {
                                              Report (*run)(const Options&, const Console&)) {
     const auto options = std::make_shared<Options>();
     CLI::App& command = *app_.add_subcommand(name, help);
-    command.final_callback([this, options, run] {
+    command.final_callback([this, &command, options, run] {
+      for (const char* name : {"MODEL", "ORIGINAL", "REWRITTEN", "--output"}) {
+        if (const CLI::Option* given = command.get_option_no_throw(name))
+          std::ranges::copy(given->results(), std::back_inserter(invocation_.models));
+      }
       invocation_.run = [options, run](const Console& console) { return run(*options, console); };
     });
     command.add_flag("--json", invocation_.json, "Print the report, not its summary")->group("Reporting");
     command.add_option("--report", invocation_.report_file, "Write every decision and its reason")
         ->type_name("FILE.json")
         ->group("Reporting");
+    if (name != "verify" && name != "bench") {
+      command
+          .add_option("--html", invocation_.page_file,
+                      "Write a page that shows the graph, with each node's shapes and reasons")
+          ->type_name("FILE")
+          ->group("Reporting");
+    }
     return {command, *options};
   }
 
@@ -312,6 +330,7 @@ class Parser {
     command
         .add_option("--emit-subgraphs", options.subgraph_folder, "Also write each stage as a GraphDef, with a manifest")
         ->type_name("DIR");
+    add_bisect(command, options.check);
     add_optional_check(command, options.check);
   }
 
@@ -332,6 +351,13 @@ class Parser {
     command.add_option("REWRITTEN", options.rewritten, "The model to compare with it")->required()->type_name("");
     add_server(command, options.server);
     add_check(command, options.check);
+  }
+
+  void add_extract() {
+    const auto [command, options] =
+        add_command("extract", "Cut out the part between --inputs and --outputs, which name tensors", extract);
+    add_source(command, options.source);
+    add_output(command, options.output);
   }
 
   void add_bench() {

@@ -12,6 +12,9 @@ struct Invocation {
   /// Prints the report in place of its summary.
   bool json = false;
   std::filesystem::path report_file;
+  std::filesystem::path page_file;
+  /// Those that it reads or writes, which neither of the two files may replace.
+  std::vector<std::filesystem::path> models;
 };
 
 /// An exit status if there is nothing to run: help was printed, or an error.

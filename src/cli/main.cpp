@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "cli/arguments.h"
+#include "cli/page.h"
 #include "cli/summary.h"
 #include "tfgraft/execution/tensor_file.h"
 #include "tfgraft/formats/files.h"
@@ -47,21 +48,41 @@ void clean_up_on_interrupt() {
   }).detach();
 }
 
+/// Nothing if the flag was not given.
+std::unique_ptr<StagedOutput> stage_side_file(std::string_view flag, const fs::path& path,
+                                              const Invocation& invocation) {
+  if (path.empty()) return nullptr;
+  if (fs::is_directory(path)) throw BadInput("{} {} is a folder", flag, path.string());
+  for (const fs::path& model : invocation.models) {
+    if (lies_in(path, model)) throw BadInput("{} {} would change the model {}", flag, path.string(), model.string());
+  }
+  return std::make_unique<StagedOutput>(path, true);
+}
+
 int run(const Invocation& invocation) {
   clean_up_on_interrupt();
-  std::optional<StagedOutput> report_file;
-  if (fs::is_directory(invocation.report_file))
-    throw BadInput("--report {} is a folder", invocation.report_file.string());
-  if (!invocation.report_file.empty()) report_file.emplace(invocation.report_file, true);
+  // A limit on file size is then an error like a full disk, which we clean up after.
+  std::signal(SIGXFSZ, SIG_IGN);
+  const auto report_file = stage_side_file("--report", invocation.report_file, invocation);
+  const auto page_file = stage_side_file("--html", invocation.page_file, invocation);
+  Report graph = Report::array();
   const Report report = invocation.run({.warn = [](const std::string& message) { say("tfgraft: warning: ", message); },
-                                        .progress = [](const std::string& message) { say("", message, true); }});
+                                        .progress = [](const std::string& message) { say("", message, true); },
+                                        .show =
+                                            [&](const Model& model) {
+                                              if (page_file) graph = describe_graph(model);
+                                            }});
   say("", "", true);
-  if (report_file) {
-    write_file(report_file->path(), to_json_text(report, 1) + '\n');
-    report_file->publish();
-  }
+  if (report_file) write_file(report_file->path(), to_json_text(report, 1) + '\n');
+  if (page_file) write_file(page_file->path(), make_page(std::move(graph), report, summarize(report)));
+  if (report_file) report_file->publish();
+  if (page_file) page_file->publish();
   fmt::print("{}", invocation.json ? to_json_text(report, 1) + '\n' : summarize(report));
-  return report["command"] == "verify" && report["check"]["status"] != "passed" ? kCheckFailed : 0;
+  const bool differs = report["command"] == "verify" && report["check"]["status"] != "passed";
+  const bool blames = report.contains("bisect") && !report["bisect"]["culprit"].is_null();
+  if (!differs && !blames) return 0;
+  if (invocation.json) fmt::print(stderr, "{}", summarize(report));
+  return kCheckFailed;
 }
 
 int fail(int status, const std::string& message) {

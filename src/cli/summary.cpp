@@ -124,6 +124,13 @@ class Summary {
       line("Different: error {:.2g}, of {:.2g} allowed, in {}", check["error"].get<double>(),
            check["bound"].get<double>(), text(check["where"]));
     }
+    if (check.contains("first_difference")) {
+      const Report& first = check["first_difference"];
+      line("They part at '{}' ({}), with an error of {:.2g}", text(first["tensor"]), text(first["op"]),
+           first["error"].get<double>());
+      if (!first["after"].empty())
+        line("They still agree at {}", absl::StrJoin(first["after"].get<std::vector<std::string>>(), ", "));
+    }
     bool made_up = false;
     for (const Report& reason : check["unchecked"]) {
       line("Unchecked: {}", text(reason));
@@ -132,6 +139,24 @@ class Summary {
     if (made_up) line("Give --samples to check with real inputs.");
     if (check["status"] == "unchecked" && check["unchecked"].empty())
       line("Unchecked: the model has no outputs to compare");
+  }
+
+  void bisection(const Report& bisect) {
+    const Report& culprit = bisect["culprit"];
+    if (culprit.is_null()) {
+      if (bisect["check"]["status"] == "passed")
+        line("No rewrite is at fault: the answers hold after all {}", text(bisect["rewrites"]));
+      else
+        line("Nothing to bisect: the answers cannot be checked");
+      return;
+    }
+    line("At fault: rewrite {} of {}, by the pass {}, {}", text(culprit["number"]), text(bisect["rewrites"]),
+         text(culprit["pass"]),
+         culprit.contains("node") ? fmt::format("of '{}' ({})", text(culprit["node"]), text(culprit["op"]))
+                                  : "which changes the whole model in one step");
+    check(bisect["check"]);
+    line("Nothing was written.{}",
+         culprit["pass"] == "inline" ? "" : " --disable " + text(culprit["pass"]) + " leaves that pass out.");
   }
 
   void output(const Report& input, const Report& output) {
@@ -197,6 +222,7 @@ std::string summarize(const Report& report) {
   const bool inspection = report["command"] == "inspect";
   if (inspection) summary.inspection(report);
   if (report.contains("models")) summary.timings(report["models"]);
+  if (report.contains("bisect")) summary.bisection(report["bisect"]);
   if (report.contains("passes")) summary.passes(report["passes"]);
   if (report.contains("restored")) {
     summary.line("Restored {}; {} left{}", counted(report["restored"], "cluster"), text(report["remaining"]),

@@ -104,17 +104,8 @@ class Kernel {
       const tf::Tensor* tensor = held.emplace_back(input_of(context, i, status)).get();
       stored.emplace_back(static_cast<const char*>(api().data(tensor)), api().byte_size(tensor));
     }
-    std::vector<std::string_view> weights;
-    for (size_t at = 0; at + 3 <= weight_layout_.size(); at += 3) {
-      const auto tensor = static_cast<size_t>(weight_layout_[at]);
-      const auto offset = static_cast<size_t>(weight_layout_[at + 1]);
-      const auto size = static_cast<size_t>(weight_layout_[at + 2]);
-      if (tensor >= stored.size() || offset > stored[tensor].size() || size > stored[tensor].size() - offset) {
-        throw std::invalid_argument("the node's weight_layout does not fit its stored inputs");
-      }
-      weights.push_back(stored[tensor].substr(offset, size));
-    }
-    auto engine = std::make_unique<Engine>(stored.at(stored_form::kProgramInput), weights, batching_);
+    auto engine = std::make_unique<Engine>(stored.at(stored_form::kProgramInput),
+                                           stored_form::locate_weights(weight_layout_, stored), batching_);
     bool fits =
         std::ssize(engine->inputs()) == data_inputs_ && std::ssize(engine->outputs()) == api().output_count(context);
     for (int i = 0; fits && i < data_inputs_; ++i)

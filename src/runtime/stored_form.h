@@ -4,9 +4,11 @@
 
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 namespace tfgraft::stored_form {
@@ -49,6 +51,22 @@ inline std::vector<std::string_view> unpack(std::string_view bytes) {
     bytes.remove_prefix(sizeof length + length);
   }
   return sections;
+}
+
+/// The weights that a node's `weight_layout` finds in its stored inputs.
+inline std::vector<std::string_view> locate_weights(std::span<const int64_t> layout,
+                                                    std::span<const std::string_view> stored) {
+  std::vector<std::string_view> weights;
+  for (size_t at = 0; at < layout.size(); at += 3) {
+    const auto number = [&](size_t i) {
+      return at + i < layout.size() ? static_cast<size_t>(layout[at + i]) : SIZE_MAX;
+    };
+    const auto [tensor, offset, size] = std::tuple(number(0), number(1), number(2));
+    if (tensor >= stored.size() || offset > stored[tensor].size() || size > stored[tensor].size() - offset)
+      throw std::invalid_argument("the node's weight_layout does not fit its stored inputs");
+    weights.push_back(stored[tensor].substr(offset, size));
+  }
+  return weights;
 }
 
 }  // namespace tfgraft::stored_form

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from random_graphs import RandomGraph
-from stock import assert_close, load_graph, ops
+from stock import assert_close, load_graph
 
 INPUTS = "--inputs=x,y,n,p"
 
@@ -94,15 +94,16 @@ def test_a_graph_called_splittable_can_be_split_and_padded(cli, tmp_path, seeds)
     assert proved > len(seeds)
 
 
-def test_offloaded_graphs_give_the_same_answers_on_edge_values(cli, tmp_path, seeds):
-    """Unchecked, so that the claims alone must keep OpenVINO from what it gets wrong."""
+@pytest.mark.parametrize(("backend", "share"), [("openvino", 3), ("xla", 8)])
+def test_offloaded_graphs_give_the_same_answers_on_edge_values(cli, tmp_path, seeds, backend, share):
+    """Unchecked, so that the claims alone must keep a backend from what it gets wrong."""
     source, out = tmp_path / "in.pb", tmp_path / "out.pb"
     clusters = 0
-    for seed in seeds[: len(seeds) // 3]:
+    for seed in seeds[: len(seeds) // share]:
         graph = RandomGraph(seed, source, constants=0.05)
         trials = [graph.feeds(rows) for rows in (1, 3)]
         outputs = sorted(set.intersection(*(set(graph.answers(feeds, graph.outputs)) for feeds in trials)))
-        cli(
+        report = cli(
             "compile",
             source,
             "-o",
@@ -110,12 +111,12 @@ def test_offloaded_graphs_give_the_same_answers_on_edge_values(cli, tmp_path, se
             INPUTS,
             f"--outputs={','.join(outputs)}",
             "--force",
-            "--backend=openvino",
+            f"--backend={backend}",
             "--no-verify",
         )
-        clusters += ops(out).count("TfGraftCluster")
+        clusters += len(report["offload"]["clusters"])
         with load_graph(out) as compiled:
             for feeds in trials:
                 for name, expected in graph.answers(feeds, outputs).items():
                     assert_close(compiled.run(name, feeds), expected, message=f"seed {seed}, {name}")
-    assert clusters > len(seeds) // 20
+    assert clusters > len(seeds) // share // 7

@@ -1,14 +1,18 @@
 """The TfGraftCluster op."""
 
 import ctypes
+import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from stock import assert_close, dense, graph_file, load_graph, normal, read_graph, v1, write_graph
+from stock import assert_close, dense, graph_file, load_graph, load_signature, normal, ops, read_graph, v1, write_graph
 
 import tfgraft
+
+STORED = Path(__file__).parents[1] / "stored"
 
 
 def compilations():
@@ -146,3 +150,39 @@ def test_inputs_that_do_not_fit_are_an_error_and_the_next_call_works(compiled):
     with pytest.raises(tf.errors.OpError):
         ours(normal(2, 4), normal(3, 4))
     assert_close(ours(normal(2, 4), normal(2, 4)), theirs(normal(2, 4), normal(2, 4)))
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def test_a_hundred_thousand_mixed_calls_from_eight_threads_stay_right_in_flat_memory(compiled):
+    ours, theirs = compiled(lambda x: tf.nn.relu(x @ normal(8, 8)), x=[None, None, 8])
+    inputs = [normal(1 + i % 7, 1 + i % 11, 8, seed=i) for i in range(77)]
+    expected = list(map(theirs, inputs))
+
+    def worst_error(first, calls):
+        positions = (i % len(inputs) for i in range(first, first + calls))
+        return max(np.abs(ours(inputs[i]) - expected[i]).max() for i in positions)
+
+    with ThreadPoolExecutor(8) as pool:
+        errors = list(pool.map(worst_error, range(8), [2_500] * 8))
+        settled = resident_bytes()
+        errors += pool.map(worst_error, range(8), [10_000] * 8)
+    assert np.max(errors) < 1e-4
+    assert resident_bytes() - settled < 8 * 2**20
+
+
+@pytest.mark.parametrize("version", sorted(STORED.glob("[0-9]*")), ids=lambda folder: folder.name)
+def test_a_model_of_each_format_version_runs_and_restores(cli, tmp_path, version):
+    trial = np.load(version / "trial.npz")
+    cli("restore", version / "model", "-o", tmp_path / "plain", "--all")
+    assert ops(version / "model").count("TfGraftCluster") == 1
+    for model in (version / "model", tmp_path / "plain"):
+        assert_close(load_signature(model)(x=trial["x"])["y"], trial["y"])
+
+
+def test_the_current_format_version_has_a_stored_model(compiled, tmp_path):
+    compiled(lambda x: dense(x, 4), x=[None, 4])
+    (cluster,) = (node for node in read_graph(tmp_path / "out.pb").node if node.op == "TfGraftCluster")
+    assert (STORED / str(cluster.attr["format_version"].i)).is_dir()

@@ -65,13 +65,16 @@ std::vector<NestedNode> nodes_inside(const Model& model, const Node& node) {
 
 std::vector<Region> regions_of(const Model& model) {
   std::vector<Region> regions{{const_cast<Graph*>(&model.graph)}};
+  std::map<const Function*, std::string_view> names;
+  for (const auto& [name, function] : model.functions) names[&function] = name;
   for (size_t next = 0; next < regions.size() && !model.functions.empty(); ++next) {
     const Region outer = regions[next];
     for (Node* node : outer.graph->nodes()) {
       const auto site = call_site(model, *node);
       if (!site) continue;
       for (Function* body : site->bodies) {
-        regions.push_back({&body->body, body, node, outer.compiled_by_xla || node->flag("_XlaMustCompile")});
+        regions.push_back(
+            {&body->body, body, node, outer.compiled_by_xla || node->flag("_XlaMustCompile"), names.at(body)});
       }
     }
   }

@@ -47,6 +47,8 @@ struct Region {
   Node* caller = nullptr;
   /// Inside a function that XLA must compile, where only stock ops can run.
   bool compiled_by_xla = false;
+  /// Empty for the main graph.
+  std::string_view name;
 };
 
 /// Callers come before their bodies.

@@ -15,6 +15,7 @@
 #include <mutex>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "tfgraft/formats/files.h"
 #include "tfgraft/ir/error.h"
@@ -78,8 +79,23 @@ Process::Process(const Command& command, Talk talk) {
   }
   setpgid(pid_, pid_);
   children().pids.insert(pid_);
+  start_guard();
   if (talk == Talk::ByLines) close(ends[1]);
   channel_ = ends[0];
+}
+
+void Process::start_guard() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return;
+  guard_ = fork();
+  if (guard_ == 0) {
+    dup2(ends[0], STDIN_FILENO);
+    if (setpgid(0, pid_) == 0) execl("/bin/sh", "sh", "-c", "read -r nothing; kill -s KILL 0", nullptr);
+    _exit(kCannotExecute);
+  }
+  if (guard_ > 0) setpgid(guard_, pid_);
+  close(ends[0]);
+  lifeline_ = ends[1];
 }
 
 Process::~Process() {
@@ -92,6 +108,8 @@ void Process::end() {
   kill(-pid_, SIGKILL);
   int status = 0;
   waitpid(pid_, &status, 0);
+  if (lifeline_ >= 0) close(std::exchange(lifeline_, -1));
+  if (guard_ > 0) waitpid(std::exchange(guard_, -1), nullptr, 0);
   children().pids.erase(pid_);
   if (WIFSIGNALED(status)) {
     ending_ = fmt::format("crashed ({})", strsignal(WTERMSIG(status)));

@@ -44,10 +44,14 @@ class Process {
   static void kill_all_now();
 
  private:
+  void start_guard();
   void end();
 
   pid_t pid_ = -1;
   int channel_ = -1;
+  /// Kills the child's group when `lifeline_` closes, as it does even if we are killed outright.
+  pid_t guard_ = -1;
+  int lifeline_ = -1;
   std::optional<std::string> ending_;
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
 };

@@ -132,6 +132,7 @@ Verdict Reference::judge(const Callable& rewritten, double max_error, Bound boun
         const double error = relative_error(got.at(output), want[output]);
         if (error <= verdict.error) continue;
         verdict.error = error;
+        verdict.example = i - 1;
         const size_t count = want.size() / 2;
         verdict.detail = fmt::format(
             "output '{}' of {}{}", output_key(signature_named(original_.signatures, example.signature), output % count),
@@ -140,6 +141,7 @@ Verdict Reference::judge(const Callable& rewritten, double max_error, Bound boun
     }
   } catch (const RunError& error) {
     verdict.error = std::numeric_limits<double>::infinity();
+    verdict.ran = false;
     verdict.detail = fmt::format("the rewritten model fails: {}", error.what());
   }
   tensorflow_.unload(rewritten.file);

@@ -20,6 +20,10 @@ struct Verdict {
   double bound = 0;
   /// Where the worst error is, or what went wrong.
   std::string detail;
+  /// Which of the usable examples has it.
+  size_t example = 0;
+  /// False if the rewritten model gave an error in place of answers.
+  bool ran = true;
   /// The examples that the original could not answer, and why.
   std::vector<std::string> unchecked;
 };

@@ -34,9 +34,9 @@ void with_value_field(proto::TensorProto& tensor, DType dtype, Visit&& visit) {
   }
 }
 
-Tensor decode(proto::TensorProto& tensor) {
-  const DType dtype = tfgraft::decode(tensor.dtype());
-  Ints dims = tfgraft::decode(tensor.tensor_shape()).dims.value_or(Ints());
+Tensor decode_tensor(proto::TensorProto& tensor) {
+  const DType dtype = decode(tensor.dtype());
+  Ints dims = decode(tensor.tensor_shape()).dims.value_or(Ints());
   const bool packed = !tensor.tensor_content().empty();
   if (dtype == DType::String && !packed) {
     auto& strings = *tensor.mutable_string_val();
@@ -61,9 +61,9 @@ Tensor decode(proto::TensorProto& tensor) {
   return Tensor::from_bytes(dtype, std::move(dims), std::move(bytes));
 }
 
-void encode(const Tensor& tensor, proto::TensorProto& out) {
+void encode_tensor(const Tensor& tensor, proto::TensorProto& out) {
   if (tensor.is_opaque()) return parse_into(out, tensor.stored());
-  out.set_dtype(tfgraft::encode(tensor.dtype()));
+  out.set_dtype(encode(tensor.dtype()));
   auto& shape = *out.mutable_tensor_shape();
   for (const int64_t size : tensor.dims()) shape.add_dim()->set_size(size);
   if (tensor.dtype() == DType::String) {
@@ -79,37 +79,37 @@ void encode(const Tensor& tensor, proto::TensorProto& out) {
   });
 }
 
-FunctionRef decode(proto::NameAttrList& function) {
-  return {function.name(), tfgraft::decode(*function.mutable_attr())};
+FunctionRef decode_function_ref(proto::NameAttrList& function) {
+  return {function.name(), decode(*function.mutable_attr())};
 }
 
-void encode(const FunctionRef& function, proto::NameAttrList& out) {
+void encode_function_ref(const FunctionRef& function, proto::NameAttrList& out) {
   out.set_name(function.name);
-  tfgraft::encode(function.attrs, *out.mutable_attr());
+  encode(function.attrs, *out.mutable_attr());
 }
 
-Attr::List decode(proto::AttrValue::List& list) {
+Attr::List decode_list(proto::AttrValue::List& list) {
   Attr::List items(list.s().begin(), list.s().end());
   items.insert(items.end(), list.i().begin(), list.i().end());
   items.insert(items.end(), list.f().begin(), list.f().end());
   items.insert(items.end(), list.b().begin(), list.b().end());
-  for (const int type : list.type()) items.emplace_back(tfgraft::decode(static_cast<proto::DataType>(type)));
-  for (const auto& shape : list.shape()) items.emplace_back(tfgraft::decode(shape));
-  for (auto& tensor : *list.mutable_tensor()) items.emplace_back(decode(tensor));
-  for (auto& function : *list.mutable_func()) items.emplace_back(decode(function));
+  for (const int type : list.type()) items.emplace_back(decode(static_cast<proto::DataType>(type)));
+  for (const auto& shape : list.shape()) items.emplace_back(decode(shape));
+  for (auto& tensor : *list.mutable_tensor()) items.emplace_back(decode_tensor(tensor));
+  for (auto& function : *list.mutable_func()) items.emplace_back(decode_function_ref(function));
   return items;
 }
 
-void encode(const Attr::List& items, proto::AttrValue::List& out) {
+void encode_list(const Attr::List& items, proto::AttrValue::List& out) {
   for (const Attr& item : items) {
     if (const auto* text = item.get_if<std::string>()) out.add_s(*text);
     if (const auto* integer = item.get_if<int64_t>()) out.add_i(*integer);
     if (const auto* real = item.get_if<float>()) out.add_f(*real);
     if (const auto* flag = item.get_if<bool>()) out.add_b(*flag);
-    if (const auto* type = item.get_if<DType>()) out.add_type(tfgraft::encode(*type));
-    if (const auto* shape = item.get_if<Shape>()) tfgraft::encode(*shape, *out.add_shape());
-    if (const auto* tensor = item.get_if<Tensor>()) encode(*tensor, *out.add_tensor());
-    if (const auto* function = item.get_if<FunctionRef>()) encode(*function, *out.add_func());
+    if (const auto* type = item.get_if<DType>()) out.add_type(encode(*type));
+    if (const auto* shape = item.get_if<Shape>()) encode(*shape, *out.add_shape());
+    if (const auto* tensor = item.get_if<Tensor>()) encode_tensor(*tensor, *out.add_tensor());
+    if (const auto* function = item.get_if<FunctionRef>()) encode_function_ref(*function, *out.add_func());
   }
 }
 
@@ -137,16 +137,16 @@ void encode(const Shape& shape, proto::TensorShape& out) {
 
 Attr decode(proto::AttrValue& value) {
   switch (value.value_case()) {
-    case proto::AttrValue::kList: return decode(*value.mutable_list());
+    case proto::AttrValue::kList: return decode_list(*value.mutable_list());
     case proto::AttrValue::kS: return std::move(*value.mutable_s());
     case proto::AttrValue::kI: return value.i();
     case proto::AttrValue::kF: return value.f();
     case proto::AttrValue::kB: return value.b();
     case proto::AttrValue::kType: return decode(value.type());
     case proto::AttrValue::kShape: return decode(value.shape());
-    case proto::AttrValue::kTensor: return decode(*value.mutable_tensor());
+    case proto::AttrValue::kTensor: return decode_tensor(*value.mutable_tensor());
     case proto::AttrValue::kPlaceholder: return AttrParameter{value.placeholder()};
-    case proto::AttrValue::kFunc: return decode(*value.mutable_func());
+    case proto::AttrValue::kFunc: return decode_function_ref(*value.mutable_func());
     // The first releases of TensorFlow wrote an empty list so.
     default: return Attr::List();
   }
@@ -163,15 +163,16 @@ void encode(const NamedAttr& attr, proto::AttrEntry& out) {
   out.set_key(attr.name.str());
   proto::AttrValue& value = *out.mutable_value();
   if (const auto* type = attr.value.get_if<DType>()) return value.set_type(encode(*type));
-  if (const auto* tensor = attr.value.get_if<Tensor>()) return encode(*tensor, *value.mutable_tensor());
+  if (const auto* tensor = attr.value.get_if<Tensor>()) return encode_tensor(*tensor, *value.mutable_tensor());
   if (const auto* text = attr.value.get_if<std::string>()) return value.set_s(*text);
   if (const auto* integer = attr.value.get_if<int64_t>()) return value.set_i(*integer);
   if (const auto* real = attr.value.get_if<float>()) return value.set_f(*real);
   if (const auto* flag = attr.value.get_if<bool>()) return value.set_b(*flag);
   if (const auto* shape = attr.value.get_if<Shape>()) return encode(*shape, *value.mutable_shape());
-  if (const auto* function = attr.value.get_if<FunctionRef>()) return encode(*function, *value.mutable_func());
+  if (const auto* function = attr.value.get_if<FunctionRef>())
+    return encode_function_ref(*function, *value.mutable_func());
   if (const auto* parameter = attr.value.get_if<AttrParameter>()) return value.set_placeholder(parameter->name);
-  if (const auto* list = attr.value.get_if<Attr::List>()) encode(*list, *value.mutable_list());
+  if (const auto* list = attr.value.get_if<Attr::List>()) encode_list(*list, *value.mutable_list());
 }
 
 void encode(const Attrs& attrs, AttrEntries& out) {

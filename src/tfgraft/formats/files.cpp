@@ -2,6 +2,9 @@
 
 #include <absl/strings/ascii.h>
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/utsname.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstring>
@@ -22,6 +25,36 @@ struct LiveFolders {
 LiveFolders& live_folders() {
   static LiveFolders folders;
   return folders;
+}
+
+constexpr std::string_view kScratchPrefix = ".tfgraft-";
+
+/// A scratch folder holds this file once it is locked. It names the host, since locks may not reach across hosts.
+std::string lock_marker() {
+  utsname host{};
+  uname(&host);
+  return fmt::format(".locked-on-{}", host.nodename);
+}
+
+/// A descriptor that holds the lock; -1 if someone else has it.
+int lock_folder(const fs::path& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  if (descriptor < 0 || flock(descriptor, LOCK_EX | LOCK_NB) == 0) return descriptor;
+  close(descriptor);
+  return -1;
+}
+
+void remove_abandoned_folders(const fs::path& parent) {
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(parent, ignored)) {
+    if (!entry.path().filename().string().starts_with(kScratchPrefix) ||
+        !fs::exists(entry.path() / lock_marker(), ignored))
+      continue;
+    const int lock = lock_folder(entry.path());
+    if (lock < 0) continue;
+    fs::remove_all(entry.path(), ignored);
+    close(lock);
+  }
 }
 
 fs::path checked_destination(const fs::path& given, bool replace) {
@@ -66,11 +99,20 @@ std::string read_text_file(const fs::path& path) {
 
 std::string lowercase_extension(const fs::path& path) { return absl::AsciiStrToLower(path.extension().string()); }
 
+bool lies_in(const fs::path& inner, const fs::path& outer) {
+  const fs::path relative =
+      fs::weakly_canonical(fs::absolute(inner)).lexically_relative(fs::weakly_canonical(fs::absolute(outer)));
+  return !relative.empty() && *relative.begin() != "..";
+}
+
 ScratchFolder::ScratchFolder(const fs::path& parent) {
   const std::scoped_lock lock(live_folders().mutex);
-  std::string pattern = fs::absolute(parent) / ".tfgraft-XXXXXX";
+  remove_abandoned_folders(parent);
+  std::string pattern = fs::absolute(parent) / fmt::format("{}XXXXXX", kScratchPrefix);
   if (!mkdtemp(pattern.data())) throw BadInput("cannot write in {}: {}", parent.string(), std::strerror(errno));
   path_ = pattern;
+  lock_ = lock_folder(path_);
+  if (lock_ >= 0) std::ofstream(path_ / lock_marker()).close();
   live_folders().paths.insert(path_);
 }
 
@@ -79,6 +121,7 @@ ScratchFolder::~ScratchFolder() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
   live_folders().paths.erase(path_);
+  if (lock_ >= 0) close(lock_);
 }
 
 void ScratchFolder::remove_all_now() {

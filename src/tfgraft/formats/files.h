@@ -17,7 +17,11 @@ std::string read_text_file(const fs::path& path);
 /// ".pbtxt" for "Model.PBTXT".
 std::string lowercase_extension(const fs::path& path);
 
-/// A folder that is deleted with its contents on destruction, and when the process is interrupted.
+/// Whether `inner` is `outer` or lies below it, once links are followed.
+bool lies_in(const fs::path& inner, const fs::path& outer);
+
+/// A folder that is deleted with its contents on destruction, and when the process is interrupted. What a killed
+/// process left is deleted by the next folder made in the same place.
 class ScratchFolder {
  public:
   explicit ScratchFolder(const fs::path& parent = fs::temp_directory_path());
@@ -31,6 +35,7 @@ class ScratchFolder {
 
  private:
   fs::path path_;
+  int lock_ = -1;
 };
 
 /// A file or folder that is built beside its destination and appears there whole, or not at all.

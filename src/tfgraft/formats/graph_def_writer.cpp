@@ -75,8 +75,8 @@ void encode_node(const Graph& graph, const Node& node, DefaultAttrs defaults, vo
   }
 }
 
-void encode_function(const std::string& name, const Function& function, DefaultAttrs defaults,
-                     proto::FunctionDef& out) {
+void encode_definition(const std::string& name, const Function& function, DefaultAttrs defaults,
+                       proto::FunctionDef& out) {
   if (!function.verbatim.empty()) return parse_into(out, function.verbatim);
   proto::OpDef& signature = *out.mutable_signature();
   signature.set_name(name);
@@ -118,7 +118,7 @@ void encode_function(const std::string& name, const Function& function, DefaultA
 
 std::string encode_function(const Function& function) {
   proto::FunctionDef def;
-  encode_function("", function, DefaultAttrs::Omit, def);
+  encode_definition("", function, DefaultAttrs::Omit, def);
   return def.SerializeAsString();
 }
 
@@ -141,7 +141,7 @@ std::string encode_graph_def(const Model& model, DefaultAttrs defaults) {
 
   auto rest = parse<proto::GraphDef>(model.foreign_fields);
   for (const std::string& name : model.reachable_functions()) {
-    encode_function(name, *model.find_function(name), defaults, *rest.mutable_library()->add_function());
+    encode_definition(name, *model.find_function(name), defaults, *rest.mutable_library()->add_function());
     if (const auto gradient = model.gradients.find(name); gradient != model.gradients.end()) {
       auto& entry = *rest.mutable_library()->add_gradient();
       entry.set_function_name(name);

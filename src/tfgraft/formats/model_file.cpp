@@ -14,6 +14,8 @@
 namespace tfgraft {
 namespace {
 
+constexpr std::array kAssetFolders{"assets", "assets.extra"};
+
 template <class Read>
 Model naming_the_file(const fs::path& path, Read&& read) {
   try {
@@ -63,6 +65,19 @@ void attach_checkpoint(Package& package, const fs::path& prefix) {
   }
 }
 
+/// Assets are copied into the result, so a link must not bring in a file from elsewhere. A download cache links every
+/// file to one store, so the folder that really holds the graph counts as the model's too.
+void require_no_links_out(const fs::path& folder, const fs::path& graph_file) {
+  for (const char* name : kAssetFolders) {
+    if (!fs::is_directory(folder / name)) continue;
+    for (const auto& entry : fs::recursive_directory_iterator(folder / name)) {
+      if (!lies_in(entry.path(), folder) && !lies_in(entry.path(), fs::canonical(graph_file).parent_path()))
+        throw BadInput("the asset {} is a link that leads out of the model's folder; put a copy in its place",
+                       entry.path().string());
+    }
+  }
+}
+
 Model read_saved_model(const fs::path& folder, const ReadOptions& options) {
   const fs::path file = graph_file_in(folder);
   if (file.empty()) reject_folder(folder);
@@ -77,6 +92,7 @@ Model read_saved_model(const fs::path& folder, const ReadOptions& options) {
   });
   Package& package = *model.package;
   package.folder = folder;
+  require_no_links_out(folder, file);
   attach_checkpoint(package, folder / "variables/variables");
   for (const Asset& asset : package.assets) {
     if (!fs::exists(folder / "assets" / asset.file))
@@ -113,7 +129,7 @@ void write_saved_model(const Model& model, const fs::path& folder) {
   if (!package.checkpoint.empty() || !package.restore_op.empty())
     write_checkpoint(folder / "variables/variables", package.checkpoint);
   if (package.folder.empty()) return;
-  for (const char* name : {"assets", "assets.extra"}) copy_tree(package.folder / name, folder / name);
+  for (const char* name : kAssetFolders) copy_tree(package.folder / name, folder / name);
 }
 
 }  // namespace

@@ -15,6 +15,12 @@ class BadInput : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
+/// A tensor that a small file claims is past the limit. Whoever knows the node should name it.
+class TooLarge : public BadInput {
+ public:
+  using BadInput::BadInput;
+};
+
 /// A check or a requirement did not hold. The command exits with 1.
 class Failure : public std::runtime_error {
  public:

@@ -3,14 +3,47 @@
 #include <absl/hash/hash.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "tfgraft/ir/error.h"
 
 namespace tfgraft {
 
+namespace {
+
+/// A file of a few bytes can fill any shape with one value. This bounds all that is spelt out at one time.
+constexpr int64_t kMostExpandedBytes = int64_t{1} << 30;
+std::atomic<int64_t> expanded_bytes = 0;
+
+}  // namespace
+
+/// The elements of a tensor whose last stored one repeats.
+class Tensor::Expansion {
+ public:
+  Expansion(const Tensor& tensor, std::string_view given, std::string_view last) {
+    const int64_t size = tensor.dense_bytes();
+    if (size > kMostExpandedBytes - expanded_bytes) {
+      throw TooLarge("spelling out a {}{} constant that repeats one value would pass the limit of 1 GiB",
+                     long_name(tensor.dtype()), to_string(Shape{tensor.dims()}));
+    }
+    bytes_.reserve(size);
+    bytes_ = given;
+    while (std::ssize(bytes_) < size) bytes_ += last;
+    expanded_bytes += size;
+  }
+  Expansion(const Expansion&) = delete;
+  Expansion& operator=(const Expansion&) = delete;
+  ~Expansion() { expanded_bytes -= std::ssize(bytes_); }
+
+  std::string_view bytes() const { return bytes_; }
+
+ private:
+  std::string bytes_;
+};
+
 struct Tensor::Elements {
   std::string stored;
-  std::string expanded;
+  std::unique_ptr<Expansion> expanded;
   std::vector<std::string> strings;
   std::function<std::string()> load;
   bool opaque = false;
@@ -71,14 +104,9 @@ int64_t Tensor::stored_size() const {
 std::string_view Tensor::bytes() const {
   const std::string_view given = stored();
   if (std::ssize(given) == dense_bytes()) return given;
-  std::string& expanded = header_->elements->expanded;
-  if (expanded.empty()) {
-    const std::string_view last = element(size() - 1);
-    expanded.reserve(dense_bytes());
-    expanded = given;
-    while (std::ssize(expanded) < dense_bytes()) expanded += last;
-  }
-  return expanded;
+  auto& expanded = header_->elements->expanded;
+  if (!expanded) expanded = std::make_unique<Expansion>(*this, given, element(size() - 1));
+  return expanded->bytes();
 }
 
 std::string_view Tensor::string_at(int64_t index) const {

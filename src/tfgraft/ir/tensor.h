@@ -78,6 +78,7 @@ class Tensor {
   size_t hash() const;
 
  private:
+  class Expansion;
   struct Elements;
   struct Header {
     DType dtype;

@@ -18,22 +18,30 @@ constexpr int64_t kSmallestEmptiedConstant = 512;
 Function stored_source(const Node& node, const Facts& facts) {
   if (node.integer("format_version") > stored_form::kVersion)
     throw BadInput("it was written by a later tfgraft; upgrade to read it");
-  std::vector<Tensor> stored;
+  if (std::ssize(node.attr<Attr::List>("Tin")) > node.num_inputs()) throw BadInput("it lacks inputs");
+  std::vector<std::string_view> stored;
   for (const Value input : node.inputs().subspan(node.attr<Attr::List>("Tin").size())) {
-    if (!stored.emplace_back(facts[input].constant) || !stored.back().is_plain())
-      throw BadInput("its stored input '{}' is not a constant", input.name());
+    const Tensor& constant = facts[input].constant;
+    if (!constant || !constant.is_plain()) throw BadInput("its stored input '{}' is not a constant", input.name());
+    stored.push_back(constant.bytes());
   }
-  if (stored.size() <= stored_form::kSourceInput || stored[stored_form::kSourceInput].size() == 0) {
+  if (stored.size() <= stored_form::kSourceInput || stored[stored_form::kSourceInput].empty()) {
     throw BadInput("it was compiled with --strip, so its nodes are gone; start again from the original model");
   }
-  Function source = decode_function(stored[stored_form::kSourceInput].bytes());
+  std::vector<std::string_view> weights;
+  try {
+    weights = stored_form::locate_weights(node.ints("weight_layout"), stored);
+  } catch (const std::invalid_argument& error) {
+    throw BadInput("{}", error.what());
+  }
+  Function source = decode_function(stored[stored_form::kSourceInput]);
   for (Node* inner : source.body.nodes()) {
     if (!inner->attrs.find(stored_form::kWeightIndexAttr)) continue;
-    const Ints layout = node.ints("weight_layout");
-    const auto at = static_cast<size_t>(3 * inner->integer(stored_form::kWeightIndexAttr));
-    const std::string_view bytes = stored.at(layout.at(at)).bytes().substr(layout.at(at + 1), layout.at(at + 2));
+    const auto index = static_cast<size_t>(inner->integer(stored_form::kWeightIndexAttr));
+    if (index >= weights.size() || inner->op() != "Placeholder" || !inner->attr<Shape>("shape").is_fixed())
+      throw BadInput("its weight '{}' is malformed", inner->name());
     const Tensor weight =
-        Tensor::from_bytes(inner->output().dtype(), inner->attr<Shape>("shape").dims.value(), std::string(bytes));
+        Tensor::from_bytes(inner->output().dtype(), *inner->attr<Shape>("shape").dims, std::string(weights[index]));
     if (weight.stored_size() != weight.dense_bytes()) throw BadInput("its weight '{}' is cut short", inner->name());
     become(source.body, *inner, "Const", {}, {{"dtype", weight.dtype()}, {"value", weight}});
   }

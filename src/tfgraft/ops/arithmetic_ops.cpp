@@ -160,7 +160,7 @@ Tensor select(const Site& site, int /*output*/) {
   return Tensor::from_bytes(chosen.dtype(), sizes, std::move(bytes));
 }
 
-constexpr OpEntry kEntries[] = {
+constexpr OpEntry kArithmeticOps[] = {
     elementwise("Add AddV2", Precision::Infer, binary<kAdd>, symbolic_shape<kAdd>),
     elementwise("Sub", Precision::Infer, binary<kSubtract>, symbolic_shape<kSubtract>),
     elementwise("Mul", Precision::Infer, binary<kMultiply>, symbolic_shape<kMultiply>),
@@ -205,6 +205,6 @@ constexpr OpEntry kEntries[] = {
 
 }  // namespace
 
-OpFamily arithmetic_ops() { return kEntries; }
+OpFamily arithmetic_ops() { return kArithmeticOps; }
 
 }  // namespace tfgraft

@@ -20,7 +20,7 @@ void ensure_shape(const Site& site) {
   if (declared.dims) site.set(agree(site.dims(0, static_cast<int>(declared.dims->size())), to_dims(*declared.dims)));
 }
 
-constexpr OpEntry kEntries[] = {
+constexpr OpEntry kFlowOps[] = {
     {.names = "Identity StopGradient PreventGradient Snapshot Switch Enter Exit NextIteration LoopCond",
      .shape = forward_first,
      .follow = same_axis,
@@ -37,6 +37,6 @@ constexpr OpEntry kEntries[] = {
 
 }  // namespace
 
-OpFamily flow_ops() { return kEntries; }
+OpFamily flow_ops() { return kFlowOps; }
 
 }  // namespace tfgraft

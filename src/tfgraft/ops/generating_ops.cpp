@@ -51,7 +51,7 @@ Tensor range(const Site& site, int /*output*/) {
 
 int depth_axis(const Site& site) { return normalize_axis(site.node.integer("axis"), site.rank(0) + 1); }
 
-constexpr OpEntry kEntries[] = {
+constexpr OpEntry kGeneratingOps[] = {
     {.names = "Const", .shape = [](const Site& site) { site.outputs[0] = Fact::of(site.node.attr<Tensor>("value")); }},
     {.names = "Placeholder PlaceholderV2 PlaceholderWithDefault",
      .effects = Effects::Unrepeatable,
@@ -81,6 +81,6 @@ constexpr OpEntry kEntries[] = {
 
 }  // namespace
 
-OpFamily generating_ops() { return kEntries; }
+OpFamily generating_ops() { return kGeneratingOps; }
 
 }  // namespace tfgraft

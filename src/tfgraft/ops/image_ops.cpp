@@ -40,7 +40,7 @@ void combined_suppression_shape(const Site& site) {
   site.set({images}, 3);
 }
 
-constexpr OpEntry kEntries[] = {
+constexpr OpEntry kImageOps[] = {
     {.names = "ResizeBilinear ResizeBicubic ResizeArea", .shape = resize_shape, .follow = first_axis_only},
     {.names = "ResizeNearestNeighbor", .shape = resize_shape, .follow = first_axis_only, .precision = Precision::Clear},
     {.names = "CropAndResize", .shape = crop_shape},
@@ -66,6 +66,6 @@ constexpr OpEntry kEntries[] = {
 
 }  // namespace
 
-OpFamily image_ops() { return kEntries; }
+OpFamily image_ops() { return kImageOps; }
 
 }  // namespace tfgraft

@@ -181,7 +181,7 @@ Tensor stitch(const Site& site, int /*output*/) {
                                                  : Tensor();
 }
 
-constexpr OpEntry kEntries[] = {
+constexpr OpEntry kJoiningOps[] = {
     concatenation("ConcatV2", {-1}),
     concatenation("Concat", {0}),
     {.names = "Pack",
@@ -216,6 +216,6 @@ constexpr OpEntry kEntries[] = {
 
 }  // namespace
 
-OpFamily joining_ops() { return kEntries; }
+OpFamily joining_ops() { return kJoiningOps; }
 
 }  // namespace tfgraft

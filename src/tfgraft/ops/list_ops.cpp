@@ -42,7 +42,7 @@ int item_axis(const Site& /*site*/, int input, int axis) {
   return ((input == Inputs) || ...) ? std::max(axis + Shift, kMixes) : kMixes;
 }
 
-constexpr OpEntry kEntries[] = {
+constexpr OpEntry kListOps[] = {
     {.names = "TensorListReserve EmptyTensorList", .shape = new_list<0>, .sizes = {0}},
     {.names = "TensorListFromTensor",
      .shape = [](const Site& site) { set_items(site, row_dims(site, 0)); },
@@ -93,6 +93,6 @@ constexpr OpEntry kEntries[] = {
 
 }  // namespace
 
-OpFamily list_ops() { return kEntries; }
+OpFamily list_ops() { return kListOps; }
 
 }  // namespace tfgraft

@@ -106,7 +106,7 @@ Dim recurrence_work(const Site& site) {
   return exact_div(weights[0], units) * (weights[1] + units);
 }
 
-constexpr OpEntry kEntries[] = {
+constexpr OpEntry kMatrixOps[] = {
     {.names = "MatMul",
      .operand_rank = 2,
      .shape = matrix_shape,
@@ -137,6 +137,6 @@ constexpr OpEntry kEntries[] = {
 
 }  // namespace
 
-OpFamily matrix_ops() { return kEntries; }
+OpFamily matrix_ops() { return kMatrixOps; }
 
 }  // namespace tfgraft

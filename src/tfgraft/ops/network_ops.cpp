@@ -83,7 +83,7 @@ int batch_norm_axis(const Site& site, int input, int axis) {
   return axis == channels || !site.node.flag("is_training") ? axis : kMixes;
 }
 
-constexpr OpEntry kEntries[] = {
+constexpr OpEntry kNetworkOps[] = {
     {.names = "Conv2D",
      .operand_rank = 4,
      .shape = convolution_shape<4>,
@@ -127,6 +127,6 @@ constexpr OpEntry kEntries[] = {
 
 }  // namespace
 
-OpFamily network_ops() { return kEntries; }
+OpFamily network_ops() { return kNetworkOps; }
 
 }  // namespace tfgraft

@@ -62,7 +62,7 @@ Tensor reduce_runs(const Site& site, Reduce&& reduce) {
 }
 
 template <auto Reduce>
-Tensor numeric(const Site& site, int /*output*/) {
+Tensor reduce_numbers(const Site& site, int /*output*/) {
   return with_number_type(site.constant(0).dtype(), [&]<class T>(T) { return reduce_runs<T>(site, Reduce); });
 }
 
@@ -83,11 +83,11 @@ constexpr auto kProduct = []<class T>(std::span<const T> run) {
 
 Tensor mean(const Site& site, int output) {
   constexpr auto kMean = [](auto run) { return static_cast<double>(kSum(run)) / static_cast<double>(run.size()); };
-  return is_float(site.constant(0).dtype()) ? numeric<kMean>(site, output) : Tensor();
+  return is_float(site.constant(0).dtype()) ? reduce_numbers<kMean>(site, output) : Tensor();
 }
 
 template <bool All>
-Tensor logical(const Site& site, int /*output*/) {
+Tensor reduce_flags(const Site& site, int /*output*/) {
   return reduce_runs<uint8_t, bool>(site, [](std::span<const uint8_t> run) {
     const auto falses = std::ranges::count(run, 0);
     return All ? falses == 0 : falses < std::ssize(run);
@@ -117,14 +117,14 @@ void resize_last(const Site& site, const Dim& size) {
   for (Fact& output : site.outputs) output.dims = dims;
 }
 
-constexpr OpEntry kEntries[] = {
-    reduction("Sum", Precision::Deny, numeric<kSum>),
-    reduction("Prod", Precision::Deny, numeric<kProduct>),
+constexpr OpEntry kReductionOps[] = {
+    reduction("Sum", Precision::Deny, reduce_numbers<kSum>),
+    reduction("Prod", Precision::Deny, reduce_numbers<kProduct>),
     reduction("Mean", Precision::Deny, mean),
-    reduction("Max", Precision::Clear, numeric<[](auto run) { return std::ranges::max(run); }>),
-    reduction("Min", Precision::Clear, numeric<[](auto run) { return std::ranges::min(run); }>),
-    reduction("All", Precision::Neutral, logical<true>),
-    reduction("Any", Precision::Neutral, logical<false>),
+    reduction("Max", Precision::Clear, reduce_numbers<[](auto run) { return std::ranges::max(run); }>),
+    reduction("Min", Precision::Clear, reduce_numbers<[](auto run) { return std::ranges::min(run); }>),
+    reduction("All", Precision::Neutral, reduce_flags<true>),
+    reduction("Any", Precision::Neutral, reduce_flags<false>),
     reduction("EuclideanNorm ArgMax ArgMin", Precision::Deny),
     reduction("ReduceJoin", Precision::Neutral),
     {.names = "Cumsum Cumprod CumulativeLogsumexp",
@@ -160,6 +160,6 @@ constexpr OpEntry kEntries[] = {
 
 }  // namespace
 
-OpFamily reduction_ops() { return kEntries; }
+OpFamily reduction_ops() { return kReductionOps; }
 
 }  // namespace tfgraft

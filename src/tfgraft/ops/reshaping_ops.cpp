@@ -147,7 +147,7 @@ void shape_of_each(const Site& site) {
   }
 }
 
-constexpr OpEntry kEntries[] = {
+constexpr OpEntry kReshapingOps[] = {
     {.names = "Reshape",
      .shape = reshape_shape,
      .evaluate = same_elements,
@@ -241,6 +241,6 @@ constexpr OpEntry kEntries[] = {
 
 }  // namespace
 
-OpFamily reshaping_ops() { return kEntries; }
+OpFamily reshaping_ops() { return kReshapingOps; }
 
 }  // namespace tfgraft

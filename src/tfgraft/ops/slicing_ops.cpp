@@ -268,7 +268,7 @@ constexpr OpEntry gatherer(std::string_view names, Slots constants) {
           .precision = Precision::Clear};
 }
 
-constexpr OpEntry kEntries[] = {
+constexpr OpEntry kSlicingOps[] = {
     slice<strided_selection>("StridedSlice"),
     slice<plain_selection>("Slice"),
     splitter("Split", {1}, {0}),
@@ -308,6 +308,6 @@ std::optional<Window> window_of(const Site& site, int output) {
   return window;
 }
 
-OpFamily slicing_ops() { return kEntries; }
+OpFamily slicing_ops() { return kSlicingOps; }
 
 }  // namespace tfgraft

@@ -29,7 +29,7 @@ void segments_shape(const Site& site) {
   site.set(concat({Dims(1), std::span(site.dims(0)).subspan(1)}));
 }
 
-constexpr OpEntry kEntries[] = {
+constexpr OpEntry kSparseOps[] = {
     {.names = "Where",
      .shape = [](const Site& site) { site.set({Dim(), site.in(0).dims ? Dim(site.rank(0)) : Dim()}); }},
     {.names = "Unique",
@@ -79,6 +79,6 @@ constexpr OpEntry kEntries[] = {
 
 }  // namespace
 
-OpFamily sparse_ops() { return kEntries; }
+OpFamily sparse_ops() { return kSparseOps; }
 
 }  // namespace tfgraft

@@ -29,18 +29,18 @@ void variable_shape(const Site& site) {
   }
 }
 
-void gather_shape(const Site& site) {
+void resource_gather_shape(const Site& site) {
   const auto& table = site.in(0).item;
   if (table && table->rank() > 0 && site.node.integer("batch_dims") == 0)
     site.set(concat({site.dims(1), std::span(*table->dims).subspan(1)}));
 }
 
-constexpr OpEntry kEntries[] = {
+constexpr OpEntry kStateOps[] = {
     {.names = "VarHandleOp", .effects = Effects::Unrepeatable, .shape = handle_shape},
     {.names = "HashTable HashTableV2 MutableHashTableV2 MutableHashTableOfTensorsV2", .effects = Effects::Unrepeatable},
     {.names = "Variable VariableV2", .effects = Effects::Reads, .shape = variable_shape},
     {.names = "ResourceGatherNd RestoreV2 LookupTableExportV2", .effects = Effects::Reads},
-    {.names = "ResourceGather", .effects = Effects::Reads, .ranked = {1}, .shape = gather_shape},
+    {.names = "ResourceGather", .effects = Effects::Reads, .ranked = {1}, .shape = resource_gather_shape},
     {.names = "VariableShape",
      .effects = Effects::Reads,
      .shape =
@@ -68,6 +68,6 @@ constexpr OpEntry kEntries[] = {
 
 }  // namespace
 
-OpFamily state_ops() { return kEntries; }
+OpFamily state_ops() { return kStateOps; }
 
 }  // namespace tfgraft

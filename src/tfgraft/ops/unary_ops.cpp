@@ -87,7 +87,7 @@ constexpr OpEntry unary(std::string_view names, Precision precision, Tensor (*ev
   return {.names = names, .shape = same_shape, .evaluate = evaluate, .follow = same_axis, .precision = precision};
 }
 
-constexpr OpEntry kEntries[] = {
+constexpr OpEntry kUnaryOps[] = {
     unary("Neg", Precision::Clear, numeric<[](auto x) { return -x; }>),
     unary("Abs", Precision::Clear, numeric<[](auto x) { return std::signbit(x) ? -x : x; }>),
     unary("Relu", Precision::Clear, numeric<kRelu>),
@@ -126,6 +126,6 @@ constexpr OpEntry kEntries[] = {
 
 }  // namespace
 
-OpFamily unary_ops() { return kEntries; }
+OpFamily unary_ops() { return kUnaryOps; }
 
 }  // namespace tfgraft

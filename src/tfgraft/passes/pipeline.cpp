@@ -63,31 +63,36 @@ class Stopwatch {
 class Pipeline {
  public:
   Pipeline(Model& model, const PipelineOptions& options) : model_(model), options_(options) {
+    std::vector<const Pass*> known;
+    for (const Pass& pass : kPasses) known.push_back(&pass);
+    // Merging duplicates stays last.
+    for (const Pass& pass : options.extra) known.insert(known.end() - 1, &pass);
     for (const auto* names : {&options.only, &options.enabled, &options.disabled}) {
       for (const std::string& name : *names) {
-        if (std::ranges::count(kPasses, name, &Pass::name) == 0)
+        if (std::ranges::count(known, name, &Pass::name) == 0)
           throw BadInput("there is no pass named '{}'; see --list-passes", name);
       }
     }
-    for (const Pass& pass : kPasses) {
-      const auto in = [&](const std::vector<std::string>& names) { return std::ranges::count(names, pass.name) > 0; };
-      const bool chosen = (options.only.empty() ? pass.on_by_default : in(options.only)) || in(options.enabled);
+    for (const Pass* pass : known) {
+      const auto in = [&](const std::vector<std::string>& names) { return std::ranges::count(names, pass->name) > 0; };
+      const bool chosen = (options.only.empty() ? pass->on_by_default : in(options.only)) || in(options.enabled);
       if (!chosen || in(options.disabled)) continue;
-      passes_.push_back(&pass);
-      reports_.push_back({pass.name});
+      passes_.push_back(pass);
+      reports_.push_back({pass->name});
     }
   }
 
   std::vector<PassReport> run() {
-    for (int round = 0; round < kMostRounds; ++round) {
+    for (int round = 0; round < kMostRounds && !stopped_; ++round) {
       for (PassReport& report : reports_) report.refusals.clear();
       bool changed = false;
       for (size_t i = 0; i < passes_.size(); ++i) {
-        if (!passes_[i]->run) continue;
+        if (!passes_[i]->run || stopped_) continue;
         Stopwatch watch;
         const int changes = passes_[i]->run(model_, reports_[i].refusals);
         reports_[i].seconds += watch.lap();
         reports_[i].changes += changes;
+        if (changes > 0) note_rewrite(passes_[i]->name, nullptr);
         changed |= finish_step(passes_[i]->name, changes > 0);
       }
       if (!finish_step("rules", sweep_all()) && !changed) break;
@@ -100,6 +105,10 @@ class Pipeline {
     const Rule* rule;
     PassReport* report;
   };
+
+  void note_rewrite(std::string_view pass, const Node* node) {
+    stopped_ = options_.after_rewrite && !options_.after_rewrite(pass, node);
+  }
 
   bool finish_step(std::string_view step, bool changed) const {
     if (changed && options_.after_step) options_.after_step(step, model_);
@@ -126,7 +135,7 @@ class Pipeline {
   }
 
   bool visit(Node& node, Rewriter& rewriter, DuplicateFinder& duplicates) {
-    if (node.fed) return false;
+    if (node.fed || stopped_) return false;
     const bool pure = effects_of(model_, node) == Effects::Pure;
     bool changed = false;
     // Reading the clock costs more than most rules do, so past the first nodes only a sample is timed.
@@ -138,10 +147,11 @@ class Pipeline {
       report.changes += outcome.changed ? 1 : 0;
       if (!outcome.reason.empty()) report.refusals.push_back({node.name(), std::string(outcome.reason)});
       changed |= outcome.changed;
+      if (outcome.changed) note_rewrite(report.name, &node);
     };
     for (const auto [rule, report] : rules_for(node.op())) {
       if (pure || rule->takes_effects) record(*report, rule->apply(node, rewriter));
-      if (node.erased()) return true;
+      if (node.erased() || stopped_) return true;
     }
     if (pure && !passes_.back()->run && !passes_.back()->rules)
       record(reports_.back(), duplicates.merge_with_earlier(node, rewriter));
@@ -159,9 +169,13 @@ class Pipeline {
       Rewriter rewriter(model_, *graph, std::move(arguments));
       DuplicateFinder duplicates(graph->size());
       rewriter.sweep([&](Node& node) {
-        const bool node_changed = visit(node, rewriter, duplicates);
-        changed |= node_changed;
-        return node_changed;
+        try {
+          const bool node_changed = visit(node, rewriter, duplicates);
+          changed |= node_changed;
+          return node_changed;
+        } catch (const TooLarge& error) {
+          throw BadInput("node '{}': {}", node.name(), error.what());
+        }
       });
       if (model_.functions.empty()) break;
       for (const Node* node : graph->nodes()) {
@@ -179,6 +193,7 @@ class Pipeline {
   std::vector<const Pass*> passes_;
   std::vector<PassReport> reports_;
   int64_t visits_ = 0;
+  bool stopped_ = false;
   std::vector<std::optional<std::vector<ActiveRule>>> rules_by_op_;
 };
 

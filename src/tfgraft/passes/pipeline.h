@@ -25,10 +25,15 @@ struct PipelineOptions {
   std::vector<std::string> only;
   std::vector<std::string> enabled;
   std::vector<std::string> disabled;
+  /// The caller's own passes. They run after the built-in ones of their kind.
+  std::vector<Pass> extra;
   /// Runs the verifier after each step that changed something, and blames that step for what it finds.
   bool verify_each = false;
   /// Called after each step that changed something.
   std::function<void(std::string_view step, const Model&)> after_step;
+  /// Called after each change by a rule, and with no node after a whole-model pass changed anything. False ends the
+  /// run.
+  std::function<bool(std::string_view pass, const Node* node)> after_rewrite;
 };
 
 struct PassReport {

@@ -68,15 +68,18 @@ Report compile(const CompileOptions& options, const Console& console) {
     inline_and_freeze(model);
     restore_clusters(model, {.all = true, .warn = console.warn});
   }
+  const PipelineOptions passes = options.narrow ? options.passes : passes_before(options.backend, options.passes);
+  if (find_faulty_rewrite(source, passes, options.check, console, report)) return report;
   if (options.narrow) {
     report.update(optimize_and_narrow(source, options, options.check.max_error.value_or(kDefaultMaxError), output,
                                       checker ? &*checker : nullptr, console));
   } else {
     console.progress("optimising");
-    report["passes"] = run_pipeline(model, passes_before(options.backend, options.passes), options.dump_folder);
+    report["passes"] = run_pipeline(model, passes, options.dump_folder);
     if (checker) checker->prepare(model, source.original, console);
   }
 
+  console.show(model);
   Selection clusters = chooser.choose(model, source.original);
   Assembler assembler(model, chooser, output, checker ? &*checker : nullptr, console);
   Verdict verdict = assembler.write(chooser.runs_here() ? clusters : Selection());

@@ -2,32 +2,13 @@
 
 #include "tfgraft/ir/error.h"
 #include "tfgraft/offload/restore.h"
+#include "tfgraft/ops/unknown_namer.h"
 #include "tfgraft/workflows/steps.h"
 
 namespace tfgraft {
 namespace {
 
 constexpr size_t kHeaviestListed = 10;
-
-/// Numbers the unknowns from 1 in order of appearance, so that a report does not depend on what was inferred before.
-class UnknownNamer {
- public:
-  std::string operator()(const Dim& dim) {
-    const std::string text = to_string(dim);
-    std::string renamed;
-    for (size_t at = 0; at < text.size();) {
-      const size_t end = text[at] == 'd' ? std::min(text.find_first_not_of("0123456789", at + 1), text.size()) : at + 1;
-      const std::string part = text.substr(at, end - at);
-      renamed +=
-          text[at] == 'd' ? fmt::format("d{}", numbers_.try_emplace(part, numbers_.size() + 1).first->second) : part;
-      at = end;
-    }
-    return renamed;
-  }
-
- private:
-  std::map<std::string, size_t> numbers_;
-};
 
 Report describe_ports(const Model& model, const std::vector<Port>& ports, const Facts& facts, UnknownNamer& namer) {
   Report described = Report::object();
@@ -136,9 +117,10 @@ Report inspect(const InspectOptions& options, const Console& console) {
              {.only = {"prune", "control-edges", "identities", "fold-shapes", "algebra", "dropout", "convolutions"}});
   const BatchVerdict batch = judge_model(model);
   report["batch"] = {{"splittable", batch.splittable}, {"reason", batch.reason}};
+  if (!options.backend.empty()) run_passes(model, passes_before(options.backend, {}));
+  console.show(model);
   if (options.backend.empty()) return report;
 
-  run_passes(model, passes_before(options.backend, {}));
   const ScratchFolder scratch;
   const auto backend = make_backend(options.backend, options.backend_options, scratch.path(), nullptr);
   Offloader offloader(model, *backend, {.claims = options.claims}, nullptr);

@@ -44,7 +44,8 @@ Report describe_offload(const Offloader& offloader, const std::vector<const Clus
       total_work += work;
       ++total_nodes;
       if (!offloaded.contains(node))
-        left[offloader.reason_for(*node)].push_back({{"name", node->name()}, {"op", node->op().str()}, {"work", work}});
+        left[offloader.reason_for(*node)].push_back(
+            {{"name", node->name()}, {"op", node->op().str()}, {"function", region.name}, {"work", work}});
     }
   }
   Report stayed = Report::array();

@@ -8,6 +8,7 @@ Report optimize(const OptimizeOptions& options, const Console& console) {
   if (options.check.enabled) checker.emplace(options.check);
   Source source = load_source(options.source, console);
   Report report{{"command", "optimize"}, {"input", describe_source(options.source, source)}};
+  if (find_faulty_rewrite(source, options.passes, options.check, console, report)) return report;
   console.progress("optimising");
   report["passes"] = run_pipeline(source.model, options.passes, options.dump_folder);
   report.update(write_checked(source, output, checker ? &*checker : nullptr, console));

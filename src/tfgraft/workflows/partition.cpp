@@ -37,8 +37,14 @@ Report partition(const PartitionOptions& options, const Console& console) {
   Model& model = source.model;
   Report report{{"command", "partition"}, {"input", describe_source(options.source, source)}};
 
+  const PipelineOptions before_placing{.only = {"prune", "inline", "learn-ranks", "control-edges", "identities"}};
+  // None of these moves a bit of any result, and each new node takes the device of the one it replaces.
+  const PipelineOptions after_placing{.only = {"prune", "control-edges", "identities", "fold-shapes", "duplicates"}};
+  if (find_faulty_rewrite(source, {.only = before_placing.only, .enabled = after_placing.only}, options.check, console,
+                          report))
+    return report;
   console.progress("placing");
-  run_passes(model, {.only = {"prune", "inline", "learn-ranks", "control-edges", "identities"}});
+  run_passes(model, before_placing);
   std::map<std::string, int> sharded;
   if (const auto limit = options.placement.memory_limit)
     sharded = shard_large_tables(model, *limit, static_cast<int>(cluster.tasks_of("ps").size()));
@@ -46,8 +52,7 @@ Report partition(const PartitionOptions& options, const Console& console) {
   place(model, cluster, options.placement, console.warn);
   const int transfers_before = count_transfers(model, cluster);
   restore_on_each_task(model);
-  // None of these moves a bit of any result, and each new node takes the device of the one it replaces.
-  run_passes(model, {.only = {"prune", "control-edges", "identities", "fold-shapes", "duplicates"}});
+  run_passes(model, after_placing);
   localize_constants(model, cluster);
   std::map<std::string_view, int> unfused;
   if (options.fuse) unfused = fuse_transfers(model, cluster);

@@ -35,10 +35,15 @@ std::optional<Narrowing> narrow(const Model& model, const NarrowingOptions& opti
   }
 
   NarrowedModel result = narrower.narrow(vetoes);
+  absl::flat_hash_map<const Node*, std::string_view> function_of;
+  for (const Region& region : regions_of(model)) {
+    for (const Node* node : region.graph->nodes()) function_of[node] = region.name;
+  }
   Report islands = Report::array();
   for (const auto& [reason, nodes] : result.islands) {
     Report& listed = islands.emplace_back(Report{{"reason", reason}})["nodes"];
-    for (const Node* node : nodes) listed.push_back({{"name", node->name()}, {"op", node->op().str()}});
+    for (const Node* node : nodes)
+      listed.push_back({{"name", node->name()}, {"op", node->op().str()}, {"function", function_of[node]}});
   }
   return Narrowing{std::move(result.model),
                    {{"to", long_name(options.to)},
@@ -80,8 +85,10 @@ Report precision(const PrecisionOptions& options, const Console& console) {
   if (check.enabled) checker.emplace(check);
   Source source = load_source(options.source, console);
   Report report{{"command", "precision"}, {"input", describe_source(options.source, source)}};
+  if (find_faulty_rewrite(source, options.passes, options.check, console, report)) return report;
   report.update(
       optimize_and_narrow(source, options, options.check.max_error, output, checker ? &*checker : nullptr, console));
+  console.show(source.model);
   const Callable written = output.write(source.model, console);
   if (checker) {
     const Verdict verdict = checker->judge(written);

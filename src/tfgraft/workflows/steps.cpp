@@ -19,24 +19,13 @@ uintmax_t size_on_disk(const fs::path& path) {
   return total;
 }
 
-bool contains(const fs::path& outer, const fs::path& inner) {
-  const fs::path relative =
-      fs::weakly_canonical(fs::absolute(inner)).lexically_relative(fs::weakly_canonical(fs::absolute(outer)));
-  return !relative.empty() && *relative.begin() != "..";
-}
-
-bool looks_like_graph_def(const fs::path& path) {
-  const std::string extension = lowercase_extension(path);
-  return extension == ".pb" || extension == ".pbtxt";
-}
-
 /// The folder of a SavedModel that was named by its saved_model.pb.
 fs::path whole_model(const fs::path& path) {
   return path.stem() == "saved_model" && fs::is_regular_file(path) ? fs::absolute(path).parent_path() : path;
 }
 
 OutputOptions checked_output(OutputOptions options, const fs::path& source) {
-  if (contains(options.path, whole_model(source)) || contains(whole_model(source), options.path)) {
+  if (!source.empty() && (lies_in(whole_model(source), options.path) || lies_in(options.path, whole_model(source)))) {
     throw BadInput("-o {} would change the input {}; choose a path outside it", options.path.string(), source.string());
   }
   const bool holds_other_files = fs::is_directory(options.path) && !fs::is_empty(options.path) &&
@@ -59,6 +48,11 @@ OutputOptions checked_output(OutputOptions options, const fs::path& source) {
 }
 
 }  // namespace
+
+bool looks_like_graph_def(const fs::path& path) {
+  const std::string extension = lowercase_extension(path);
+  return extension == ".pb" || extension == ".pbtxt";
+}
 
 Source load_source(const SourceOptions& options, const Console& console) {
   console.progress("reading " + options.path.string());
@@ -175,6 +169,7 @@ void require_same_answers(const Verdict& verdict) {
 
 Report write_checked(Source& source, Output& output, Checker* checker, const Console& console) {
   Report report;
+  console.show(source.model);
   if (checker) checker->prepare(source.model, source.original, console);
   const Callable written = output.write(source.model, console);
   if (checker) {

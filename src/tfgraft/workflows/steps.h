@@ -25,6 +25,8 @@ Source load_source(const SourceOptions& options, const Console& console);
 void inline_and_freeze(Model& model);
 Report run_pipeline(Model& model, PipelineOptions passes, const fs::path& dump_folder);
 
+bool looks_like_graph_def(const fs::path& path);
+
 /// OUT, from the checks on its path until it is published.
 class Output {
  public:
@@ -72,6 +74,10 @@ Report describe(const Verdict& verdict);
 void require_same_answers(const Verdict& verdict);
 /// Writes the source's model, checks it if there is a checker, and publishes it.
 Report write_checked(Source& source, Output& output, Checker* checker, const Console& console);
+/// If the check asks for it, adds "bisect" to the report. Returns whether one of the passes' rewrites is at fault.
+bool find_faulty_rewrite(const Source& source, const PipelineOptions& passes, const CheckOptions& check,
+                         const Console& console, Report& report);
+
 Report describe_source(const SourceOptions& options, const Source& source);
 
 /// Rewrites the source's model and prepares the checker. With a checker and a budget, the result passes it. `output` is

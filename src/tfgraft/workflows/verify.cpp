@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "tfgraft/execution/divergence.h"
 #include "tfgraft/formats/model_file.h"
 #include "tfgraft/ir/error.h"
 #include "tfgraft/workflows/steps.h"
@@ -19,9 +20,7 @@ void require_same_ports(const std::string& signature, const std::vector<Port>& o
 }
 
 /// Two SavedModels are called by their keys. Otherwise both are called by the original's tensor names.
-Callable callable_like(const Source& source, const VerifyOptions& options, const Console& console) {
-  Model rewritten =
-      read_model(options.rewritten, {options.original.skip_invalid_edges, options.original.tags, console.warn});
+Callable callable_like(const Source& source, const Model& rewritten, const VerifyOptions& options) {
   Callable callable{
       .file = {fs::absolute(rewritten.package && !rewritten.package->folder.empty() ? rewritten.package->folder
                                                                                     : options.rewritten)},
@@ -43,11 +42,27 @@ Callable callable_like(const Source& source, const VerifyOptions& options, const
 Report verify(const VerifyOptions& options, const Console& console) {
   Checker checker(options.check);
   Source source = load_source(options.original, console);
-  const Callable rewritten = callable_like(source, options, console);
+  Model rewritten =
+      read_model(options.rewritten, {options.original.skip_invalid_edges, options.original.tags, console.warn});
+  const Callable callable = callable_like(source, rewritten, options);
   run_passes(source.model, {.only = {"prune", "inline", "freeze", "learn-ranks"}});
   checker.prepare(source.model, source.original, console);
   console.progress("running the rewritten model in TensorFlow");
-  return {{"command", "verify"}, {"check", describe(checker.judge(rewritten))}};
+  const Verdict verdict = checker.judge(callable);
+  Report report{{"command", "verify"}, {"check", describe(verdict)}};
+  if (verdict.status != Verdict::Status::Failed || !verdict.ran) return report;
+
+  console.progress("looking for the first tensor that differs");
+  rewritten.signatures = callable.signatures;
+  rewritten.pin_interface();
+  inline_and_freeze(rewritten);
+  const Example& example = checker.usable_examples().at(verdict.example);
+  if (const auto first = first_divergence(source.model, rewritten, example, verdict.bound, options.check.setup,
+                                          checker.tensorflow())) {
+    report["check"]["first_difference"] = {
+        {"tensor", first->tensor}, {"op", first->op}, {"error", first->error}, {"after", first->after}};
+  }
+  return report;
 }
 
 }  // namespace tfgraft

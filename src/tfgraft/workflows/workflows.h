@@ -21,6 +21,8 @@ struct Console {
   Warn warn = [](const std::string&) {};
   /// What is being done now. Each call replaces the last.
   std::function<void(const std::string&)> progress = [](const std::string&) {};
+  /// Given the graph that the report speaks of, once.
+  std::function<void(const Model&)> show = [](const Model&) {};
 };
 
 struct SourceOptions {
@@ -47,6 +49,8 @@ struct CheckOptions {
   std::vector<std::string> setup;
   /// For each run of TensorFlow.
   Seconds timeout{60};
+  /// First looks for a rewrite that makes the answers differ, and if there is one, reports it and writes nothing.
+  bool bisect = false;
 };
 
 struct OptimizeOptions {
@@ -95,6 +99,13 @@ struct RestoreCommandOptions {
 };
 
 Report restore(const RestoreCommandOptions& options, const Console& console = {});
+
+struct ExtractOptions {
+  /// Its inputs and outputs name tensors, for a SavedModel too: those of its graph once calls are inlined.
+  SourceOptions source;
+  OutputOptions output;
+};
+Report extract(const ExtractOptions& options, const Console& console = {});
 
 struct PartitionOptions {
   SourceOptions source;

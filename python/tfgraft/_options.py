@@ -1,0 +1,100 @@
+"""The keyword arguments of the commands. Each is the flag of the same name, which docs/commands.md describes."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypeAlias, TypedDict
+
+Path: TypeAlias = str | PathLike[str]
+Names: TypeAlias = str | Sequence[str]
+# An .npz file, or arrays by input key or tensor name.
+Sample: TypeAlias = Path | Mapping[str, Any]
+NarrowType: TypeAlias = Literal["float16", "bfloat16"]
+
+
+class SourceOptions(TypedDict, total=False):
+    # Names, or sizes by name with None for a free one.
+    inputs: Names | Mapping[str, Sequence[int | None]]
+    outputs: Names
+    signature: Names
+    set: Mapping[str, Any]
+    tags: Names
+    skip_invalid_edges: bool
+    report: Path
+
+
+class CheckOptions(SourceOptions, total=False):
+    samples: Sample | Sequence[Sample]
+    max_error: float
+    setup: Names
+    run_timeout: float
+
+
+class RewriteOptions(CheckOptions, total=False):
+    format: Literal["savedmodel", "graphdef"]
+    force: bool
+    verify: bool
+    html: Path
+
+
+class OptimizeOptions(RewriteOptions, total=False):
+    passes: Names
+    enable: Names
+    disable: Names
+    dump_dir: Path
+    verify_each: bool
+    bisect: bool
+
+
+class PrecisionOptions(OptimizeOptions, total=False):
+    device: Literal["cpu", "gpu"]
+    weights_only: bool
+    keep_float32: Names
+    allow: Names
+    search_runs: int
+    search_seconds: float
+
+
+class BackendOptions(TypedDict, total=False):
+    backend: Literal["auto", "openvino", "xla", "neuron"]
+    compiler: Path
+    compiler_args: str
+    min_cluster_size: int
+    exclude: Names
+    force_offload: Names
+    supported_ops: Names
+
+
+class CompileOptions(PrecisionOptions, BackendOptions, total=False):
+    batch_size: int | Sequence[int]
+    tune: Literal["latency", "throughput"]
+    tune_seconds: float
+    plan: Path
+    jobs: int
+    timeout: float
+    workdir: Path
+    must_compile: bool
+    precision: NarrowType
+    strip: bool
+
+
+class PartitionOptions(RewriteOptions, total=False):
+    strategy: Literal["star", "balanced"]
+    memory_limit: int | str
+    worker: int
+    fuse: bool
+    emit_subgraphs: Path
+    bisect: bool
+
+
+class RestoreOptions(RewriteOptions, total=False):
+    all: bool
+    original: Path
+
+
+class InspectOptions(SourceOptions, BackendOptions, total=False):
+    html: Path
+
+
+class VerifyOptions(CheckOptions, total=False):
+    cluster: Path
+    target: str

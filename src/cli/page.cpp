@@ -1,0 +1,64 @@
+#include "cli/page.h"
+
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+
+#include "tfgraft/execution/tensor_file.h"
+#include "tfgraft/ops/unknown_namer.h"
+
+namespace tfgraft::cli {
+namespace {
+
+constexpr const char* kTemplate =
+#include "page.inc"
+    ;
+
+std::string describe_type(Value value, const Facts& facts, UnknownNamer& namer) {
+  const auto& dims = facts[value].dims;
+  const auto append = [&](std::string* out, const Dim& dim) { out->append(namer(dim)); };
+  return fmt::format("{}[{}]", long_name(value.dtype()), dims ? absl::StrJoin(*dims, ",", append) : "*");
+}
+
+}  // namespace
+
+Report describe_graph(const Model& model) {
+  const ModelFacts facts(model);
+  std::vector<std::pair<const Region*, const Node*>> nodes;
+  absl::flat_hash_map<const Node*, size_t> positions;
+  for (const Region& region : facts.regions()) {
+    for (const Node* node : topological_order(*region.graph)) {
+      if (node->op() == "_Effects") continue;
+      positions[node] = nodes.size();
+      nodes.emplace_back(&region, node);
+    }
+  }
+  UnknownNamer namer;
+  Report graph = Report::array();
+  for (const auto& [region, node] : nodes) {
+    std::vector<std::string> outputs;
+    for (const Value output : node->outputs())
+      outputs.push_back(describe_type(output, facts.of(*region->graph), namer));
+    std::vector<std::pair<size_t, int>> inputs;
+    for (const Value input : node->inputs()) inputs.emplace_back(positions.at(input.node), input.index);
+    std::vector<size_t> controls;
+    for (const Node* control : node->controls()) controls.push_back(positions.at(control));
+    graph.push_back({{"name", node->name()},
+                     {"op", node->op().str()},
+                     {"function", region->name},
+                     {"caller", region->caller ? Report(positions.at(region->caller)) : Report()},
+                     {"device", node->device.str()},
+                     {"computes", is_computation(*node)},
+                     {"outputs", outputs},
+                     {"inputs", inputs},
+                     {"controls", controls}});
+  }
+  return graph;
+}
+
+std::string make_page(Report graph, const Report& report, const std::string& summary) {
+  const std::string data = to_json_text({{"graph", std::move(graph)}, {"report", report}, {"summary", summary}});
+  // With no '<' left, nothing in the model can end the element that holds the data.
+  return absl::StrReplaceAll(kTemplate, {{"{{data}}", absl::StrReplaceAll(data, {{"<", "\\u003c"}})}});
+}
+
+}  // namespace tfgraft::cli

@@ -1,0 +1,131 @@
+// Joins the graph with the report, and folds it into scopes.
+
+const { graph: nodes, report, summary } = JSON.parse(document.getElementById("data").textContent);
+// A scope with more members is cut into runs, so that opening one never draws thousands of boxes.
+const MOST_MEMBERS = 40;
+
+function append(map, key, value) {
+  if (!map.has(key)) map.set(key, []);
+  map.get(key).push(value);
+}
+
+function explainNodes() {
+  const byName = new Map();
+  for (const node of nodes) {
+    Object.assign(node, { reasons: [], readers: [], size: 1 });
+    append(byName, node.name, node);
+  }
+  for (const node of nodes) {
+    for (const [source] of node.inputs) nodes[source].readers.push(node);
+  }
+  const named = (name, inside) => (byName.get(name) ?? []).filter((node) => inside === undefined || node.function === inside);
+  const explain = (label, groups) => {
+    for (const group of groups ?? []) {
+      for (const each of group.nodes) {
+        for (const node of named(each.name ?? each, each.function)) node.reasons.push(`${label}: ${group.reason}`);
+      }
+    }
+  };
+  for (const pass of report.passes ?? []) explain(`Declined by ${pass.name}`, pass.declined);
+  explain("In TensorFlow", report.offload?.in_tensorflow);
+  explain("In float32", report.precision?.in_float32);
+  for (const cluster of report.offload?.clusters ?? []) {
+    for (const node of cluster.nodes.flatMap((name) => named(name, cluster.function))) node.cluster = cluster;
+  }
+  for (const node of nodes) {
+    if (node.caller !== null) node.cluster ??= nodes[node.caller].cluster;
+    if (node.cluster?.batch.splittable === false) node.reasons.push(`Its cluster is not split by rows: ${node.cluster.batch.reason}`);
+  }
+}
+
+// Each gives a node's class, or nothing if the question does not apply to it.
+function makeColourings() {
+  const colourings = new Map();
+  if (report.offload) {
+    colourings.set("backend", (node) => node.cluster ? node.cluster.backend ?? report.offload.backend : node.computes && "TensorFlow");
+  }
+  if (report.partition) colourings.set("task", (node) => node.device);
+  colourings.set("precision", (node) => node.outputs[0]?.match(/^b?float\d+/)?.[0]);
+  if (!report.partition && nodes.some((node) => node.device)) colourings.set("task", (node) => node.device);
+  return colourings;
+}
+
+function makeScope(label) {
+  return { label, members: [], inner: new Map(), open: false };
+}
+
+function enter(scope, key, label) {
+  if (!scope.inner.has(key)) {
+    scope.inner.set(key, makeScope(label));
+    scope.members.push(scope.inner.get(key));
+  }
+  return scope.inner.get(key);
+}
+
+function cutIntoRuns(members) {
+  while (members.length > MOST_MEMBERS) {
+    const length = Math.min(MOST_MEMBERS, Math.ceil(Math.sqrt(members.length)));
+    const runs = [];
+    for (let at = 0; at < members.length; at += length) {
+      const run = members.slice(at, at + length);
+      const [first, last] = [run[0].first ?? run[0].label, run.at(-1).last ?? run.at(-1).label];
+      runs.push({ ...makeScope(`${first} … ${last}`), first, last, members: run });
+    }
+    members = runs;
+  }
+  return members;
+}
+
+// Nodes come in topological order, so the members of each scope nearly do.
+function foldIntoScopes() {
+  const DEEPEST = 50;
+  const root = makeScope("");
+  for (const node of nodes) {
+    const parts = node.name.split("/");
+    const path = parts.splice(0, Math.min(parts.length - 1, DEEPEST));
+    node.label = parts.join("/");
+    if (node.op === "Const") continue;
+    const caller = nodes[node.caller];
+    let scope = caller ? enter(caller.parent, `/${node.function}`, `${caller.label}: ${node.function}`) : root;
+    for (const part of path) scope = enter(scope, part, part);
+    node.parent = scope;
+    scope.members.push(node);
+  }
+  const tidy = (scope) => {
+    if (!scope.members) return scope;
+    scope.members = cutIntoRuns(scope.members.map(tidy));
+    return scope.members.length === 1 ? scope.members[0] : scope;
+  };
+  const link = (scope) => {
+    scope.size = 0;
+    for (const member of scope.members) {
+      Object.assign(member, { parent: scope, depth: scope.depth + 1 });
+      if (member.members) link(member);
+      scope.size += member.size;
+    }
+  };
+  root.members = cutIntoRuns(root.members.map(tidy));
+  Object.assign(root, { open: true, depth: 0 });
+  link(root);
+  return root;
+}
+
+// An edge is drawn in the innermost scope that holds both its ends, between the members that hold them.
+function assignEdges() {
+  for (const node of nodes) {
+    for (const source of [...node.inputs.map(([index]) => index), ...node.controls]) {
+      let [from, to] = [nodes[source], node];
+      if (!from.parent || !to.parent) continue;
+      while (from.parent !== to.parent) {
+        if (from.depth >= to.depth) from = from.parent;
+        else to = to.parent;
+      }
+      if (from !== to) (to.sources ??= new Set()).add(from);
+    }
+  }
+}
+
+explainNodes();
+const colourings = makeColourings();
+const root = foldIntoScopes();
+assignEdges();

@@ -1,0 +1,6 @@
+include(CMakeFindDependencyMacro)
+find_dependency(absl)
+find_dependency(fmt)
+find_dependency(nlohmann_json)
+find_dependency(Protobuf)
+include(${CMAKE_CURRENT_LIST_DIR}/tfgraftTargets.cmake)

@@ -1,0 +1,139 @@
+#include "targets.h"
+
+#include <absl/strings/str_split.h>
+#include <leveldb/env.h>
+#include <leveldb/table_builder.h>
+
+#include "runtime/engine.h"
+#include "runtime/stored_form.h"
+#include "tfgraft/formats/checkpoint.h"
+#include "tfgraft/formats/files.h"
+#include "tfgraft/formats/meta_graph.h"
+#include "tfgraft/formats/text_form.h"
+#include "tfgraft/offload/restore.h"
+#include "tfgraft/tfgraft.h"
+
+namespace tfgraft::fuzz {
+namespace {
+
+constexpr int64_t kLargestRead = 1 << 20;
+
+/// A marker, unlike a length, survives the fuzzer's insertions.
+std::vector<std::string> parts_of(std::string_view bytes) { return absl::StrSplit(std::string(bytes), "<part>"); }
+
+void rewrite(Model& model) {
+  select_interface(model, {}, [](const std::string&) {});
+  run_passes(model);
+  restore_clusters(model, {.all = true});
+  encode_graph_def(model);
+}
+
+/// A GraphDef after "G", and else a MetaGraphDef.
+void graph(std::string_view bytes) {
+  if (bytes.empty()) return;
+  Model model = bytes.front() == 'G' ? decode_graph_def(bytes.substr(1)) : decode_meta_graph(bytes.substr(1), {});
+  rewrite(model);
+}
+
+/// The shard, then keys and entries in turn. The index is built here, since no mutation would pass its checksums.
+void checkpoint(std::string_view bytes) {
+  static const ScratchFolder kFolder;
+  const std::vector<std::string> parts = parts_of(bytes);
+  std::map<std::string, std::string> entries;
+  for (size_t at = 1; at + 1 < parts.size(); at += 2) entries[parts[at]] = parts[at + 1];
+  write_file(kFolder.path() / "c.data-00000-of-00001", parts.front());
+  leveldb::WritableFile* opened = nullptr;
+  leveldb::Env::Default()->NewWritableFile(kFolder.path() / "c.index", &opened);
+  const std::unique_ptr<leveldb::WritableFile> index(opened);
+  leveldb::TableBuilder table({}, index.get());
+  for (const auto& [key, entry] : entries) table.Add(key, entry);
+  table.Finish();
+  index->Close();
+  if (entries.empty()) write_file(kFolder.path() / "c.index", bytes);
+  const Checkpoint read = read_checkpoint(kFolder.path() / "c");
+  write_checkpoint(kFolder.path() / "again", read);
+  if (read_checkpoint(kFolder.path() / "again") != read)
+    throw std::logic_error("a checkpoint changed when it was rewritten");
+}
+
+void text_form(std::string_view bytes) {
+  Model model = parse_text_form(bytes);
+  to_text_form(model);
+  run_passes(model);
+  to_text_form(model, Naming::Canonical);
+}
+
+/// One word a line, after "i" for --inputs, "o" for --outputs or "s" for --set.
+void flags(std::string_view bytes) {
+  Model model = parse_text_form(R"(graph(x: f32[?,4], y: f32, n: i32[2], p: bool[], s: string[], h: f16[3], u: u8) {
+    sum = AddV2(x, y)
+    halves = Split(1, sum) {num_split=2}
+    branch = Switch(Reshape(halves:1, n), p)
+    return Merge(branch, Neg(branch:1)), Identity(s), Abs(h), Identity(u)
+  })");
+  model.signatures.clear();
+  InterfaceOptions options;
+  for (const auto line : absl::StrSplit(std::string(bytes), '\n', absl::SkipEmpty())) {
+    const std::string word(line.substr(1));
+    if (line.front() == 'i') options.inputs.push_back(parse_input_choice(word));
+    if (line.front() == 'o') options.outputs.push_back(word);
+    if (line.front() == 's') options.constants.push_back(word);
+  }
+  select_interface(model, options, [](const std::string&) {});
+  run_passes(model);
+  encode_graph_def(model);
+}
+
+runtime::Sizes numbers_in(const std::string& text) {
+  runtime::Sizes numbers;
+  for (const auto word : absl::StrSplit(text, ' ')) {
+    if (!absl::SimpleAtoi(word, &numbers.emplace_back())) numbers.pop_back();
+  }
+  return numbers;
+}
+
+/// The node's integer attrs in decimal, then its stored inputs. OpenVINO's own reader is not ours to fuzz, so only
+/// the IR of the seed, a product of [?,4] and [4,2], is let through to it.
+void stored_form(std::string_view bytes) {
+  static const std::string kIr = read_file(TFGRAFT_FUZZ_DIR "/product.xml");
+  std::vector<std::string> parts = parts_of(bytes);
+  enum Part : uint8_t { kLayout, kInputAxes, kOutputAxes, kBatchSizes, kChunkRows, kRows, kFault, kProgram };
+  parts.resize(std::max<size_t>(parts.size(), kProgram + 1));
+  const auto number = [&](Part part) { return numbers_in(parts[part] + " 0").front(); };
+  try {
+    const std::vector<std::string_view> stored(parts.begin() + kProgram, parts.end());
+    const auto weights = stored_form::locate_weights(numbers_in(parts[kLayout]), stored);
+    std::vector<std::string_view> sections = stored_form::unpack(parts[kProgram]);
+    sections.insert(sections.begin(), {kIr, ""});
+    sections.push_back(parts[kFault]);
+    runtime::Engine engine(stored_form::pack(sections), weights,
+                           {numbers_in(parts[kInputAxes]), numbers_in(parts[kOutputAxes]),
+                            numbers_in(parts[kBatchSizes]), number(kChunkRows)});
+    const int64_t rows = number(kRows) & 15;
+    std::string input(rows * 4 * sizeof(float), '\0');
+    std::string output;
+    engine.run(std::array{runtime::Buffer{{rows, 4}, input.data()}}, [&](size_t, const runtime::Sizes& sizes) {
+      if (runtime::element_count(sizes) > kLargestRead)
+        throw std::logic_error("an output has more rows than the input");
+      output.resize(runtime::element_count(sizes) * sizeof(float));
+      return output.data();
+    });
+  } catch (const std::invalid_argument& error) {
+    throw BadInput("{}", error.what());
+  } catch (const std::runtime_error& error) {
+    throw BadInput("{}", error.what());
+  }
+}
+
+}  // namespace
+
+const std::map<std::string, Target>& targets() {
+  static const std::map<std::string, Target> kTargets{{"graph", graph},
+                                                      {"checkpoint", checkpoint},
+                                                      {"text_form", text_form},
+                                                      {"flags", flags},
+                                                      {"stored_form", stored_form}};
+  return kTargets;
+}
+
+}  // namespace tfgraft::fuzz

@@ -1,0 +1,97 @@
+"""XLA, and the choice between backends."""
+
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from stock import all_nodes, assert_close, dense, graph_file, load_graph, normal, ops, run, v1
+
+X = normal(6, 40)
+
+
+def xla_calls(path):
+    return [node for node in all_nodes(path) if node.attr["_XlaMustCompile"].b]
+
+
+@pytest.fixture
+def model(tmp_path):
+    with graph_file(tmp_path / "in.pb"):
+        tf.identity(dense(tf.nn.relu(dense(v1.placeholder(tf.float32, [None, 40], "x"), 40)), 3), "y")
+    return tmp_path / "in.pb"
+
+
+def test_xla_takes_a_whole_loop_and_restores(cli, tmp_path):
+    with graph_file(tmp_path / "in.pb"):
+        x = v1.placeholder(tf.float32, [None, 40], "x")
+        tf.identity(tf.while_loop(lambda i, _: i < 3, lambda i, h: (i + 1, tf.tanh(dense(h, 40))), [0, x])[1], "y")
+    report = cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--backend=xla", "--outputs=y")
+    assert (report["offload"]["work_share"], len(xla_calls(tmp_path / "out.pb"))) == (1, 1)
+    assert "TfGraftCluster" not in ops(tmp_path / "out.pb")
+    cli("restore", tmp_path / "out.pb", "-o", tmp_path / "back.pb", "--all", "--outputs=y")
+    assert xla_calls(tmp_path / "back.pb") == []
+    for name in ("out.pb", "back.pb"):
+        assert_close(run(tmp_path / name, "y:0", x=X), run(tmp_path / "in.pb", "y:0", x=X))
+
+
+def test_what_xla_refuses_is_cut_out(cli, tmp_path):
+    with graph_file(tmp_path / "in.pb"):
+        h = dense(v1.placeholder(tf.float32, [None, 40], "x"), 8)
+        tf.identity(dense(tf.math.special.bessel_j0(h), 3), "y")
+    report = cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--backend=xla", "--force-offload=BesselJ0")
+    assert "XLA failed" in report["offload"]["failures"][0]["reason"]
+    assert len(xla_calls(tmp_path / "out.pb")) == 2
+    assert_close(run(tmp_path / "out.pb", "y:0", x=X), run(tmp_path / "in.pb", "y:0", x=X))
+
+
+def test_xla_sees_only_the_given_batch_sizes(cli, model, tmp_path):
+    cli("compile", model, "-o", tmp_path / "out.pb", "--backend=xla", "--batch-size=4,16", "--no-verify")
+    padded = xla_calls(tmp_path / "out.pb")[0].input[0].removesuffix(":0") + ":0"
+    x, seen = normal(70, 40), set()
+    expected = run(model, "y:0", x=x)
+    with load_graph(tmp_path / "out.pb") as loaded:
+        for rows in range(71):
+            y, given = loaded.run(["y:0", padded], {"x:0": x[:rows]})
+            assert_close(y, expected[:rows])
+            seen.add(len(given))
+    assert seen - {0} == {4, 16, 32, 64, 128}
+
+
+@pytest.mark.parametrize("goal", ["latency", "throughput"])
+def test_a_plan_replays_what_timing_chose(cli, model, tmp_path, goal):
+    np.savez(tmp_path / "x.npz", x=X)
+    flags = ["--samples", tmp_path / "x.npz", "--tune", goal, "--report", tmp_path / "plan.json"]
+    choice = cli("compile", model, "-o", tmp_path / "out.pb", *flags)["offload"]["choice"]
+    assert (choice["by"], choice["goal"]) == ("timing", goal)
+    assert {"everything in TensorFlow", "XLA wherever it can"} <= {step["change"] for step in choice["steps"]}
+    again = cli("compile", model, "-o", tmp_path / "again.pb", "--plan", tmp_path / "plan.json", "--no-verify")
+    assert again["offload"]["choice"] == {"by": "plan"}
+    assert (tmp_path / "again.pb").read_bytes() == (tmp_path / "out.pb").read_bytes()
+
+
+def test_a_plan_sets_backends_and_schedules_and_must_fit_the_model(cli, model, tmp_path):
+    def follow(report, *more):
+        (tmp_path / "plan.json").write_text(json.dumps(report))
+        return [
+            "compile",
+            model,
+            "-o",
+            tmp_path / "out.pb",
+            "--plan",
+            tmp_path / "plan.json",
+            "--no-verify",
+            "--force",
+            *more,
+        ]
+
+    report = cli("compile", model, "-o", tmp_path / "out.pb", "--no-verify")
+    assert report["offload"]["choice"]["by"] == "rule"
+    cluster = report["offload"]["clusters"][0]
+    for backend, schedule in (("openvino", [2, False]), ("openvino", [0, True]), ("xla", [0, False])):
+        cluster.update(backend=backend, schedule=dict(zip(["chunk_rows", "one_core"], schedule, strict=True)))
+        followed = cli(*follow(report))["offload"]["clusters"][0]
+        assert (followed["backend"], followed["schedule"]) == (backend, cluster["schedule"])
+        assert_close(run(tmp_path / "out.pb", "y:0", x=X[:5]), run(model, "y:0", x=X[:5]))
+    cluster["nodes"].append("gone")
+    assert "gone" in cli.error(*follow(report))
+    assert "plan.json" in cli.error(*follow([]))
