@@ -12,8 +12,8 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 import numpy as np
 import tensorflow as tf
-from common import MODELS, build, grappler, tfgraft, v1
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from common import build, freeze, grappler, tfgraft, v1
+
 
 LAYERS = {"Conv2D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2", "Einsum"}
 
@@ -51,9 +51,7 @@ def work_share(graph_def: Any) -> float:
 def compare(name: str, scratch: Path) -> None:
     network, sample = build(name)
     sample = sample[:1]
-    traced = tf.function(lambda x: network(x)).get_concrete_function(tf.TensorSpec(sample.shape, sample.dtype, "x"))
-    frozen = convert_variables_to_constants_v2(traced)
-    graph_def, output = frozen.graph.as_graph_def(), frozen.outputs[0].name
+    graph_def, output = freeze(network, list(sample.shape)), "Identity:0"
     paths = {each: scratch / f"{each}.pb" for each in ("float32", "tfgraft", "Grappler")}
     paths["float32"].write_bytes(graph_def.SerializeToString())
     tfgraft("precision", paths["float32"], "-o", paths["tfgraft"], "--to=float16", "--outputs", output, "--no-verify")
@@ -71,6 +69,6 @@ def compare(name: str, scratch: Path) -> None:
 
 if __name__ == "__main__":
     print("| Model | Tool | Work narrowed | Casts a run | Error | File size |")
-    for model in sys.argv[1:] or MODELS:
+    for model in sys.argv[1:] or ["ResNet50", "MobileNetV2", "BERT"]:
         with tempfile.TemporaryDirectory() as folder:
             compare(model, Path(folder))

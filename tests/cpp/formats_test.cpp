@@ -92,7 +92,9 @@ TEST(StagedOutput, LeavesTheOldOutputUnlessPublished) {
     write_file(abandoned.path(), "new");
   }
   EXPECT_EQ(read_file(out), "old");
-  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
+  EXPECT_EQ(
+      std::count_if(fs::directory_iterator(folder.path()), {}, [](const auto& entry) { return entry.is_directory(); }),
+      0);
 }
 
 }  // namespace

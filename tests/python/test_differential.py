@@ -94,29 +94,21 @@ def test_a_graph_called_splittable_can_be_split_and_padded(cli, tmp_path, seeds)
     assert proved > len(seeds)
 
 
-@pytest.mark.parametrize(("backend", "share"), [("openvino", 3), ("xla", 8)])
-def test_offloaded_graphs_give_the_same_answers_on_edge_values(cli, tmp_path, seeds, backend, share):
+@pytest.mark.parametrize("backend", ["openvino", "xla"])
+def test_offloaded_graphs_give_the_same_answers_on_edge_values(cli, tmp_path, seeds, backend):
     """Unchecked, so that the claims alone must keep a backend from what it gets wrong."""
     source, out = tmp_path / "in.pb", tmp_path / "out.pb"
-    clusters = 0
-    for seed in seeds[: len(seeds) // share]:
+    clusters, seeds = 0, seeds[: len(seeds) // 2]
+    for seed in seeds:
         graph = RandomGraph(seed, source, constants=0.05)
         trials = [graph.feeds(rows) for rows in (1, 3)]
         outputs = sorted(set.intersection(*(set(graph.answers(feeds, graph.outputs)) for feeds in trials)))
-        report = cli(
-            "compile",
-            source,
-            "-o",
-            out,
-            INPUTS,
-            f"--outputs={','.join(outputs)}",
-            "--force",
-            f"--backend={backend}",
-            "--no-verify",
-        )
-        clusters += len(report["offload"]["clusters"])
+        flags = [INPUTS, f"--outputs={','.join(outputs)}", f"--backend={backend}"]
+        if not cli("inspect", source, *flags)["offload"]["clusters"]:
+            continue
+        clusters += len(cli("compile", source, "-o", out, *flags, "--force", "--no-verify")["offload"]["clusters"])
         with load_graph(out) as compiled:
             for feeds in trials:
                 for name, expected in graph.answers(feeds, outputs).items():
                     assert_close(compiled.run(name, feeds), expected, message=f"seed {seed}, {name}")
-    assert clusters > len(seeds) // share // 7
+    assert clusters > len(seeds) // 10

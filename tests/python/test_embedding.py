@@ -68,15 +68,9 @@ def test_errors_and_warnings_carry_their_messages(tmp_path):
 @pytest.mark.parametrize("command", ["compile", "optimize", "precision", "partition", "restore", "inspect", "verify"])
 def test_the_typed_options_are_the_flags(cli, command):
     flags = set(re.findall(r"^  (?:-\w,)?--(?:no-)?([a-z0-9-]+)", cli.attempt(command, "--help").stdout, re.MULTILINE))
-    options = {
-        *getattr(_options, f"{command.title()}Options").__annotations__,
-        *inspect.signature(getattr(tfgraft, command)).parameters,
-    }
-    assert {flag.replace("-", "_") for flag in flags} - {"help", "json"} == options - {
-        "model",
-        "options",
-        "rewritten",
-    } - ({"original"} if command == "verify" else set())
+    keywords = set(getattr(_options, f"{command.title()}Options").__annotations__)
+    keywords |= {"output", "to", "cluster"} & set(inspect.signature(getattr(tfgraft, command)).parameters)
+    assert keywords == {flag.replace("-", "_") for flag in flags} - {"help", "json", "list_passes"}
 
 
 @pytest.mark.parametrize("imports", ["tfgraft, tensorflow", "tensorflow, tfgraft"])

@@ -30,7 +30,8 @@ def capped(cli):
 
 def call(name, function, operand):
     types = " ".join(f'attr {{ key: "{key}" value {{ list {{ type: DT_FLOAT }} }} }}' for key in ("Tin", "Tout"))
-    return f'name: "{name}" op: "PartitionedCall" input: "{operand}" attr {{ key: "f" value {{ func {{ name: "{function}" }} }} }} {types}'
+    callee = f'attr {{ key: "f" value {{ func {{ name: "{function}" }} }} }}'
+    return f'name: "{name}" op: "PartitionedCall" input: "{operand}" {callee} {types}'
 
 
 def nested_calls(depth, width, last_calls=None):

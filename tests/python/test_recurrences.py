@@ -57,7 +57,7 @@ def test_a_recurrent_layer_is_offloaded_whole_and_restores(cli, tmp_path, layer)
     [
         lambda x: lstm(activation="relu")(x),
         lambda x: lstm(recurrent_activation="hard_sigmoid")(x),
-        lambda x: lstm()(keras.layers.Masking()(x)),
+        lambda x: lstm()(x, mask=keras.ops.any(keras.ops.not_equal(x, 0), -1)),
         lambda x: keras.layers.SimpleRNN(UNITS)(x),
     ],
     ids=["another activation", "another gate", "a mask", "another cell"],
