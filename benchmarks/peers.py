@@ -47,9 +47,7 @@ def race(folder: Path) -> Row:
 def chart(rows: dict[str, Row]) -> str:
     """A dot for each contender, at its speed over TensorFlow's on a log scale."""
     height = 70 + 26 * len(rows)
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" font-family="sans-serif" font-size="13">'
-    ]
+    parts = [f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" style="font: 13px sans-serif">']
     parts.append('<rect width="100%" height="100%" fill="#fff"/>')
 
     def place(ratio: float) -> int:
@@ -60,9 +58,8 @@ def chart(rows: dict[str, Row]) -> str:
         parts.append(f'<text x="{place(ratio)}" y="{height - 10}" text-anchor="middle">{ratio}x</text>')
     parts.append(f'<text x="8" y="{height - 10}">Speed over TensorFlow</text>')
     for i, (kind, colour) in enumerate(COLOURS.items()):
-        parts.append(
-            f'<circle cx="{215 + 110 * i}" cy="16" r="6" fill="{colour}"/><text x="{226 + 110 * i}" y="21">{kind}</text>'
-        )
+        parts.append(f'<circle cx="{215 + 110 * i}" cy="16" r="6" fill="{colour}"/>')
+        parts.append(f'<text x="{226 + 110 * i}" y="21">{kind}</text>')
     for i, (label, row) in enumerate(rows.items()):
         y = 52 + 26 * i
         parts.append(f'<text x="8" y="{y + 5}">{label}</text>')

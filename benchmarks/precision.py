@@ -14,7 +14,6 @@ import numpy as np
 import tensorflow as tf
 from common import build, freeze, grappler, tfgraft, v1
 
-
 LAYERS = {"Conv2D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2", "Einsum"}
 
 

@@ -1,6 +1,6 @@
 /* Preloaded into a tf.distribute.Server, which otherwise listens on every interface whatever address it is given. */
 
-#define _GNU_SOURCE
+#define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier)
 #include <arpa/inet.h>
 #include <sys/syscall.h>
 #include <unistd.h>

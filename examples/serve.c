@@ -24,13 +24,14 @@ int main(int argc, char** argv) {
 
   const char* tag = "serve";
   TF_Graph* graph = TF_NewGraph();
-  TF_Session* session = TF_LoadSessionFromSavedModel(TF_NewSessionOptions(), NULL, argv[1], &tag, 1, graph, NULL, status);
+  TF_Session* session =
+      TF_LoadSessionFromSavedModel(TF_NewSessionOptions(), NULL, argv[1], &tag, 1, graph, NULL, status);
   check(status);
   const TF_Output input = {TF_GraphOperationByName(graph, argv[2]), 0};
   const TF_Output output = {TF_GraphOperationByName(graph, argv[3]), 0};
   require(input.oper && output.oper, "the model has no such nodes");
 
-  const int64_t dims[] = {1, atoi(argv[4])};
+  const int64_t dims[] = {1, strtol(argv[4], NULL, 10)};
   TF_Tensor* row = TF_AllocateTensor(TF_FLOAT, dims, 2, dims[1] * sizeof(float));
   for (int64_t i = 0; i < dims[1]; ++i) ((float*)TF_TensorData(row))[i] = 1;
   TF_Tensor* answer = NULL;

@@ -12,6 +12,7 @@ target_compile_options(tfgraft_tests PRIVATE -O0)
 set_target_properties(tfgraft_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 4)
 
 if(TFGRAFT_SANITIZE)
-  add_executable(tfgraft_fuzz EXCLUDE_FROM_ALL fuzz/main.cpp)
+  add_executable(tfgraft_fuzz EXCLUDE_FROM_ALL fuzz/main.cpp fuzz/mutator.cpp)
+  target_include_directories(tfgraft_fuzz PRIVATE ${PROJECT_BINARY_DIR}/src/tfgraft)
   target_link_libraries(tfgraft_fuzz PRIVATE tfgraft_fuzz_targets tfgraft_engine -fsanitize=fuzzer)
 endif()

@@ -94,7 +94,7 @@ bool guard_recurrence(const std::shared_ptr<ov::Node>& node) {
   if (may_be_empty) node->input(0).replace_source_output(padded);
   if (may_be_empty) node->input(states + 1).replace_source_output(full_lengths(padded));
 
-  for (Output output : node->outputs()) {
+  for (const Output& output : node->outputs()) {
     const auto readers = output.get_target_inputs();
     Output mended;
     if (output.get_index() == 0) {

@@ -5,7 +5,6 @@
 #include "targets.h"
 #include "tfgraft/ir/error.h"
 
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer calls it by this name.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const tfgraft::fuzz::Target kTarget = tfgraft::fuzz::targets().at(std::getenv("TFGRAFT_FUZZ"));
   try {

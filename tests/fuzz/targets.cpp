@@ -95,6 +95,8 @@ runtime::Sizes numbers_in(const std::string& text) {
 /// The node's integer attrs in decimal, then its stored inputs. OpenVINO's own reader is not ours to fuzz, so only
 /// the IR of the seed, a product of [?,4] and [4,2], is let through to it.
 void stored_form(std::string_view bytes) {
+  // Otherwise TBB loads a library in a way that ASan forbids.
+  setenv("TBB_ENABLE_SANITIZERS", "1", 0);
   static const std::string kIr = read_file(TFGRAFT_FUZZ_DIR "/product.xml");
   std::vector<std::string> parts = parts_of(bytes);
   enum Part : uint8_t { kLayout, kInputAxes, kOutputAxes, kBatchSizes, kChunkRows, kRows, kFault, kProgram };
@@ -137,3 +139,7 @@ const std::map<std::string, Target>& targets() {
 }
 
 }  // namespace tfgraft::fuzz
+
+/// OpenVINO and its threading libraries keep what they set up once.
+// NOLINTNEXTLINE(bugprone-reserved-identifier): LeakSanitizer's name.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libopenvino.so\nleak:libtbb\nleak:libhwloc\n"; }

@@ -69,6 +69,11 @@ HOSTILE = {
     "deep attrs": ("node { " + 'attr { key: "a" value { func { ' * 5000, "too deep"),
     "an impossible shape": (constant("y", 2**40, 2**40), "'y'"),
     "a huge rank": (constant("y", 2, *[1] * 5000), "more than 254"),
+    "many nodes of many outputs": (
+        PLACEHOLDER
+        + "".join(node(f"y{i}", "Unpack", "x", attrs='attr { key: "num" value { i: 1000000 } }') for i in range(100)),
+        "'y2'",
+    ),
     "countless outputs": (
         PLACEHOLDER + node("y", "Unpack", "x", attrs='attr { key: "num" value { i: 2000000000 } }'),
         "'y'",

@@ -1,6 +1,6 @@
 // Gives each visible box its size, and its place within its scope. Data flows downwards.
 
-const BOX = { width: 168, height: 38, gap: 14, rowGap: 24, padding: 18, heading: 26, mostInRow: 5 };
+const BOX = { width: 168, height: 38, gap: 14, rowGap: 24, padding: 18, heading: 26, mostInRow: 4 };
 
 function rowsOf(members) {
   const levels = new Map();

@@ -70,7 +70,7 @@ function draw(parent, box) {
     return;
   }
   element(group, "title", {}, box.name ?? box.label);
-  element(group, "text", { class: "title", x: 7, y: 16 }, box.members ? `+ ${shorten(box.label, 18)}` : shorten(box.op, 20));
+  element(group, "text", { class: "title", x: 7, y: 16 }, box.members ? `+ ${shorten(box.label, 18)}` : shorten(box.op.startsWith("Placeholder") ? box.label : box.op, 20));
   element(group, "text", { class: "note", x: 7, y: 30 }, box.members ? `${box.size} nodes` : shorten(box.outputs[0] ?? box.label, 28));
   group.onclick = () => (box.members ? toggle(box) : select(box));
 }
@@ -101,7 +101,9 @@ function showText(line, text) {
 }
 
 function showLink(line, node, note = node.op) {
-  element(line, "button", {}, node.name).onclick = () => select(node);
+  const parts = node.name.split("/");
+  const ending = parts.length > 3 ? `…/${parts.slice(-2).join("/")}` : node.name;
+  element(line, "button", { title: node.name }, ending).onclick = () => select(node);
   line.append(` ${note}`);
 }
 

@@ -156,7 +156,7 @@ class CellMatcher {
     return add(activation.empty() ? value : value.node->input(0), begin, sum, 0) ? std::optional(sum) : std::nullopt;
   }
 
-  std::optional<Cell> reset_before(Value update, Sum candidate) const {
+  std::optional<Cell> reset_before(Value update, const Sum& candidate) const {
     for (const auto& [value, weights] : candidate.products) {
       const Value reset = cofactor(value, h_.current);
       if (!reset || candidate.products.contains(h_.current)) continue;

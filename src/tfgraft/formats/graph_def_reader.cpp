@@ -19,6 +19,9 @@ constexpr int kLastWithoutScalarPlaceholders = 21;
 constexpr int kDebugInfoFieldOfNode = 6;
 constexpr int kDebugInfoFieldOfGraph = 5;
 constexpr int kMostOutputsOfUnknownOp = 1 << 16;
+/// A few bytes can give a node a million outputs. This bounds those of all nodes, past the first few of each.
+constexpr int kMostExtraOutputs = 1 << 21;
+constexpr int kOrdinaryOutputs = 8;
 
 bool is_generic(const proto::OpDef& signature) { return signature.attr_size() > 0; }
 
@@ -75,6 +78,12 @@ class Reader {
     node.attrs.set("Tout", types(callee.output_arg()));
   }
 
+  void count_outputs(const Node& node, int added) const {
+    extra_outputs_ += std::max(added - kOrdinaryOutputs, 0);
+    if (extra_outputs_ > kMostExtraOutputs)
+      throw BadInput("with node '{}', lists of outputs pass the limit of {} tensors", node.name(), kMostExtraOutputs);
+  }
+
   Node& add_node(Graph& graph, proto::NodeDef& def) const {
     if (def.name().empty() || def.op().empty()) throw BadInput("a node ('{}') has no name or no op", def.name());
     Node& node = graph.add(def.name(), Symbol(def.op()), {});
@@ -93,6 +102,7 @@ class Reader {
     }
     if (const proto::OpDef* callee = called_directly(def.op())) spell_as_call(graph, node, *callee);
     if (find_signature(node.op())) complete_from_signature(graph, node);
+    count_outputs(node, node.num_outputs());
     if (node.op() == "Placeholder" && model_.producer <= kLastWithoutScalarPlaceholders &&
         node.attr<Shape>("shape") == Shape{Ints()}) {
       node.attrs.set("shape", Shape());
@@ -113,13 +123,14 @@ class Reader {
     control ? graph.add_control(*source.node, node) : graph.add_input(node, source);
   }
 
-  static Value resolve(Graph& graph, std::string_view input) {
+  Value resolve(Graph& graph, std::string_view input) const {
     if (input.starts_with('^')) return {graph.find(input.substr(1))};
     const auto [name, index] = split_tensor_name(input);
     Node* source = graph.find(name);
     if (!source) return {};
     if (index >= source->num_outputs()) {
       if (find_signature(source->op()) || index >= kMostOutputsOfUnknownOp) return {};
+      count_outputs(*source, index + 1 - source->num_outputs());
       graph.mutate(*source, source->op(), DTypes(index + 1, DType::Unknown));
     }
     return source->output(index);
@@ -242,6 +253,7 @@ class Reader {
   const ReadOptions& options_;
   Model model_;
   std::map<std::string, proto::FunctionDef*> library_;
+  mutable int extra_outputs_ = 0;
 };
 
 }  // namespace

@@ -61,9 +61,9 @@ bool traps(T a, T b) {
   return std::is_integral_v<T> && (b == 0 || (b == -1 && a == std::numeric_limits<T>::min()));
 }
 
-constexpr auto kAdd = [](auto a, auto b) { return a + b; };
-constexpr auto kSubtract = [](auto a, auto b) { return a - b; };
-constexpr auto kMultiply = [](auto a, auto b) { return a * b; };
+constexpr auto kAdd = [](const auto& a, const auto& b) { return a + b; };
+constexpr auto kSubtract = [](const auto& a, const auto& b) { return a - b; };
+constexpr auto kMultiply = [](const auto& a, const auto& b) { return a * b; };
 constexpr auto kDivide = []<class T>(T a, T b) { return traps(a, b) ? Maybe<T>() : Maybe<T>(a / b); };
 
 constexpr auto kFloorDivide = []<class T>(T a, T b) -> Maybe<T> {

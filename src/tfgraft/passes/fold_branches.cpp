@@ -126,7 +126,7 @@ class SwitchFolder {
 
   Graph& graph_;
   std::vector<bool> dead_;
-  std::vector<int8_t> taken_port_;
+  std::vector<int> taken_port_;
 };
 
 }  // namespace

@@ -136,7 +136,9 @@ size_t run_length(std::span<const Value> parts, const Node& root, int axis, cons
   int64_t bytes = 0;
   const auto ends_run = [&](Value part) {
     const Tensor table = table_of(part, root, rw);
-    if (!table || (bytes += table.dense_bytes()) > kLargestTable) return true;
+    if (!table) return true;
+    bytes += table.dense_bytes();
+    if (bytes > kLargestTable) return true;
     const Dims own = *rw.dims(part);
     const Dims first = *rw.dims(parts.front());
     return part.node->input(1).dtype() != parts.front().node->input(1).dtype() || own.size() != first.size() ||
