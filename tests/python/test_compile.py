@@ -218,3 +218,14 @@ def test_bench_times_each_model(cli, model):
     assert len(report["models"]) == 2
     assert report["models"][0]["latency_ratio"] == 1
     assert all(0 < each["median_seconds"] <= each["p99_seconds"] for each in report["models"])
+
+
+def test_a_model_that_magnifies_last_bits_is_compiled_without_the_passes_that_move_them(cli, tmp_path):
+    with graph_file(tmp_path / "in.pb"):
+        x = tf.cast(v1.placeholder(tf.int32, [None, 40], "x"), tf.float32)
+        tf.bitcast((x @ normal(40, 40)) * 0.3, tf.int32, "y")
+    flags = ["--report", tmp_path / "plan.json", "--backend=openvino"]
+    report = cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", *flags)
+    assert (report["exact_passes"], report["check"]["error"]) == (True, 0)
+    cli("compile", tmp_path / "in.pb", "-o", tmp_path / "again.pb", "--plan", tmp_path / "plan.json", "--no-verify")
+    assert (tmp_path / "again.pb").read_bytes() == (tmp_path / "out.pb").read_bytes()

@@ -11,6 +11,7 @@ namespace tfgraft {
 Plan::Plan(fs::path report) : file_(std::move(report)) {
   try {
     const auto parsed = nlohmann::json::parse(read_text_file(file_));
+    exact_passes_ = parsed.value("exact_passes", false);
     for (const auto& cluster : parsed.at("offload").at("clusters")) {
       const auto& schedule = cluster.at("schedule");
       entries_.push_back({cluster.at("backend"),

@@ -12,6 +12,7 @@ class Plan {
   /// Throws BadInput if the file is not such a report.
   explicit Plan(std::filesystem::path report);
 
+  bool has_exact_passes() const { return exact_passes_; }
   /// The backends that it uses.
   std::set<std::string> backends() const;
   /// Throws BadInput if the model lacks a node.
@@ -29,6 +30,7 @@ class Plan {
 
   std::filesystem::path file_;
   std::vector<Entry> entries_;
+  bool exact_passes_ = false;
 };
 
 }  // namespace tfgraft

@@ -201,6 +201,12 @@ class Pipeline {
 
 std::span<const Pass> all_passes() { return kPasses; }
 
+PipelineOptions exact_passes(PipelineOptions options) {
+  options.disabled.insert(options.disabled.end(), {"recurrences", "push-slices", "fold-constants", "convolutions",
+                                                   "matmuls", "fold-scales", "gelu"});
+  return options;
+}
+
 std::vector<PassReport> run_passes(Model& model, const PipelineOptions& options) {
   return Pipeline(model, options).run();
 }

@@ -36,6 +36,9 @@ struct PipelineOptions {
   std::function<bool(std::string_view pass, const Node* node)> after_rewrite;
 };
 
+/// Leaves out the passes that may move last bits. A model that quantises, say, turns such a bit into a whole step.
+PipelineOptions exact_passes(PipelineOptions options);
+
 struct PassReport {
   std::string_view name;
   int64_t changes = 0;

@@ -11,6 +11,9 @@ namespace {
 
 using Channels = std::vector<double>;
 
+/// Each gets numbers of its own, even where the file has one for all.
+constexpr int64_t kMostChannels = 1 << 24;
+
 /// x * scale + shift along the last axis. An empty vector stands for none.
 struct Affine {
   Value x;
@@ -166,6 +169,7 @@ Outcome fold_into_layer(Node& root, Rewriter& rw) {
   if (root.flag("is_training")) return decline("it normalises with the statistics of each batch");
   const auto dims = rw.dims(root.output());
   if (!dims || !dims->back().is_number() || dims->back() == 0) return decline("the number of channels is unknown");
+  if (dims->back().number() > kMostChannels) return decline("it has too many channels");
   const auto affine = as_affine(root, *dims, rw);
   if (!affine) return decline("its operands are not constants with one value for each channel");
   if (layer.shared) return decline("another node reads the layer's output");
@@ -175,6 +179,8 @@ Outcome fold_into_layer(Node& root, Rewriter& rw) {
     Values inputs(layer.linear->inputs().begin(), layer.linear->inputs().end());
     const Tensor weights = rw.constant(inputs[1]);
     if (!weights || weights.rank() < 2 || weights.size() == 0) return decline("the layer's weights are not constant");
+    if (weights.size() / channel_stride(*layer.linear, weights) % std::ssize(affine->scale) != 0)
+      return decline("the weights do not fit the layer");
     if (weights.dense_bytes() > kWeightBytes + rw.bytes_freed_with(inputs[1]) &&
         (weights.dense_bytes() > weights.stored_size() || !all_readers_scale_alike(root, layer, rw))) {
       return decline("the weights are shared, and a scaled copy would make the file larger");

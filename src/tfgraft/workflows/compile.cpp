@@ -54,9 +54,8 @@ class Assembler {
   bool warned_ = false;
 };
 
-}  // namespace
-
-Report compile(const CompileOptions& options, const Console& console) {
+/// Nothing if the passes alone spoil the answers, and they were not the exact ones.
+std::optional<Report> compile_with(const CompileOptions& options, bool exact, const Console& console) {
   Output output(options.output, options.source.path);
   std::optional<Checker> checker;
   if (options.check.enabled) checker.emplace(options.check);
@@ -68,7 +67,9 @@ Report compile(const CompileOptions& options, const Console& console) {
     inline_and_freeze(model);
     restore_clusters(model, {.all = true, .warn = console.warn});
   }
-  const PipelineOptions passes = options.narrow ? options.passes : passes_before(options.backend, options.passes);
+  PipelineOptions passes = options.narrow ? options.passes : passes_before(options.backend, options.passes);
+  if (exact) passes = exact_passes(passes);
+  report["exact_passes"] = exact;
   if (find_faulty_rewrite(source, passes, options.check, console, report)) return report;
   if (options.narrow) {
     report.update(optimize_and_narrow(source, options, options.check.max_error.value_or(kDefaultMaxError), output,
@@ -83,10 +84,13 @@ Report compile(const CompileOptions& options, const Console& console) {
   Selection clusters = chooser.choose(model, source.original);
   Assembler assembler(model, chooser, output, checker ? &*checker : nullptr, console);
   Verdict verdict = assembler.write(chooser.runs_here() ? clusters : Selection());
-  if (verdict.status == Verdict::Status::Failed && chooser.runs_here() && !clusters.empty() && !options.must_compile) {
-    require_same_answers(assembler.write({}));
+  if (verdict.status == Verdict::Status::Failed) {
+    const Verdict unoffloaded = assembler.write({});
+    if (unoffloaded.status == Verdict::Status::Failed && !exact && !options.narrow) return std::nullopt;
+    require_same_answers(unoffloaded);
+    if (options.must_compile) require_same_answers(verdict);
     Selection kept;
-    assembler.sift(clusters, kept, verdict);
+    if (!clusters.empty()) assembler.sift(clusters, kept, verdict);
     verdict = assembler.write(clusters = kept);
   }
   require_same_answers(verdict);
@@ -101,6 +105,15 @@ Report compile(const CompileOptions& options, const Console& console) {
   if (checker) report["check"] = describe(verdict);
   report["output"] = output.publish();
   return report;
+}
+
+}  // namespace
+
+Report compile(const CompileOptions& options, const Console& console) {
+  const bool planned_exact = !options.plan.empty() && Plan(options.plan).has_exact_passes();
+  if (auto report = compile_with(options, planned_exact, console)) return std::move(*report);
+  console.warn("the model is sensitive to last bits, so it is compiled again without the passes that move them");
+  return compile_with(options, true, console).value();
 }
 
 }  // namespace tfgraft

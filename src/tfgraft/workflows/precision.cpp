@@ -58,15 +58,10 @@ std::optional<Narrowing> narrow(const Model& model, const NarrowingOptions& opti
 
 Report optimize_and_narrow(Source& source, const PrecisionOptions& options, std::optional<double> budget,
                            Output& output, Checker* checker, const Console& console) {
-  PipelineOptions passes = options.passes;
   for (const bool exact : {false, true}) {
-    // A model that quantises, say, turns a folded constant's last bit into a whole step.
-    if (exact)
-      passes.disabled.insert(passes.disabled.end(),
-                             {"fold-constants", "fold-scales", "convolutions", "matmuls", "gelu", "push-slices"});
     Model model = source.model.clone();
     console.progress("optimising");
-    Report pipeline = run_pipeline(model, passes, options.dump_folder);
+    Report pipeline = run_pipeline(model, exact ? exact_passes(options.passes) : options.passes, options.dump_folder);
     if (checker && !exact) checker->prepare(model, source.original, console);
     auto narrowing = narrow(model, options.narrowing, budget, options.search, output, checker, console);
     if (!narrowing) continue;
