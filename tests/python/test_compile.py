@@ -229,3 +229,12 @@ def test_a_model_that_magnifies_last_bits_is_compiled_without_the_passes_that_mo
     assert (report["exact_passes"], report["check"]["error"]) == (True, 0)
     cli("compile", tmp_path / "in.pb", "-o", tmp_path / "again.pb", "--plan", tmp_path / "plan.json", "--no-verify")
     assert (tmp_path / "again.pb").read_bytes() == (tmp_path / "out.pb").read_bytes()
+
+
+def test_the_bound_is_widened_for_a_sensitive_model_whose_inputs_are_integers(cli, tmp_path):
+    with graph_file(tmp_path / "in.pb"):
+        x = tf.cast(v1.placeholder(tf.uint8, [None, 40], "x"), tf.float32)
+        tf.sin((x @ normal(40, 40)) * 30.3, "y")
+    report = cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--backend=openvino", "--exclude=MatMul")
+    assert not report["exact_passes"]
+    assert 1e-3 < report["check"]["error"] < report["check"]["bound"] < 0.5

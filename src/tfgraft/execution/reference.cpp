@@ -27,8 +27,9 @@ std::string output_key(const Signature& signature, size_t position) {
 
 }  // namespace
 
-Reference::Reference(TensorFlow& tensorflow, Callable original, std::vector<Example> examples)
-    : tensorflow_(tensorflow), original_(std::move(original)) {
+Reference::Reference(TensorFlow& tensorflow, Callable original, std::vector<Example> examples,
+                     std::function<Callable()> nudge_weights)
+    : tensorflow_(tensorflow), original_(std::move(original)), nudge_weights_(std::move(nudge_weights)) {
   try_examples(examples);
   const bool timed_out = std::ranges::any_of(
       unchecked_, [](const std::string& reason) { return reason.find("took more than") != std::string::npos; });
@@ -98,26 +99,36 @@ void Reference::try_examples(std::vector<Example> candidates) {
   }
 }
 
-double Reference::sensitivity() {
-  if (sensitivity_) return *sensitivity_;
-  std::vector<Example> nudged = examples_;
-  for (Example& example : nudged) {
-    for (Tensor& input : example.inputs) input = input ? nudged_by_one_ulp(input) : input;
-  }
-  sensitivity_ = 0;
+double Reference::movement(const Callable& model, const std::vector<Example>& examples) {
+  double worst = 0;
   try {
-    for (size_t i = 0; const Answer& moved : answer_all(original_, nudged)) {
+    for (size_t i = 0; const Answer& moved : answer_all(model, examples)) {
       const Answer& own = answers_[i++];
       for (size_t output = 0; output < own.size(); ++output) {
         // A flipped class or a changed count says nothing of how far floats may move.
         const double error = relative_error(moved[output], own[output]);
-        if (std::isfinite(error)) sensitivity_ = std::max(*sensitivity_, error);
+        if (std::isfinite(error)) worst = std::max(worst, error);
       }
     }
   } catch (const RunError&) {
-    sensitivity_ = 0;
+    worst = 0;
   }
-  tensorflow_.unload(original_.file);
+  tensorflow_.unload(model.file);
+  return worst;
+}
+
+double Reference::sensitivity() {
+  if (sensitivity_) return *sensitivity_;
+  std::vector<Example> nudged = examples_;
+  bool moved = false;
+  for (Example& example : nudged) {
+    for (Tensor& input : example.inputs) {
+      const Tensor before = std::exchange(input, input ? nudged_by_one_ulp(input) : input);
+      moved |= input != before;
+    }
+  }
+  // Pixels and tokens have no last bit to move.
+  sensitivity_ = moved ? movement(original_, nudged) : movement(nudge_weights_(), examples_);
   return *sensitivity_;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "tfgraft/execution/examples.h"
 
 namespace tfgraft {
@@ -33,7 +35,9 @@ struct Verdict {
 class Reference {
  public:
   /// Runs the original, and sets aside the examples on which it fails, hangs or disagrees with itself.
-  Reference(TensorFlow& tensorflow, Callable original, std::vector<Example> examples);
+  /// `nudge_weights` is called at most once, for the original with its weights moved by one ulp.
+  Reference(TensorFlow& tensorflow, Callable original, std::vector<Example> examples,
+            std::function<Callable()> nudge_weights);
 
   const std::vector<Example>& usable_examples() const { return examples_; }
 
@@ -47,10 +51,12 @@ class Reference {
   Answer answer(const Callable& model, const Example& example);
   std::vector<Answer> answer_all(const Callable& model, const std::vector<Example>& examples);
   void try_examples(std::vector<Example> candidates);
+  double movement(const Callable& model, const std::vector<Example>& examples);
   double sensitivity();
 
   TensorFlow& tensorflow_;
   Callable original_;
+  std::function<Callable()> nudge_weights_;
   std::vector<Example> examples_;
   std::vector<Answer> answers_;
   std::vector<std::string> unchecked_;

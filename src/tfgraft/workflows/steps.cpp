@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tfgraft/execution/comparison.h"
+#include "tfgraft/execution/probe.h"
 #include "tfgraft/formats/model_file.h"
 #include "tfgraft/formats/text_form.h"
 #include "tfgraft/ir/error.h"
@@ -10,6 +12,9 @@
 
 namespace tfgraft {
 namespace {
+
+/// Smaller constants are settings, such as a scale of exactly 1.
+constexpr int64_t kFewestWeights = 8;
 
 uintmax_t size_on_disk(const fs::path& path) {
   if (!fs::is_directory(path)) return fs::file_size(path);
@@ -22,6 +27,26 @@ uintmax_t size_on_disk(const fs::path& path) {
 /// The folder of a SavedModel that was named by its saved_model.pb.
 fs::path whole_model(const fs::path& path) {
   return path.stem() == "saved_model" && fs::is_regular_file(path) ? fs::absolute(path).parent_path() : path;
+}
+
+Callable with_nudged_weights(Callable original, const fs::path& folder) {
+  Model model =
+      read_model(original.file.path,
+                 {.tags = fs::is_directory(original.file.path) ? original.file.tags : std::vector<std::string>()});
+  model.signatures = original.signatures;
+  model.pin_interface();
+  inline_and_freeze(model);
+  for (const Region& region : regions_of(model)) {
+    for (Node* node : region.graph->nodes()) {
+      const Tensor value = node->op() == "Const" ? node->attr<Tensor>("value") : Tensor();
+
+      if (value && value.size() >= kFewestWeights && value.stored_size() == value.dense_bytes())
+        node->attrs.set("value", nudged_by_one_ulp(value));
+    }
+  }
+  fs::remove_all(folder);
+  original.file = write_probe(std::move(model), folder);
+  return original;
 }
 
 OutputOptions checked_output(OutputOptions options, const fs::path& source) {
@@ -134,7 +159,9 @@ Callable Checker::with_setup(Callable callable) const {
 void Checker::prepare(const Model& model, const Callable& original, const Console& console) {
   console.progress("running the original in TensorFlow");
   examples_ = make_examples(model, options_.samples, tensorflow_);
-  reference_.emplace(tensorflow_, with_setup(original), examples_);
+  reference_.emplace(tensorflow_, with_setup(original), examples_, [this, original] {
+    return with_setup(with_nudged_weights(original, scratch_.path() / "nudged"));
+  });
 }
 
 Verdict Checker::judge(const Callable& rewritten) {
