@@ -7,7 +7,7 @@
 namespace tfgraft {
 namespace {
 
-/// Each file once crashed or hung the reader that its folder names.
+/// Each file is a dangerous input for the target that its folder names.
 TEST(FuzzFindings, AreAcceptedOrRefusedWithAMessage) {
   int replayed = 0;
   for (const auto& entry : fs::recursive_directory_iterator(TFGRAFT_FUZZ_DIR "/findings")) {
