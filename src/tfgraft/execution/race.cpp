@@ -13,6 +13,15 @@ constexpr std::chrono::milliseconds kRest{5};
 constexpr int kMostRounds = 7;
 /// A race ends early once the ratio is off 1 by this much, divided by the rounds so far.
 constexpr double kClearLead = 0.6;
+/// A burst of noise can double the time of a short turn, so no lead is clear before this many rounds or this long.
+constexpr size_t kFewestRounds = 5;
+constexpr Seconds kShortestRace{1};
+
+bool is_decided(const std::vector<double>& leads, Seconds timed) {
+  if (leads.size() >= kMostRounds) return true;
+  if (leads.size() < kFewestRounds && timed < kShortestRace) return false;
+  return std::abs(quantile(leads, 0.5)) * static_cast<double>(leads.size()) >= kClearLead;
+}
 
 }  // namespace
 
@@ -36,13 +45,13 @@ double Racer::speedup(const Callable& challenger, const Callable& incumbent) {
   double sum = 0;
   for (const Example& example : examples_) {
     std::vector<double> leads;
-    while (leads.empty() ||
-           (leads.size() < kMostRounds && std::abs(quantile(leads, 0.5)) * std::ssize(leads) < kClearLead)) {
+    for (Seconds timed{0}; !is_decided(leads, timed);) {
       const auto own = seconds_per_call(challenger, example);
       if (!own) return 0;
       const auto other = seconds_per_call(incumbent, example);
       if (!other) return std::numeric_limits<double>::infinity();
       leads.push_back(std::log(*other / *own));
+      timed += std::max(kTurn, Seconds(*own)) + std::max(kTurn, Seconds(*other));
     }
     sum += quantile(leads, 0.5);
   }
