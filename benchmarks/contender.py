@@ -29,10 +29,14 @@ def in_xla(folder: Path, x: Any) -> Callable[[], Any]:
     import tensorflow as tf
 
     graph_def = tf.compat.v1.GraphDef.FromString((folder / "frozen.pb").read_bytes())
-    compiled = tf.function(
-        lambda x: tf.import_graph_def(graph_def, {"x:0": x}, ["Identity:0"])[0], jit_compile=True, autograph=False
+    # XLA refuses a Placeholder even if nothing reads it, so the input is mapped in its place.
+    graph_def.node.remove(next(node for node in graph_def.node if node.name == "x"))
+    imported = tf.compat.v1.wrap_function(
+        lambda x: tf.import_graph_def(graph_def, {"x:0": x}, ["Identity:0"])[0], [tf.TensorSpec(x.shape, x.dtype)]
     )
-    return lambda: compiled(x).numpy()
+    compiled = tf.function(imported, jit_compile=True, autograph=False)
+    tensor = tf.constant(x)
+    return lambda: compiled(tensor).numpy()
 
 
 def in_session(model: Path, x: Any) -> Callable[[], Any]:

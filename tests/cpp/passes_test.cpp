@@ -29,6 +29,22 @@ void expect_unchanged(std::string_view text, std::string_view because = "") {
   EXPECT_TRUE(explained) << "no pass said: " << because;
 }
 
+TEST(Weights, AreUnloadedOnceReplaced) {
+  Model model = parse_text_form("graph(x: f32[?,2]) { return Mul(MatMul(x, f32[2,2]{1}), 3.0) }");
+  int reads = 0;
+  const Tensor weights = Tensor::lazy(DType::F32, {2, 2}, [&] {
+    ++reads;
+    return std::string(16, '\1');
+  });
+  for (Node* node : model.graph.nodes()) {
+    if (node->op() == "MatMul") node->input(1).node->attrs.set("value", weights);
+  }
+  run_passes(model);
+  EXPECT_EQ(reads, 1);
+  EXPECT_EQ(weights.bytes(), std::string(16, '\1'));
+  EXPECT_EQ(reads, 2);
+}
+
 TEST(Identities, GoUnlessFetched) {
   expect_rewrite("graph(x: f32) { return Identity(Abs(StopGradient(Identity(x)))) }",
                  "graph(x: f32) { return Identity(Abs(x)) }");

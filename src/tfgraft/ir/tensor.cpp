@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "tfgraft/ir/error.h"
 
@@ -46,6 +47,7 @@ struct Tensor::Elements {
   std::unique_ptr<Expansion> expanded;
   std::vector<std::string> strings;
   std::function<std::string()> load;
+  bool loaded = false;
   bool opaque = false;
 };
 
@@ -85,11 +87,16 @@ bool Tensor::is_opaque() const { return header_->elements->opaque; }
 
 std::string_view Tensor::stored() const {
   Elements& elements = *header_->elements;
-  if (elements.load) {
+  if (elements.load && !elements.loaded) {
     elements.stored = elements.load();
-    elements.load = nullptr;
+    elements.loaded = true;
   }
   return elements.stored;
+}
+
+void Tensor::unload() const {
+  Elements& elements = *header_->elements;
+  if (std::exchange(elements.loaded, false)) std::string().swap(elements.stored);
 }
 
 const std::vector<std::string>& Tensor::stored_strings() const { return header_->elements->strings; }

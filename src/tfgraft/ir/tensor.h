@@ -67,6 +67,8 @@ class Tensor {
   /// About what the value takes in a file. Does not read a lazy value.
   int64_t stored_size() const;
   std::string_view string_at(int64_t index) const;
+  /// Frees the elements of a lazy value, which are read again if asked for. Views of them end here.
+  void unload() const;
   /// The one element that fills the tensor, as a scalar; nothing if elements differ or there are none.
   Tensor uniform() const;
 
