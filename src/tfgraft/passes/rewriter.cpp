@@ -220,8 +220,6 @@ void Rewriter::erase_if_unused(Node& node) {
     Node& next = *doomed_.back();
     doomed_.pop_back();
     if (!removable(next)) continue;
-    // The checkpoint and the facts still hold a weight that a rule has replaced.
-    if (next.op() == "Const" && facts_[next.output()].constant) facts_[next.output()].constant.unload();
     next.for_each_predecessor([&](Node& source) { doomed_.push_back(&source); });
     graph_.erase(next);
   }
