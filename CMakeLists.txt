@@ -18,8 +18,7 @@ find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fwrapv)
 
 if(TFGRAFT_SANITIZE)
-  # Unoptimised, so that CI has time to build it.
-  add_compile_options(-O0 -gline-tables-only -UNDEBUG -D_GLIBCXX_ASSERTIONS -Wno-deprecated-declarations
+  add_compile_options(-gline-tables-only -D_GLIBCXX_ASSERTIONS -Wno-deprecated-declarations
                       -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
