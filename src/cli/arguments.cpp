@@ -112,6 +112,7 @@ void add_check(CLI::App& command, CheckOptions& check) {
 void add_optional_check(CLI::App& command, CheckOptions& check) {
   add_check(command, check);
   command.add_flag("--verify", check.enabled, "Check the result in TensorFlow; --samples and --max-error imply it");
+  // --bisect covers only the passes, and whoever gives it doubts the whole result.
   command.parse_complete_callback(
       [&check] { check.enabled |= !check.samples.empty() || check.max_error || check.bisect; });
 }

@@ -93,6 +93,23 @@ def test_a_table_too_large_for_one_server_is_sharded_and_trains(cli, cluster, tm
     assert_close(*scores, 1e-6)
 
 
+@pytest.mark.parametrize("updates", [np.float32(2), normal(2, 2, 8)], ids=["one number", "rows"])
+def test_a_sharded_table_takes_a_scatter(cli, cluster, tmp_path, updates):
+    with tf.Graph().as_default() as graph:
+        table = v1.get_variable("table", [4000, 8], initializer=v1.zeros_initializer(), use_resource=True)
+        ids = v1.placeholder(tf.int32, [None, 2], "ids")
+        tf.raw_ops.ResourceScatterAdd(resource=table.handle, indices=ids, updates=updates, name="add")
+        tf.identity(tf.gather(table, ids), "rows")
+        v1.variables_initializer([table], name="init")
+    write_graph(graph.as_graph_def(), tmp_path / "in.pb")
+    flags = ["--cluster", cluster.file, "--outputs=rows,add,init", "--memory-limit=100kB"]
+    assert cli("partition", tmp_path / "in.pb", "-o", tmp_path / "out.pb", *flags)["partition"]["sharded"]
+    loaded, feeds = load_graph(tmp_path / "out.pb", cluster.targets[0]), {"ids:0": [[0, 3999], [2000, 7]]}
+    loaded.run("init")
+    loaded.run("add", feeds)
+    np.testing.assert_array_equal(loaded.run("rows:0", feeds), np.broadcast_to(updates, (2, 2, 8)))
+
+
 @pytest.mark.parametrize("flags", [[], ["--memory-limit=100kB"]], ids=["whole", "sharded"])
 def test_a_saved_model_restores_onto_its_tasks_from_the_original_checkpoint(cli, cluster, tmp_path, flags):
     module = tf.Module()

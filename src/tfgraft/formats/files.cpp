@@ -20,6 +20,7 @@ namespace {
 struct LiveFolders {
   std::mutex mutex;
   std::set<fs::path> paths;
+  std::set<fs::path> swept_parents;
 };
 
 LiveFolders& live_folders() {
@@ -107,7 +108,7 @@ bool lies_in(const fs::path& inner, const fs::path& outer) {
 
 ScratchFolder::ScratchFolder(const fs::path& parent) {
   const std::scoped_lock lock(live_folders().mutex);
-  remove_abandoned_folders(parent);
+  if (live_folders().swept_parents.insert(parent).second) remove_abandoned_folders(parent);
   std::string pattern = fs::absolute(parent) / fmt::format("{}XXXXXX", kScratchPrefix);
   if (!mkdtemp(pattern.data())) throw BadInput("cannot write in {}: {}", parent.string(), std::strerror(errno));
   path_ = pattern;

@@ -21,7 +21,6 @@ constexpr int kDebugInfoFieldOfGraph = 5;
 constexpr int kMostOutputsOfUnknownOp = 1 << 16;
 /// A few bytes can give a node a million outputs. This bounds those of all nodes, past the first few of each.
 constexpr int kMostExtraOutputs = 1 << 21;
-constexpr int kOrdinaryOutputs = 8;
 
 bool is_generic(const proto::OpDef& signature) { return signature.attr_size() > 0; }
 
@@ -78,13 +77,13 @@ class Reader {
     node.attrs.set("Tout", types(callee.output_arg()));
   }
 
-  void count_outputs(const Node& node, int added) const {
-    extra_outputs_ += std::max(added - kOrdinaryOutputs, 0);
+  void count_outputs(const Node& node, int added) {
+    extra_outputs_ += past_ordinary_outputs(added);
     if (extra_outputs_ > kMostExtraOutputs)
       throw BadInput("with node '{}', lists of outputs pass the limit of {} tensors", node.name(), kMostExtraOutputs);
   }
 
-  Node& add_node(Graph& graph, proto::NodeDef& def) const {
+  Node& add_node(Graph& graph, proto::NodeDef& def) {
     if (def.name().empty() || def.op().empty()) throw BadInput("a node ('{}') has no name or no op", def.name());
     Node& node = graph.add(def.name(), Symbol(def.op()), {});
     try {
@@ -123,7 +122,7 @@ class Reader {
     control ? graph.add_control(*source.node, node) : graph.add_input(node, source);
   }
 
-  Value resolve(Graph& graph, std::string_view input) const {
+  Value resolve(Graph& graph, std::string_view input) {
     if (input.starts_with('^')) return {graph.find(input.substr(1))};
     const auto [name, index] = split_tensor_name(input);
     Node* source = graph.find(name);
@@ -212,7 +211,7 @@ class Reader {
     return function;
   }
 
-  Function read_function(proto::FunctionDef& def) const {
+  Function read_function(proto::FunctionDef& def) {
     if (!can_import(def)) return keep_verbatim(def);
     Function function;
     Graph& body = function.body;
@@ -253,7 +252,7 @@ class Reader {
   const ReadOptions& options_;
   Model model_;
   std::map<std::string, proto::FunctionDef*> library_;
-  mutable int extra_outputs_ = 0;
+  int extra_outputs_ = 0;
 };
 
 }  // namespace

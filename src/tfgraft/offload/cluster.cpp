@@ -93,7 +93,7 @@ Cluster extract_cluster(const Model& model, const Region& region, const ModelFac
                         std::vector<Node*> members) {
   const Facts& facts = facts_of.of(*region.graph);
   Cluster cluster{.region = region, .members = std::move(members)};
-  cluster.function = region.name;
+
   Graph& body = cluster.source.body;
   absl::flat_hash_map<const Node*, Node*> copies;
   for (const Node* member : cluster.members) copies[member] = &body.add_like(*member, member->name());

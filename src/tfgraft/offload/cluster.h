@@ -8,8 +8,7 @@ namespace tfgraft {
 /// that fails leaves no trace.
 struct Cluster {
   Region region;
-  /// The name of the function that it lies in; empty for the main graph.
-  std::string function;
+
   std::vector<Node*> members;
   /// The nodes inside members that are loops or branches.
   std::vector<const Node*> nested;

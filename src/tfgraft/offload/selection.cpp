@@ -28,7 +28,7 @@ Model build_model(const Model& model, Selection selection) {
   // Equal selections give equal bytes, in whatever order they were made. Clusters that hold loops go first, before
   // another backend prunes the functions that only they call.
   std::ranges::sort(selection, {}, [](const Choice& choice) {
-    return std::tuple(!choice.compiled->backend->takes_control_flow(), std::string_view(choice.cluster().function),
+    return std::tuple(!choice.compiled->backend->takes_control_flow(), std::string_view(choice.cluster().region.name),
                       choice.cluster().members.front()->id());
   });
   Model copy = model.clone();

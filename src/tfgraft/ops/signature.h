@@ -1,11 +1,18 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
 #include "tfgraft/ir/graph.h"
 
 namespace tfgraft {
+
+/// Limits on the size of a graph count each of these as they would a node.
+inline int past_ordinary_outputs(int outputs) {
+  constexpr int kOrdinaryOutputs = 8;
+  return std::max(outputs - kOrdinaryOutputs, 0);
+}
 
 /// A named input or output of an op, which may stand for several tensors.
 struct Argument {

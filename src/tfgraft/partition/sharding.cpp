@@ -125,14 +125,17 @@ class Sharder {
     return ints({sizes.begin() + 1, sizes.end()});
   }
 
+  Value shape_of_rows(Value ids, const Node& variable) {
+    return op("ConcatV2", {op("Shape", {ids}), row_shape(variable), number(DType::I32, 0)});
+  }
+
   void gather(const Node& variable) {
     const Value ids = user_->input(1);
     const Routing routing = route(ids);
     Values parts = split(op("Range", {number(DType::I32, 0), op("Size", {ids}), number(DType::I32, 1)}), routing);
     for (int shard = 0; shard < count_; ++shard)
       parts.push_back(on_shard(shard, {variable.output(), routing.local_ids[shard]}).output());
-    const Value shape = op("ConcatV2", {op("Shape", {ids}), row_shape(variable), number(DType::I32, 0)});
-    become(graph_, *user_, "Reshape", {op("DynamicStitch", parts), shape});
+    become(graph_, *user_, "Reshape", {op("DynamicStitch", parts), shape_of_rows(ids, variable)});
   }
 
   void assign(const Node& variable, std::vector<Node*>& done) {
@@ -166,8 +169,10 @@ class Sharder {
     const int values = std::min(slot_of("grad"), slot_of("updates"));
     if (std::max(indices, values) >= user_->num_inputs()) refuse(variable, *user_);
     const Routing routing = route(user_->input(indices));
+    // A scatter also takes one number for all that it updates.
+    const Value full_values = op("BroadcastTo", {user_->input(values), shape_of_rows(user_->input(indices), variable)});
     const Value flat_values =
-        op("Reshape", {user_->input(values), op("ConcatV2", {ints({-1}), row_shape(variable), number(DType::I32, 0)})});
+        op("Reshape", {full_values, op("ConcatV2", {ints({-1}), row_shape(variable), number(DType::I32, 0)})});
     const Values parts = split(flat_values, routing);
     Values inputs(user_->inputs().begin(), user_->inputs().end());
     for (int shard = 0; shard < count_; ++shard) {

@@ -15,8 +15,6 @@ namespace {
 constexpr int kDeepestCall = 200;
 /// A small file can describe an exponentially large program.
 constexpr double kMostInlinedNodes = 5e6;
-/// Each output past these counts as a node.
-constexpr int kOrdinaryOutputs = 8;
 
 class Inliner {
  public:
@@ -55,7 +53,7 @@ class Inliner {
         std::optional<double> size = function->body.size();
         for (const Node* inner : function->body.nodes()) {
           const auto inner_size = expanded_size(*inner, depth + 1);
-          if (size) *size += std::max(inner->num_outputs() - kOrdinaryOutputs, 0);
+          if (size) *size += past_ordinary_outputs(inner->num_outputs());
           size = size && inner_size ? std::optional(*size + *inner_size) : std::nullopt;
         }
         sizes_[function] = size;

@@ -51,6 +51,8 @@ void Rewriter::sweep(const std::function<bool(Node&)>& visit) {
       }
       if (changed) pending.insert(pending.end(), added_.begin(), added_.end());
       added_.clear();
+      // The checkpoint would hold a replaced weight until the model is written. A rule may view it until it returns.
+      for (const Tensor& weight : std::exchange(released_, {})) weight.unload();
     }
   }
 }
@@ -221,6 +223,7 @@ void Rewriter::erase_if_unused(Node& node) {
     doomed_.pop_back();
     if (!removable(next)) continue;
     next.for_each_predecessor([&](Node& source) { doomed_.push_back(&source); });
+    if (next.op() == "Const") released_.push_back(next.attr<Tensor>("value"));
     graph_.erase(next);
   }
 }

@@ -94,6 +94,7 @@ class Rewriter {
   uint32_t first_new_ = 0;
   std::vector<Node*> added_;
   std::vector<Node*> doomed_;
+  std::vector<Tensor> released_;
 };
 
 }  // namespace tfgraft

@@ -193,8 +193,7 @@ Outcome fold_into_layer(Node& root, Rewriter& rw) {
                               ? Tensor()
                               : scaled_weights(weights, affine->scale, channel_stride(*layer.linear, weights));
     if (!scaled) return decline("the scaled weights would overflow or vanish");
-    // The checkpoint holds the old weights until the model is written.
-    weights.unload();
+
     inputs[1] = rw.add_constant(scaled);
     result = rw.add_like(*layer.linear, inputs);
   }

@@ -10,14 +10,14 @@ namespace {
 class Bisector {
  public:
   Bisector(const Source& source, const PipelineOptions& passes, const CheckOptions& check, const Console& console)
-      : source_(source), passes_(passes), console_(console), checker_(check) {
-    checker_.prepare(rewritten(std::numeric_limits<size_t>::max()), source.original, console);
-  }
+      : source_(source), passes_(passes), console_(console), checker_(check) {}
 
   Report run() {
+    Model finished = rewritten(std::numeric_limits<size_t>::max());
+    checker_.prepare(finished, source_.original, console_);
     const size_t count = rewrites_.size();
     Report report{{"rewrites", count}, {"culprit", nullptr}};
-    Verdict failure = judge(count);
+    Verdict failure = judge(std::move(finished));
     report["check"] = describe(failure);
     if (failure.status != Verdict::Status::Failed) return report;
     if (const Verdict untouched = judge(0); untouched.status == Verdict::Status::Failed)
@@ -53,8 +53,12 @@ class Bisector {
 
   Verdict judge(size_t count) {
     console_.progress(fmt::format("bisecting: checking the first {} of {} rewrites", count, rewrites_.size()));
+    return judge(rewritten(count));
+  }
+
+  Verdict judge(Model model) {
     const ScratchFolder scratch;
-    return checker_.judge({write_probe(rewritten(count), scratch.path() / "model"), source_.model.signatures});
+    return checker_.judge({write_probe(std::move(model), scratch.path() / "model"), source_.model.signatures});
   }
 
   const Source& source_;

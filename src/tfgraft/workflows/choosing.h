@@ -19,6 +19,7 @@ class Chooser {
   /// Records why a cluster stays in TensorFlow after all.
   void withdraw(const Choice& choice, const std::string& reason);
 
+  bool plans_exact_passes() const { return plan_ && plan_->has_exact_passes(); }
   bool runs_here() const { return options_.backend != "neuron"; }
 
   Report describe(const Selection& selection) const;

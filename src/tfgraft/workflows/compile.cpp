@@ -60,6 +60,7 @@ std::optional<Report> compile_with(const CompileOptions& options, bool exact, co
   std::optional<Checker> checker;
   if (options.check.enabled) checker.emplace(options.check);
   Chooser chooser(options, checker ? &*checker : nullptr, console);
+  exact |= chooser.plans_exact_passes();
   Source source = load_source(options.source, console);
   Model& model = source.model;
   Report report{{"command", "compile"}, {"input", describe_source(options.source, source)}};
@@ -83,14 +84,15 @@ std::optional<Report> compile_with(const CompileOptions& options, bool exact, co
   console.show(model);
   Selection clusters = chooser.choose(model, source.original);
   Assembler assembler(model, chooser, output, checker ? &*checker : nullptr, console);
-  Verdict verdict = assembler.write(chooser.runs_here() ? clusters : Selection());
+  const Selection runnable = chooser.runs_here() ? clusters : Selection();
+  Verdict verdict = assembler.write(runnable);
   if (verdict.status == Verdict::Status::Failed) {
-    const Verdict unoffloaded = assembler.write({});
+    const Verdict unoffloaded = runnable.empty() ? verdict : assembler.write({});
     if (unoffloaded.status == Verdict::Status::Failed && !exact && !options.narrow) return std::nullopt;
     require_same_answers(unoffloaded);
     if (options.must_compile) require_same_answers(verdict);
     Selection kept;
-    if (!clusters.empty()) assembler.sift(clusters, kept, verdict);
+    assembler.sift(clusters, kept, verdict);
     verdict = assembler.write(clusters = kept);
   }
   require_same_answers(verdict);
@@ -110,8 +112,7 @@ std::optional<Report> compile_with(const CompileOptions& options, bool exact, co
 }  // namespace
 
 Report compile(const CompileOptions& options, const Console& console) {
-  const bool planned_exact = !options.plan.empty() && Plan(options.plan).has_exact_passes();
-  if (auto report = compile_with(options, planned_exact, console)) return std::move(*report);
+  if (auto report = compile_with(options, false, console)) return std::move(*report);
   console.warn("the model is sensitive to last bits, so it is compiled again without the passes that move them");
   return compile_with(options, true, console).value();
 }

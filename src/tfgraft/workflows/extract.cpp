@@ -35,19 +35,13 @@ Report extract(const ExtractOptions& options, const Console& console) {
         looks_like_graph_def(output_options.path) ? OutputOptions::Format::GraphDef : OutputOptions::Format::SavedModel;
   Output output(output_options, options.source.path);
 
-  const SourceOptions& given = options.source;
-  Source source{read_model(given.path, {given.skip_invalid_edges, given.tags, console.warn})};
+  Source source = read_source(options.source, console);
   Model& model = source.model;
-  source.nodes = model.node_count();
-  InterfaceOptions cut = given.interface;
-  if (model.signatures.empty()) {
-    // Every node may be named, so all that nothing reads is kept for now.
-    select_interface(model, {.constants = std::exchange(cut.constants, {})}, Console().warn);
-  } else {
-    select_interface(model,
-                     {.signatures = std::exchange(cut.signatures, {}), .constants = std::exchange(cut.constants, {})},
-                     console.warn);
-  }
+  InterfaceOptions cut = options.source.interface;
+  // Any node of a GraphDef may be named, so all that nothing reads is kept for now, and needs no warning.
+  select_interface(model,
+                   {.signatures = std::exchange(cut.signatures, {}), .constants = std::exchange(cut.constants, {})},
+                   model.signatures.empty() ? Console().warn : console.warn);
   inline_and_freeze(model);
   require_outside_loops(model, cut);
   infer_input_shapes(model, cut.inputs);
@@ -55,7 +49,7 @@ Report extract(const ExtractOptions& options, const Console& console) {
   select_interface(model, cut, console.warn);
   inline_and_freeze(model);
 
-  Report report{{"command", "extract"}, {"input", describe_source(given, source)}};
+  Report report{{"command", "extract"}, {"input", describe_source(options.source, source)}};
   report.update(write_checked(source, output, nullptr, console));
   return report;
 }

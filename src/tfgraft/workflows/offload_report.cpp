@@ -29,7 +29,7 @@ Report describe_offload(const Offloader& offloader, const std::vector<const Clus
     std::vector<std::string_view> names;
     for (const Node* member : cluster->members) names.push_back(member->name());
     listed.push_back({{"name", cluster->name()},
-                      {"function", cluster->function},
+                      {"function", cluster->region.name},
                       {"nodes", names},
                       {"work", cluster->work},
                       {"batch", {{"splittable", cluster->batch.splittable}, {"reason", cluster->batch.reason}}}});

@@ -10,9 +10,7 @@ namespace {
 /// Any of its nodes may be asked for by name, so none is pruned, and frozen variables keep their readers.
 Model load_original(const fs::path& path, const Console& console) {
   Model original = read_model(path, {.warn = console.warn});
-  if (!original.package) return original;
-  original.pin_interface();
-  inline_and_freeze(original);
+  if (original.package) inline_and_freeze(original, original.signatures);
   return original;
 }
 

@@ -19,10 +19,17 @@ struct Source {
   size_t nodes = 0;
 };
 
-/// Reads the model and selects its interface.
+/// The folder of a SavedModel that was named by its saved_model.pb.
+fs::path whole_model(const fs::path& path);
+uintmax_t size_on_disk(const fs::path& path);
+
+Source read_source(const SourceOptions& options, const Console& console);
+/// Also selects its interface.
 Source load_source(const SourceOptions& options, const Console& console);
 /// Runs only the passes that make the weights and the bodies of a model visible.
 void inline_and_freeze(Model& model);
+/// For a model whose interface was not selected.
+void inline_and_freeze(Model& model, std::vector<Signature> signatures);
 Report run_pipeline(Model& model, PipelineOptions passes, const fs::path& dump_folder);
 
 bool looks_like_graph_def(const fs::path& path);

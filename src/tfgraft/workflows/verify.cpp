@@ -53,9 +53,7 @@ Report verify(const VerifyOptions& options, const Console& console) {
   if (verdict.status != Verdict::Status::Failed || !verdict.ran) return report;
 
   console.progress("looking for the first tensor that differs");
-  rewritten.signatures = callable.signatures;
-  rewritten.pin_interface();
-  inline_and_freeze(rewritten);
+  inline_and_freeze(rewritten, callable.signatures);
   const Example& example = checker.usable_examples().at(verdict.example);
   if (const auto first = first_divergence(source.model, rewritten, example, verdict.bound, options.check.setup,
                                           checker.tensorflow())) {

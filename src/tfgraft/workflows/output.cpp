@@ -1,0 +1,71 @@
+#include "tfgraft/formats/model_file.h"
+#include "tfgraft/ir/error.h"
+#include "tfgraft/passes/finish.h"
+#include "tfgraft/workflows/steps.h"
+
+namespace tfgraft {
+namespace {
+
+OutputOptions checked_output(OutputOptions options, const fs::path& source) {
+  if (!source.empty() && (lies_in(whole_model(source), options.path) || lies_in(options.path, whole_model(source)))) {
+    throw BadInput("-o {} would change the input {}; choose a path outside it", options.path.string(), source.string());
+  }
+  const bool holds_other_files = fs::is_directory(options.path) && !fs::is_empty(options.path) &&
+                                 !fs::exists(options.path / "saved_model.pb") &&
+                                 !fs::exists(options.path / "saved_model.pbtxt");
+  if (holds_other_files)
+    throw BadInput("-o {} is a folder that does not hold a model, so even --force will not replace it",
+                   options.path.string());
+  if (options.format == OutputOptions::Format::AsSource) {
+    const bool is_meta = lowercase_extension(source) == ".meta";
+    const bool saved = fs::is_directory(whole_model(source)) || (is_meta && !looks_like_graph_def(options.path));
+    if (saved && looks_like_graph_def(options.path)) {
+      throw BadInput(
+          "-o {} is named like a GraphDef, but a SavedModel stays one; give --format graphdef or --format savedmodel",
+          options.path.string());
+    }
+    options.format = saved ? OutputOptions::Format::SavedModel : OutputOptions::Format::GraphDef;
+  }
+  return options;
+}
+
+}  // namespace
+
+bool looks_like_graph_def(const fs::path& path) {
+  const std::string extension = lowercase_extension(path);
+  return extension == ".pb" || extension == ".pbtxt";
+}
+
+Output::Output(const OutputOptions& options, const fs::path& source)
+    : options_(checked_output(options, source)), staged_(options.path, options.force) {}
+
+Callable Output::write(Model& model, const Console& console) {
+  console.progress("writing " + options_.path.string());
+  const bool saved = options_.format == OutputOptions::Format::SavedModel;
+  const bool had_signatures =
+      !model.signatures.front().outputs.empty() && !model.signatures.front().outputs.front().encoding.empty();
+  saved ? convert_to_saved_model(model) : convert_to_graph_def(model, console.warn);
+  written_ = {{"path", options_.path}, {"format", saved ? "savedmodel" : "graphdef"}, {"nodes", model.node_count()}};
+  Callable callable{.file = {staged_.path()}, .signatures = model.signatures};
+  for (const Signature& signature : model.signatures) {
+    if (signature.name == kLoadingSignature) callable.file.setup = signature.targets;
+    // The user needs the new names when keys become tensor names, or the other way round.
+    if (saved == had_signatures || signature.name == kLoadingSignature) continue;
+    for (const auto& [side, ports] : {std::pair{"inputs", &signature.inputs}, {"outputs", &signature.outputs}}) {
+      for (const Port& port : *ports) written_["interface"][signature.name][side][port.key] = port.tensors.front();
+    }
+  }
+  finish_for_writing(model);
+  if (saved) callable.file.tags = model.package->tags;
+  fs::remove_all(staged_.path());
+  write_model(model, staged_.path());
+  written_["bytes"] = size_on_disk(staged_.path());
+  return callable;
+}
+
+Report Output::publish() {
+  staged_.publish();
+  return written_;
+}
+
+}  // namespace tfgraft
