@@ -80,7 +80,11 @@ def test_a_damaged_checkpoint(refused, files):
     assert "truncated" in refused(files / "versions/1")
     shard.unlink()
     assert f"{shard} is missing" in refused(files / "versions/1")
-    shard.with_name("variables.index").unlink()
+    index = shard.with_name("variables.index")
+    # The footer's fourth number is the size of a block.
+    index.write_bytes((b"\0\0\0" + b"\xff" * 8 + b"\x01").ljust(40, b"\0") + index.read_bytes()[-8:])
+    assert f"{index} is truncated or damaged" in refused(files / "versions/1")
+    index.unlink()
     assert "variables.index" in refused(files / "versions/1")
 
 

@@ -213,3 +213,11 @@ def test_an_interrupt_or_a_kill_leaves_the_old_result_and_no_child(cli, saved, t
     assert contents(out) == before
     cli("optimize", saved, "-o", out, "--force")
     assert os.listdir(out.parent) == ["out"]
+
+
+def test_running_out_of_memory_is_an_error_that_leaves_nothing(capped, tmp_path):
+    with open(tmp_path / "in.pb", "wb") as file:
+        file.truncate(3 * 2**29)
+    done = capped("optimize", tmp_path / "in.pb", "-o", tmp_path / "out.pb")
+    assert (done.returncode, done.stderr) == (1, "tfgraft: error: out of memory\n")
+    assert os.listdir(tmp_path) == ["in.pb"]

@@ -34,8 +34,9 @@ std::optional<CallSite> any_call_site(const Model& model, const Node& node) {
   if (attrs.front() == "body") site.kind = CallSite::Kind::Loop;
   const DTypes outputs = node.output_types();
   for (const std::string_view name : attrs) {
-    if (!node.attrs.find(name)) return std::nullopt;
-    for (const Attr& item : node.attrs.find(name)->items()) {
+    const Attr* attr = node.attrs.find(name);
+    if (!attr || (name != "branches" && !attr->get_if<FunctionRef>())) return std::nullopt;
+    for (const Attr& item : attr->items()) {
       const auto* named = item.get_if<FunctionRef>();
       const Function* function = named ? model.find_function(named->name) : nullptr;
       if (!function ||

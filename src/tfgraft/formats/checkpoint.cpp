@@ -60,6 +60,21 @@ std::string slice_key(const std::string& name, const proto::BundleEntry::Slice& 
   return key;
 }
 
+/// The footer has no checksum, and LevelDB allocates whatever sizes it claims.
+void check_footer(const fs::path& path) {
+  constexpr int kFooterBytes = 48;
+  constexpr int kOffsetsAndSizes = 4;
+  std::array<uint8_t, kFooterBytes> footer{};
+  std::ifstream(path, std::ios::binary)
+      .seekg(-kFooterBytes, std::ios::end)
+      .read(reinterpret_cast<char*>(footer.data()), kFooterBytes);
+  google::protobuf::io::CodedInputStream input(footer.data(), kFooterBytes);
+  for (int i = 0; i < kOffsetsAndSizes; ++i) {
+    if (uint64_t number = 0; !input.ReadVarint64(&number) || number > fs::file_size(path))
+      throw BadInput("the checkpoint index {} is truncated or damaged", path.string());
+  }
+}
+
 std::map<std::string, std::string> read_index(const fs::path& path) {
   const auto check = [&](const leveldb::Status& status) {
     if (!status.ok()) throw BadInput("cannot read the checkpoint index {}: {}", path.string(), status.ToString());
@@ -67,6 +82,7 @@ std::map<std::string, std::string> read_index(const fs::path& path) {
   leveldb::RandomAccessFile* opened_file = nullptr;
   check(leveldb::Env::Default()->NewRandomAccessFile(path, &opened_file));
   const std::unique_ptr<leveldb::RandomAccessFile> file(opened_file);
+  check_footer(path);
   leveldb::Options options;
   options.paranoid_checks = true;
   leveldb::Table* opened_table = nullptr;
