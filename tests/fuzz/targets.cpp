@@ -6,11 +6,17 @@
 
 #include "runtime/engine.h"
 #include "runtime/stored_form.h"
+#include "tfgraft/analysis/batch.h"
 #include "tfgraft/formats/checkpoint.h"
 #include "tfgraft/formats/files.h"
 #include "tfgraft/formats/meta_graph.h"
 #include "tfgraft/formats/text_form.h"
+#include "tfgraft/offload/offloader.h"
 #include "tfgraft/offload/restore.h"
+#include "tfgraft/partition/fusing.h"
+#include "tfgraft/partition/placement.h"
+#include "tfgraft/passes/finish.h"
+#include "tfgraft/precision/narrowing.h"
 #include "tfgraft/tfgraft.h"
 
 namespace tfgraft::fuzz {
@@ -21,10 +27,25 @@ constexpr int64_t kLargestRead = 1 << 20;
 /// A marker, unlike a length, survives the fuzzer's insertions.
 std::vector<std::string> parts_of(std::string_view bytes) { return absl::StrSplit(std::string(bytes), "<part>"); }
 
+void partition(Model model) {
+  const ClusterSpec cluster{.tasks = {{"worker", 0}, {"ps", 0}, {"ps", 1}}};
+  const bool star = model.node_count() % 2 == 0;
+  place(model, cluster, {star ? PlacementOptions::Strategy::Star : PlacementOptions::Strategy::Balanced},
+        [](const std::string&) {});
+  localize_constants(model, cluster);
+  fuse_transfers(model, cluster);
+}
+
+/// What a reader lets through reaches every command, so this runs their parts that need no other process.
 void rewrite(Model& model) {
-  select_interface(model, {}, [](const std::string&) {});
-  run_passes(model);
+  static const auto kBackend = make_openvino_backend({});
+  run_passes(model, {.enabled = {"recurrences"}});
   restore_clusters(model, {.all = true});
+  judge_model(model);
+  Offloader(model, *kBackend, {}, nullptr).plan();
+  Narrower(model, {}).narrow({});
+  partition(model.clone());
+  finish_for_writing(model);
   encode_graph_def(model);
 }
 
@@ -32,6 +53,7 @@ void rewrite(Model& model) {
 void graph(std::string_view bytes) {
   if (bytes.empty()) return;
   Model model = bytes.front() == 'G' ? decode_graph_def(bytes.substr(1)) : decode_meta_graph(bytes.substr(1), {});
+  select_interface(model, {}, [](const std::string&) {});
   rewrite(model);
 }
 
@@ -59,7 +81,7 @@ void checkpoint(std::string_view bytes) {
 void text_form(std::string_view bytes) {
   Model model = parse_text_form(bytes);
   to_text_form(model);
-  run_passes(model);
+  rewrite(model);
   to_text_form(model, Naming::Canonical);
 }
 

@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kLargestFoldedInput = 4096;
 /// Each level of nested loops multiplies the number of times the innermost body is inferred.
 constexpr int kDeepestInferredLoop = 5;
+/// Keeps sums and shares of work finite, whatever sizes a file claims.
+constexpr double kMostWork = 1e30;
 
 bool is_small(const Fact& fact, int64_t limit) {
   int64_t count = 1;
@@ -250,7 +252,7 @@ double Facts::work(const Node& node) const {
     double total = 1;
     for (const Dim& factor : factors)
       total *= factor.is_number() ? static_cast<double>(std::max<int64_t>(factor.number(), 1)) : 1;
-    return total;
+    return std::min(total, kMostWork);
   });
 }
 

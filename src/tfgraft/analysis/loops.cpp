@@ -19,8 +19,8 @@ Loop functional_loop(Node& node, const CallSite& site, const ModelFacts& facts) 
     const Loop::Variable variable{node.input(i), test.arguments[i]->output(), body.arguments[i]->output(),
                                   behind_identities(body.results[i]->input(0)), node.output(i)};
     loop.variables.push_back(variable);
-    if (variable.next == variable.current)
-      loop.invariants[variable.tested] = loop.invariants[variable.current] = variable.initial;
+    if (variable.next != variable.current) continue;
+    for (const Value inner : {variable.tested, variable.current}) loop.invariants[inner] = variable.initial;
   }
   return loop;
 }

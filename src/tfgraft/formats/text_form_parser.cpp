@@ -134,6 +134,11 @@ Function parse_function(Scanner& scanner) {
   parse_parameters(scanner,
                    [&](const std::string& name, DType dtype, const Shape&) { function.add_argument(name, dtype); });
   const auto returned = BodyParser(scanner, function.body).parse();
+  // A FunctionDef names an output by its argument, so such a body could not be written.
+  for (const Node* node : function.body.nodes()) {
+    if (!find_signature(node->op()) && node->op() != "_Arg" && node != function.effects)
+      scanner.fail("a function holds an op with no known signature");
+  }
   for (const Value value : returned.values) function.add_result("result", value);
   for (Node* control : returned.controls) function.body.add_control(*control, *function.effects);
   function.stateful = !returned.controls.empty();

@@ -14,6 +14,8 @@ namespace {
 
 constexpr int kUnplaced = -1;
 constexpr double kAssumedFreeSize = 64;
+/// Keeps sums and shares of traffic finite, whatever rank a file claims.
+constexpr double kMostEstimatedBytes = 1e18;
 
 bool holds_state(const Node& node) {
   return node.op().is_any({"VarHandleOp", "Variable", "VariableV2"}) ||
@@ -342,7 +344,8 @@ int64_t stored_bytes(const Node& node) {
 double estimated_bytes(Value value, const Facts& facts) {
   double bytes = static_cast<double>(std::max<size_t>(byte_width(value.dtype()), 1));
   for (const Dim& dim : facts[value].dims.value_or(Dims(2)))
-    bytes *= dim.is_number() ? static_cast<double>(dim.number()) : kAssumedFreeSize;
+    bytes =
+        std::min(bytes * (dim.is_number() ? static_cast<double>(dim.number()) : kAssumedFreeSize), kMostEstimatedBytes);
   return bytes;
 }
 

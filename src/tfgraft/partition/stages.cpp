@@ -158,7 +158,9 @@ Staging::Staging(const Model& model, const ClusterSpec& cluster)
       stage(model.graph),
       liveness(liveness_classes(model.graph, order, frames)) {
   // Through a back edge a node can depend on a later one, so all of a loop is given the stage of its latest part.
-  for (bool again = true; again;) {
+  // Each round settles at least one loop.
+  int rounds = 0;
+  for (bool again = true; again; ++rounds) {
     again = false;
     std::vector<int> latest(frames.count());
     const auto outermost = [&](int frame) {
@@ -175,6 +177,7 @@ Staging::Staging(const Model& model, const ClusterSpec& cluster)
     }
     for (const Node* node : order) {
       if (frames.of(*node) == 0 || stage[*node] == latest[outermost(frames.of(*node))]) continue;
+      if (rounds > frames.count()) throw BadInput("the loop of node '{}' depends on its own result", node->name());
       stage[*node] = latest[outermost(frames.of(*node))];
       again = true;
     }
