@@ -62,6 +62,7 @@ def test_a_recurrent_layer_is_offloaded_whole_and_restores(cli, tmp_path, layer)
     ],
     ids=["another activation", "another gate", "a mask", "another cell"],
 )
+@pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
 def test_other_loops_stay_loops(cli, tmp_path, build):
     model = export(tmp_path / "in", build)
     assert changes(cli("optimize", model, "-o", tmp_path / "out", "--enable=recurrences"), "recurrences") == 0

@@ -51,11 +51,14 @@ Tensor from_numbers(DType dtype, Ints dims, std::span<const Number> numbers) {
 template <class Number>
 std::vector<Number> to_numbers(const Tensor& tensor) {
   if (!tensor.is_real()) throw BadInput("a {} tensor stands where numbers are needed", long_name(tensor.dtype()));
-  std::vector<Number> numbers(tensor.size());
+  std::vector<Number> numbers;
   with_real_type(tensor.dtype(), [&]<class T>(T) {
     // A file may hold any byte in a boolean.
     using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
-    std::ranges::transform(tensor.as<Stored>(), numbers.begin(),
+    // First, since it refuses to spell out a repeated value that is too large.
+    const auto elements = tensor.as<Stored>();
+    numbers.resize(elements.size());
+    std::ranges::transform(elements, numbers.begin(),
                            [](Stored value) { return convert<Number>(static_cast<T>(value)); });
   });
   return numbers;

@@ -26,16 +26,27 @@ int64_t length_of(const Node& lookup, const Facts& facts) {
 
 bool is_small_constant(const Fact& fact) {
   return fact.constant && fact.constant.dtype() == DType::I32 &&
-         std::ranges::all_of(fact.constant.ints(), [](int64_t number) { return std::abs(number) <= kLargestStep; });
+         lies_between(fact.constant, -kLargestStep, kLargestStep);
 }
 
 }  // namespace
 
+bool lies_between(const Tensor& constant, int64_t lowest, int64_t highest) {
+  if (!constant.is_real()) return false;
+  const auto stored = static_cast<int64_t>(constant.stored().size() / byte_width(constant.dtype()));
+  // A constant that stores no element is all zeros.
+  const Ints numbers = stored == 0
+                           ? Ints(constant.size() > 0 ? 1 : 0)
+                           : Tensor::from_bytes(constant.dtype(), {stored}, std::string(constant.stored())).ints();
+  return std::ranges::all_of(numbers, [&](int64_t number) { return number >= lowest && number <= highest; });
+}
+
 std::string_view lookup_objection(const Node& lookup, const Facts& facts) {
   const int64_t length = length_of(lookup, facts);
   if (const Tensor indices = facts[lookup.input(1)].constant) {
-    const bool in_range = std::ranges::all_of(indices.ints(), [&](int64_t at) { return at >= 0 && at < length; });
-    return in_range ? "" : "OpenVINO would answer an index out of range, where TensorFlow reports it";
+    return lies_between(indices, 0, length - 1)
+               ? ""
+               : "OpenVINO would answer an index out of range, where TensorFlow reports it";
   }
   if (length <= 0 || lookup.input(1).dtype() != DType::I32)
     return "only int32 indices into an axis of fixed length can be checked in OpenVINO";

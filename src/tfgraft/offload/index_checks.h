@@ -5,6 +5,9 @@
 
 namespace tfgraft {
 
+/// Whether every element of an integer constant does. A repeated value is not spelt out.
+bool lies_between(const Tensor& constant, int64_t lowest, int64_t highest);
+
 /// Why a Gather or GatherV2 cannot be offloaded; empty if its indices are known to be in range, or can be checked.
 std::string_view lookup_objection(const Node& lookup, const Facts& facts);
 

@@ -29,7 +29,7 @@ constexpr std::string_view kMovement =
 bool is_small_integer(const Fact& fact) {
   constexpr int64_t kExactInFloat = 1 << 24;
   if (!fact.constant) return fact.has_known_elements();
-  return std::ranges::all_of(fact.constant.ints(), [](int64_t number) { return std::abs(number) <= kExactInFloat; });
+  return lies_between(fact.constant, -kExactInFloat, kExactInFloat);
 }
 
 std::string_view type_objection(const Node& node, const Facts& facts) {

@@ -42,8 +42,7 @@ std::string_view xla_objection(const Node& node, const Facts& facts) {
     return "XLA would clamp an index out of range, where TensorFlow reports it";
   if (node.op().is_any({"Div", "FloorDiv", "FloorMod", "Pow"}) && !is_float(dtype)) {
     const Tensor operand = facts[node.input(1)].constant;
-    if (!operand || !operand.is_real() ||
-        std::ranges::any_of(operand.ints(), [](int64_t number) { return number <= 0; }))
+    if (!operand || !lies_between(operand, 1, std::numeric_limits<int64_t>::max()))
       return "XLA would answer an integer division by zero, where TensorFlow reports it";
   }
   if (node.op() == "Cast" && is_float(node.input(0).dtype()) && !is_float(dtype) && dtype != DType::Bool)
