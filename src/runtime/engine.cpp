@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "runtime/float_mode.h"
 #include "runtime/stored_form.h"
 #include "runtime/threads.h"
 
@@ -187,6 +188,7 @@ Engine::Engine(std::string_view program, const std::vector<std::string_view>& we
   }
 
   try {
+    const ScopedFloatMode float_mode;
     const Network network(fast_ir_, weights_);
     inputs_ = network.inputs();
     outputs_ = network.outputs();
@@ -332,6 +334,7 @@ void Engine::run_whole(std::span<const Buffer> inputs, bool guarded, const Alloc
 }
 
 void Engine::run(std::span<const Buffer> inputs, const Allocate& allocate) {
+  const ScopedFloatMode float_mode;
   check_sizes(inputs);
   const std::optional<int64_t> rows = rows_of(inputs);
   const bool guarded = rows != 0 && needs_guards(inputs);

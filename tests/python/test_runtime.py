@@ -122,6 +122,19 @@ def test_nan_reaches_the_outputs(compiled, made_inside):
     assert_close(ours(x), theirs(x))
 
 
+@pytest.mark.parametrize("flags", [[], ["--batch-size=4"]], ids=["whole", "in chunks"])
+def test_integers_are_selected_rightly_without_avx512(cli, tmp_path, monkeypatch, flags):
+    # The check runs the plugin in a TensorFlow of its own, which reads this.
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    with graph_file(tmp_path / "in.pb"):
+        ids = v1.placeholder(tf.int32, [None], "ids")
+        tf.identity(dense(tf.gather(normal(8, 4), tf.where(ids < 4, ids + 4, ids)), 3), "y")
+    np.savez(tmp_path / "ids.npz", ids=np.arange(50_000, dtype="int32") % 8)
+    flags = ["--backend=openvino", "--samples", tmp_path / "ids.npz", *flags]
+    report = cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", *flags)
+    assert (report["check"]["status"], report["offload"]["in_tensorflow"]) == ("passed", [])
+
+
 def damage_program(node, graph_def):
     program = next(each for each in graph_def.node if each.name == node.input[1]).attr["value"].tensor
     program.tensor_content = program.tensor_content.replace(b"<layers>", b"<damage>")
