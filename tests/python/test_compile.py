@@ -35,6 +35,9 @@ if culprit and fault == "writes nothing":
 if culprit and fault == "answers wrongly":
     open("cluster.pb", "wb").write(graph.replace(b"\\x12\\x04Tanh", b"\\x12\\x04Relu"))
 status = subprocess.call(["{worker}", sys.argv[1]])
+if fault == "cannot be loaded":
+    program = open("program.bin", "rb").read()
+    open("program.bin", "wb").write(program.replace(b"<layers>", b"<damage>"))
 open("cluster.pb", "wb").write(graph)
 sys.exit(status)
 """
@@ -84,6 +87,14 @@ def test_a_model_whose_clusters_all_fail_is_exactly_the_optimised_one(cli, model
     cli("compile", model, "-o", tmp_path / "out.pb", "--backend=openvino", "--compiler=false", "--no-verify")
     cli("optimize", model, "-o", tmp_path / "optimized.pb")
     assert (tmp_path / "out.pb").read_bytes() == (tmp_path / "optimized.pb").read_bytes()
+
+
+def test_a_cluster_that_fails_while_it_is_timed_is_not_called_slow(cli, model, faulty, tmp_path):
+    flags = [flag for flag in faulty("cannot be loaded") if flag != "--backend=openvino"]
+    # No time for XLA to take the cluster over.
+    offload = cli("compile", model, "-o", tmp_path / "out.pb", "--tune-seconds=0.001", *flags)["offload"]
+    reasons = {node["name"]: group["reason"] for group in offload["in_tensorflow"] for node in group["nodes"]}
+    assert "failed to run: tfgraft: this OpenVINO cannot read" in reasons["squash"]
 
 
 def test_must_compile_makes_a_failure_an_error(cli, model, faulty, tmp_path):

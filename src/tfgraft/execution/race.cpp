@@ -36,7 +36,8 @@ std::optional<double> Racer::seconds_per_call(const Callable& model, const Examp
   try {
     const Timing timing = tensorflow_.time(model.file, feeds, fetches_of(signature), kTurn, callers_);
     return callers_ == 1 ? quantile(timing.latencies, 0.5) : 1 / timing.calls_per_second;
-  } catch (const RunError&) {
+  } catch (const RunError& error) {
+    failure_ = error.what();
     return std::nullopt;
   }
 }

@@ -13,6 +13,8 @@ class Racer {
   /// How many times as fast the challenger is: the geometric mean over the examples. 0 if it fails, and infinity if
   /// only the incumbent does. Both stay loaded.
   double speedup(const Callable& challenger, const Callable& incumbent);
+  /// The message of the last model that failed.
+  const std::string& failure() const { return failure_; }
 
  private:
   /// Nothing if the model fails.
@@ -21,6 +23,7 @@ class Racer {
   TensorFlow& tensorflow_;
   std::vector<Example> examples_;
   int callers_;
+  std::string failure_;
 };
 
 }  // namespace tfgraft

@@ -93,14 +93,26 @@ void Tuner::adopt(Selection selection, Callable written) {
   best_ = std::move(selection);
 }
 
+void Tuner::note_failure(const Selection& selection) {
+  for (const Choice& choice : selection) failures_[choice.compiled] = racer_.failure();
+}
+
 bool Tuner::challenge(Selection selection, const std::string& change, double margin) {
   if (!has_time()) return false;
   progress_("timing: " + change);
   Callable written = write(selection);
   const double speedup = racer_.speedup(written, best_written_);
+  if (speedup == 0) note_failure(selection);
+  if (std::isinf(speedup)) note_failure(best_);
   steps_.push_back({change, speedup, speedup > margin});
   steps_.back().kept ? adopt(std::move(selection), std::move(written)) : discard(written);
   return steps_.back().kept;
+}
+
+std::string Tuner::reason_against(const Choice& choice) const {
+  const auto failure = failures_.find(choice.compiled);
+  return failure == failures_.end() ? "the model measured faster without its cluster"
+                                    : "with its cluster the model failed to run: " + failure->second;
 }
 
 void Tuner::tune_schedule(const Selection& twins) {
@@ -146,6 +158,7 @@ void Tuner::compare_with_original() {
   const double speedup = racer_.speedup(best_written_, original_);
   if (std::isfinite(speedup)) speedup_ = speedup;
   if (speedup >= 1 || best_.empty()) return;
+  if (speedup == 0) note_failure(best_);
   steps_.push_back({"no offload, since the original was faster", speedup > 0 ? 1 / speedup : 0, true});
   adopt({}, write({}));
   compare_with_original();

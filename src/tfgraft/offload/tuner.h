@@ -36,6 +36,8 @@ class Tuner {
   const std::vector<TuningStep>& steps() const { return steps_; }
   /// Of the result over the original; absent if the original could not be timed.
   std::optional<double> speedup() const { return speedup_; }
+  /// Why a cluster that was offered is not in the result.
+  std::string reason_against(const Choice& choice) const;
   bool ran_out_of_time() const { return ran_out_of_time_; }
 
  private:
@@ -43,6 +45,7 @@ class Tuner {
   Callable write(const Selection& selection);
   void discard(const Callable& written);
   void adopt(Selection selection, Callable written);
+  void note_failure(const Selection& selection);
   bool challenge(Selection selection, const std::string& change, double margin);
   void tune_schedule(const Selection& twins);
   void tune_backend(const Selection& twins, const Selection& alternatives);
@@ -61,6 +64,7 @@ class Tuner {
   Selection best_;
   Callable best_written_;
   std::vector<TuningStep> steps_;
+  std::map<const CompiledCluster*, std::string> failures_;
   std::optional<double> speedup_;
   bool ran_out_of_time_ = false;
 };

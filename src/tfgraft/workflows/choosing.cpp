@@ -96,7 +96,7 @@ Selection Chooser::tune(const Model& model, const Callable& original, const Sele
   if (xla_won || (openvino.empty() && !xla.empty()))
     offloaders_.splice(offloaders_.begin(), offloaders_, std::next(offloaders_.begin()));
   for (const Choice& choice : xla_won || openvino.empty() ? xla : openvino)
-    withdraw(choice, "the model measured faster without its cluster");
+    withdraw(choice, tuner.reason_against(choice));
 
   choice_ = {{"by", "timing"},
              {"goal", options_.tuning.goal == TuningOptions::Goal::Latency ? "latency" : "throughput"},
