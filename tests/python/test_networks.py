@@ -146,3 +146,12 @@ def test_a_keras_network_is_splittable_and_serves_any_batch_from_one_size(cli, t
     for rows in (1, 3, 4, 5, 37):
         assert_close(compiled(x=sample(rows)), original(x=sample(rows)), 1e-3)
     assert_close(compiled(x=sample(0)), [value[:0] for value in original(x=sample(1)).values()])
+
+
+def test_a_squeeze_that_cannot_succeed_leaves_the_model_loadable(cli, tmp_path):
+    with graph_file(tmp_path / "in.pb"):
+        x = v1.placeholder(tf.float32, [None, 6], "x")
+        tf.squeeze(tf.reshape(x, [1, -1]), [1], "doomed")
+        tf.negative(x, "y")
+    cli("optimize", tmp_path / "in.pb", "-o", tmp_path / "out.pb")
+    assert_close(run(tmp_path / "out.pb", "y:0", x=normal(2, 6)), -normal(2, 6))

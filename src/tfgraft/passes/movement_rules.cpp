@@ -10,11 +10,20 @@ namespace {
 
 const Node* reshaped_from(Value value) { return produced_by_any(value, {"Reshape", "Squeeze", "ExpandDims"}); }
 
+/// Its result's sizes then hold only if it succeeds, and a Reshape to them may be one that TensorFlow refuses to load.
+bool squeezes_free_size(const Node& node, const Rewriter& rw) {
+  if (node.op() != "Squeeze" || rw.rank(node.output()) < 0 || rw.rank(node.input(0)) < 0) return false;
+  const Dims dims = *rw.dims(node.input(0));
+  return std::ranges::any_of(node.ints("squeeze_dims"),
+                             [&](int64_t axis) { return dims[normalize_axis(axis, std::ssize(dims))] != 1; });
+}
+
 Outcome merge_reshapes(Node& root, Rewriter& rw) {
   const Node* inner = reshaped_from(root.input(0));
   if (!inner) return kNoMatch;
   const Value x = inner->input(0);
   if (rw.rank(x) >= 0 && rw.dims(x) == rw.dims(root.output())) return rw.replace(root, x);
+  if (squeezes_free_size(root, rw)) return decline("a squeezed size is not known to be 1");
   const auto target = reshape_target(rw.dims(root.output()));
   if (target) return rw.replace(root, rw.add("Reshape", {x, rw.add_ints(*target)}));
   return root.op() == "Reshape" ? rw.replace(root, rw.add("Reshape", {x, root.input(1)})) : kNoMatch;
