@@ -11,6 +11,7 @@
 #include <openvino/op/logical_and.hpp>
 #include <openvino/op/logical_not.hpp>
 #include <openvino/op/logical_or.hpp>
+#include <openvino/op/reduce_logical_and.hpp>
 #include <openvino/op/reduce_logical_or.hpp>
 #include <openvino/op/reduce_prod.hpp>
 #include <openvino/op/select.hpp>
@@ -32,6 +33,19 @@ bool is_any(const ov::Node& node, std::initializer_list<std::string_view> types)
   return std::ranges::count(types, node.get_type_name()) > 0;
 }
 
+bool keeps_dims(const std::shared_ptr<ov::Node>& reduction) {
+  return ov::as_type_ptr<ov::op::util::ArithmeticReductionKeepDims>(reduction)->get_keep_dims();
+}
+
+/// OpenVINO starts a maximum from the lowest finite number, which is then its answer if every element is below it.
+Output with_infinite_extremes(const std::shared_ptr<ov::Node>& node) {
+  if (!is_any(*node, {"ReduceMax", "ReduceMin"})) return node->output(0);
+  const float extreme = is_any(*node, {"ReduceMax"}) ? -INFINITY : INFINITY;
+  const Output is_extreme = make<ov::op::v1::Equal>(node->input_value(0), number_like(node->input_value(0), extreme));
+  return select(make<ov::op::v1::ReduceLogicalAnd>(is_extreme, node->input_value(1), keeps_dims(node)), extreme,
+                node->output(0));
+}
+
 /// Where the node's result should be NaN, or for a comparison, where an operand is. Null if the node needs no help.
 Output nan_positions(const std::shared_ptr<ov::Node>& node) {
   const auto is_nan = [&](size_t slot) { return make<ov::op::v10::IsNaN>(node->input_value(slot)); };
@@ -41,10 +55,8 @@ Output nan_positions(const std::shared_ptr<ov::Node>& node) {
   }
   if (is_any(*node, {"Maximum", "Minimum", "Less", "LessEqual", "Greater", "GreaterEqual"}))
     return make<ov::op::v1::LogicalOr>(is_nan(0), is_nan(1));
-  if (is_any(*node, {"ReduceMax", "ReduceMin"})) {
-    const bool keep_dims = ov::as_type_ptr<ov::op::util::ArithmeticReductionKeepDims>(node)->get_keep_dims();
-    return make<ov::op::v1::ReduceLogicalOr>(is_nan(0), node->input_value(1), keep_dims);
-  }
+  if (is_any(*node, {"ReduceMax", "ReduceMin"}))
+    return make<ov::op::v1::ReduceLogicalOr>(is_nan(0), node->input_value(1), keeps_dims(node));
   if (is_any(*node, {"Softmax", "LogSoftmax"})) {
     return make<ov::op::v1::ReduceLogicalOr>(is_nan(0), ov::op::v0::Constant::create(ov::element::i32, {1}, {-1}),
                                              true);
@@ -157,8 +169,8 @@ bool add_guards(ov::Model& model, Guards guards) {
     const Output positions = nan_positions(node);
     const std::optional<float> of_nothing = guards == Guards::All ? result_of_nothing(*node) : std::nullopt;
     if (!positions.get_node() && !of_nothing) continue;
-    Output mended = node->output(0);
-    const auto readers = mended.get_target_inputs();
+    const auto readers = node->output(0).get_target_inputs();
+    Output mended = with_infinite_extremes(node);
     if (positions.get_node()) {
       const bool compares = mended.get_element_type() == ov::element::boolean;
       mended = compares ? make<ov::op::v1::LogicalAnd>(mended, make<ov::op::v1::LogicalNot>(positions))

@@ -23,10 +23,14 @@ inline Output ints(const std::vector<int64_t>& numbers) {
   return ov::op::v0::Constant::create(ov::element::i64, {numbers.size()}, numbers);
 }
 
-inline Output select(const Output& where, float value, const Output& otherwise) {
-  // A 16-bit Constant refuses a NaN.
+/// A 16-bit Constant refuses a NaN, so it is converted.
+inline Output number_like(const Output& other, float value) {
   const Output constant = ov::op::v0::Constant::create(ov::element::f32, {}, {value});
-  return make<ov::op::v1::Select>(where, make<ov::op::v0::Convert>(constant, otherwise.get_element_type()), otherwise);
+  return make<ov::op::v0::Convert>(constant, other.get_element_type());
+}
+
+inline Output select(const Output& where, float value, const Output& otherwise) {
+  return make<ov::op::v1::Select>(where, number_like(otherwise, value), otherwise);
 }
 
 inline Output is_empty(const Output& value) {

@@ -34,6 +34,31 @@ def test_xla_takes_a_whole_loop_and_restores(cli, tmp_path):
         assert_close(run(tmp_path / name, "y:0", x=X), run(tmp_path / "in.pb", "y:0", x=X))
 
 
+def extremes(x):
+    clipped = tf.raw_ops.ClipByValue(t=x, clip_value_min=0.0, clip_value_max=1.0)
+    pairs = [extreme(*operands) for extreme in (tf.maximum, tf.minimum) for operands in ((x, 0.5), (0.25, x))]
+    reduced = [tf.reduce_max(x, 1, True), tf.reduce_min(x, 1, True), tf.reduce_max(-x, 1)[:, None]]
+    return tf.concat([tf.nn.relu(x), tf.nn.relu6(x), clipped, *pairs, *reduced], 1)
+
+
+@pytest.mark.parametrize(("backend", "in_branch"), [("openvino", False), ("xla", False), ("xla", True)])
+def test_minimum_and_maximum_keep_nan_and_infinity(cli, tmp_path, backend, in_branch):
+    with graph_file(tmp_path / "in.pb"):
+        h = v1.placeholder(tf.float32, [None, 40], "x") @ np.abs(normal(40, 8)) + v1.placeholder(
+            tf.float32, [None, 8], "z"
+        )
+        y = tf.cond(tf.shape(h)[0] > 1, lambda: extremes(h), lambda: extremes(h + 1)) if in_branch else extremes(h)
+        tf.identity(y, "y")
+    flags = ["--outputs=y", "--no-verify"]
+    report = cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", f"--backend={backend}", *flags)
+    assert report["offload"]["in_tensorflow"] == []
+    z = normal(6, 8)
+    z[0], z[1], z[2, 0], z[3, 5] = np.inf, -np.inf, np.nan, np.nan
+    assert_close(run(tmp_path / "out.pb", "y:0", x=X, z=z), run(tmp_path / "in.pb", "y:0", x=X, z=z))
+    cli("restore", tmp_path / "out.pb", "-o", tmp_path / "back.pb", "--all", "--outputs=y")
+    assert "IsNan" not in ops(tmp_path / "back.pb")
+
+
 def test_what_xla_refuses_is_cut_out(cli, tmp_path):
     with graph_file(tmp_path / "in.pb"):
         h = dense(v1.placeholder(tf.float32, [None, 40], "x"), 8)

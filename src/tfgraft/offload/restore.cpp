@@ -7,6 +7,7 @@
 #include "tfgraft/analysis/frames.h"
 #include "tfgraft/ir/error.h"
 #include "tfgraft/offload/row_padding.h"
+#include "tfgraft/offload/xla_guards.h"
 #include "tfgraft/ops/signature.h"
 
 namespace tfgraft {
@@ -92,10 +93,12 @@ Function neuron_source(const Node& node, const Model* original) {
   return source;
 }
 
-Function xla_source(const Model& model, const Node& node) {
+Function xla_source(Model& model, const Node& node) {
   const auto site = call_site(model, node);
   if (!site) throw BadInput("its function is missing, or does not fit it");
-  return site->bodies.front()->clone();
+  Function source = site->bodies.front()->clone();
+  bypass_nan_guards(model, source.body);
+  return source;
 }
 
 void remove_padding(Graph& graph) {

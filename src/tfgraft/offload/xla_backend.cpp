@@ -8,6 +8,7 @@
 #include "tfgraft/offload/restore.h"
 #include "tfgraft/offload/row_padding.h"
 #include "tfgraft/offload/xla_claims.h"
+#include "tfgraft/offload/xla_guards.h"
 #include "tfgraft/ops/signature.h"
 #include "tfgraft/passes/finish.h"
 
@@ -17,6 +18,7 @@ namespace {
 void become_call(Model& model, Graph& graph, Node& node, Function function) {
   std::vector<DType> results;
   for (const Node* result : function.results) results.push_back(result->input(0).dtype());
+  add_nan_guards(model, function.body);
   function.exclusive = true;
   function.attrs.set("_noinline", true);
   function.attrs.set("_XlaMustCompile", true);
