@@ -59,6 +59,30 @@ def test_minimum_and_maximum_keep_nan_and_infinity(cli, tmp_path, backend, in_br
     assert "IsNan" not in ops(tmp_path / "back.pb")
 
 
+TAILS = {
+    "StridedSlice": lambda h: h[1:],
+    "Slice": lambda h: tf.slice(h, [1, 0], [-1, -1]),
+    "SplitV": lambda h: tf.split(h, [1, -1])[1],
+    "Tile": lambda h: tf.tile(h, [tf.shape(h)[0] - 1, 1]),
+    "BroadcastTo": lambda h: tf.broadcast_to(tf.reduce_sum(h, 0), [tf.shape(h)[0] - 1, 8]),
+}
+
+
+@pytest.mark.parametrize("tail", TAILS)
+@pytest.mark.parametrize(
+    "use",
+    [lambda t: tf.tile(t, [1, 2]), lambda t: tf.reduce_max(t, 0), lambda t: tf.matmul(t, t, True)],
+    ids=["tile", "maximum", "product"],
+)
+def test_a_tensor_that_is_empty_though_the_input_is_not(cli, tmp_path, tail, use):
+    with graph_file(tmp_path / "in.pb"):
+        tf.identity(use(dense(TAILS[tail](dense(v1.placeholder(tf.float32, [None, 40], "x"), 8)), 8)), "y")
+    cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--backend=openvino", "--no-verify", "--outputs=y")
+    assert "MatMul" not in ops(tmp_path / "out.pb")
+    for x in (X, X[:1]):
+        assert_close(run(tmp_path / "out.pb", "y:0", x=x), run(tmp_path / "in.pb", "y:0", x=x))
+
+
 def test_what_xla_refuses_is_cut_out(cli, tmp_path):
     with graph_file(tmp_path / "in.pb"):
         h = dense(v1.placeholder(tf.float32, [None, 40], "x"), 8)

@@ -63,6 +63,24 @@ std::string_view pooling_objection(const Node& node) {
   return "";
 }
 
+/// The runtime guards a cluster whose input is empty, so a tensor that may be empty by itself has to be an input.
+bool may_cut_to_nothing(const Node& node, const Facts& facts) {
+  if (!node.op().is_any({"Slice", "StridedSlice", "SplitV"})) return false;
+  const auto& whole = facts[node.input(0)].dims;
+  const auto is_safe = [&](const Dim& size) { return size.is_number() || std::ranges::count(*whole, size) > 0; };
+  return !whole || std::ranges::any_of(node.outputs(), [&](Value part) {
+    return !facts[part].dims || !std::ranges::all_of(*facts[part].dims, is_safe);
+  });
+}
+
+/// Likewise for a size that is data, or that something was subtracted from.
+bool may_be_sized_to_nothing(const Node& node, const Facts& facts) {
+  if (!node.op().is_any({"Range", "Fill", "BroadcastTo", "Tile"})) return false;
+  const Fact& size = facts[node.input(node.op() == "Fill" ? 0 : 1)];
+  const auto& dims = facts[node.output()].dims;
+  return (!size.constant && !size.has_known_elements()) || (dims && !std::ranges::all_of(*dims, &Dim::non_negative));
+}
+
 enum class Sign : uint8_t { Any, NonNegative, Positive };
 
 Sign sign_of(const Node& node, const NodeMap<Sign>& signs) {
@@ -104,6 +122,8 @@ std::string_view openvino_objection(const Node& node, const Facts& facts) {
   if (op.is_any({"FloorDiv", "FloorMod", "Range", "Div"}) && is_float(node.output().dtype()) == (op != "Div")) {
     return "OpenVINO rounds this op differently for this type";
   }
+  if (may_cut_to_nothing(node, facts) || may_be_sized_to_nothing(node, facts))
+    return "its result may be empty, which OpenVINO gets wrong inside a cluster";
   const auto is_empty = [&](Value value) {
     return is_float(value.dtype()) && facts[value].dims && std::ranges::count(*facts[value].dims, Dim(0)) > 0;
   };
