@@ -35,8 +35,9 @@ def include_fault(path: str, included: str) -> str | None:
         return "only a registry may include a backend's folder"
     if path.startswith(("runtime/", "program/", "kernels/")) and included.startswith("tfgraft/"):
         return "the plugin takes nothing from the compiler"
-    if own and included.startswith("runtime/") and included != "runtime/threads.h" and "/worker/" not in path:
-        return "the compiler takes nothing from the runtime but its count of threads"
+    is_backends_own = backend_of(included) is not None or "/worker/" in path
+    if own and included.startswith("runtime/") and included != "runtime/threads.h" and not is_backends_own:
+        return "the compiler takes nothing from the runtime but its count of threads, and a backend its own part"
     if own in LAYERS and other in LAYERS and LAYERS.index(other) > LAYERS.index(own):
         return f"{own} comes before {other}"
     if included.endswith(".pb.h") and own != "formats":

@@ -25,6 +25,7 @@ class SourceOptions(TypedDict, total=False):
 class CheckOptions(SourceOptions, total=False):
     samples: Sample | Sequence[Sample]
     max_error: float
+    metric: Literal["max", "l2", "top1"]
     setup: Names
     run_timeout: float
 
@@ -73,7 +74,7 @@ class CompileOptions(PrecisionOptions, BackendOptions, total=False):
     timeout: float
     workdir: Path
     must_compile: bool
-    precision: NarrowType
+    precision: NarrowType | Literal["int8", "auto"]
     strip: bool
 
 

@@ -3,7 +3,7 @@ find_package(CLI11 REQUIRED)
 find_library(MIMALLOC_LIBRARY mimalloc REQUIRED)
 
 # The page and its scripts become one string in the executable.
-foreach(script model layout view)
+foreach(script model layout plot view)
   file(READ page/${script}.js ${script}_js)
 endforeach()
 # dagre lays the graph out. This build of it carries its licences, which every page then has.
@@ -11,7 +11,7 @@ find_file(DAGRE_SCRIPT dagre.js PATHS /usr/lib/python3/dist-packages/xstatic/pkg
 file(READ ${DAGRE_SCRIPT} dagre_js)
 file(READ page/page.html page)
 file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(${page})page\"" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/page.html page/model.js page/layout.js page/view.js)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/page.html page/model.js page/layout.js page/plot.js page/view.js)
 
 add_executable(tfgraft_cli allocation.cpp arguments.cpp main.cpp page.cpp paths.cpp summary.cpp)
 target_include_directories(tfgraft_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

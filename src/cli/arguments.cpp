@@ -103,9 +103,17 @@ void add_check(CLI::App& command, CheckOptions& check) {
   add_samples(command, check.samples);
   command
       .add_option("--max-error", check.max_error,
-                  "Bound on max|new - old| / max|old| for each float output (default 1e-3; none for `precision`)")
+                  "Bound on each output's error (default 1e-3; 0.05 for int8; none for `precision`)")
       ->check(CLI::NonNegativeNumber.description(""))
       ->type_name("E");
+  const auto choose_metric = [&](const std::string& name) {
+    check.metric = static_cast<Metric>(std::ranges::find(kMetricNames, name) - kMetricNames.begin());
+  };
+  command
+      .add_option_function<std::string>("--metric", choose_metric,
+                                        "The error: relative in the largest element (default), relative in the L2 norm "
+                                        "(default for int8), or the share of rows with another top 1")
+      ->transform(CLI::IsMember(Words(kMetricNames.begin(), kMetricNames.end()), CLI::ignore_case));
   add_seconds(command, "--run-timeout", check.timeout, "Limit on each run in TensorFlow");
 }
 
@@ -170,7 +178,8 @@ void add_backend(CLI::App& command, std::string& backend, BackendOptions& option
            "The op types that the backend takes, or a file of them, in place of its own list");
 }
 
-CLI::Option* add_narrowing(CLI::App& command, const std::string& type_flag, NarrowingSearch& search) {
+CLI::Option* add_narrowing(CLI::App& command, const std::string& type_flag, const Words& types,
+                           NarrowingSearch& search) {
   NarrowingOptions& narrowing = search.options;
   const auto choose_device = [&](const std::string& name) {
     narrowing.device = name == "gpu" ? NarrowingOptions::Device::Gpu : NarrowingOptions::Device::Cpu;
@@ -178,7 +187,7 @@ CLI::Option* add_narrowing(CLI::App& command, const std::string& type_flag, Narr
   command
       .add_option_function<std::string>("--device", choose_device, "Narrow only what has a kernel here (default cpu)")
       ->transform(CLI::IsMember({"cpu", "gpu"}, CLI::ignore_case));
-  command.add_flag("--weights-only", narrowing.weights_only, "Store weights in 16 bits, and compute in float32");
+  command.add_flag("--weights-only", narrowing.weights_only, "Narrow only the weights, and compute in float32");
   add_list(command, "--keep-float32", narrowing.kept, "Op types or name patterns to leave in float32");
   add_list(command, "--allow", narrowing.allowed, "Op types or name patterns to narrow against our advice");
   command.add_option("--search-runs", search.limits.runs, "Limit on the models tried to keep to --max-error")
@@ -186,11 +195,12 @@ CLI::Option* add_narrowing(CLI::App& command, const std::string& type_flag, Narr
       ->type_name("N")
       ->capture_default_str();
   add_seconds(command, "--search-seconds", search.limits.time, "Limit on the time of that search");
-  return command
-      .add_option_function<std::string>(
-          type_flag, [&](const std::string& name) { narrowing.to = parse_dtype(name).value(); },
-          "The 16-bit type to compute in")
-      ->transform(CLI::IsMember({"float16", "bfloat16"}, CLI::ignore_case));
+  const auto choose_type = [&](const std::string& name) {
+    narrowing.picks_among_types = name == "auto";
+    narrowing.to = narrowing.picks_among_types ? DType::I8 : parse_dtype(name).value();
+  };
+  return command.add_option_function<std::string>(type_flag, choose_type, "The type to narrow to")
+      ->transform(CLI::IsMember(types, CLI::ignore_case));
 }
 
 std::vector<PathUse> paths_given_to(const CLI::App& command) {
@@ -319,9 +329,8 @@ class Parser {
     add_seconds(command, "--timeout", options.timeout, "Limit on compiling one cluster");
     command.add_option("--workdir", options.workdir, "Keep the compiler's files here")->type_name("DIR");
     command.add_flag("--must-compile", options.must_compile, "Fail if any cluster does");
-    add_narrowing(command, "--precision", options.narrowing)->each([&narrow = options.narrow](const std::string&) {
-      narrow = true;
-    });
+    add_narrowing(command, "--precision", {"int8", "float16", "bfloat16", "auto"}, options.narrowing)
+        ->each([&narrow = options.narrow](const std::string&) { narrow = true; });
     command.add_flag("--strip", options.backend_options.strip, "Leave out what `restore` needs");
     add_passes(command, options.optimize);
     add_default_check(command, options.optimize.check);
@@ -332,7 +341,7 @@ class Parser {
         add_command("precision", "Compute and store in 16 bits wherever that is safe", precision);
     add_source(command, options.optimize.source);
     add_output(command, options.optimize.output);
-    add_narrowing(command, "--to", options.narrowing)->required();
+    add_narrowing(command, "--to", {"float16", "bfloat16"}, options.narrowing)->required();
     add_passes(command, options.optimize);
     add_default_check(command, options.optimize.check);
   }

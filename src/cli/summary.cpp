@@ -65,6 +65,28 @@ class Summary {
     }
   }
 
+  void layer_precision(const Report& precision, const Report& check) {
+    std::map<std::string, int> types;
+    for (const Report& layer : precision["layers"]) ++types[layer["type"]];
+    if (precision["nodes_narrowed"] == 0) {
+      line("Narrowed nothing{}", types.empty() ? ": no layer runs on the native engine" : "");
+    } else {
+      line("Layers: {}", commonest(types, types.size()));
+      const double size = precision["weight_bytes"].get<double>() / precision["float32_weight_bytes"].get<double>();
+      std::vector<std::string> figures{fmt::format("{:.0f}% of the weights' size", 100 * size)};
+      if (precision.contains("speedup"))
+        figures.insert(figures.begin(), fmt::format("{:.2f}x the speed", precision["speedup"].get<double>()));
+      if (check.contains("l2_error"))
+        figures.push_back(fmt::format("L2 error {:.2g}", check["l2_error"].get<double>()));
+      if (check.contains("top1_agreement"))
+        figures.push_back(fmt::format("top-1 agreement {:.1f}%", 100 * check["top1_agreement"].get<double>()));
+      line("Against float32: {}", absl::StrJoin(figures, ", "));
+      if (precision["widens_at_load"])
+        line("The weights are widened when the model loads, since they measured slower narrow");
+    }
+    reasons("In float32", precision["in_float32"]);
+  }
+
   void precision(const Report& precision) {
     const std::string search =
         precision["search_runs"] > 1 ? fmt::format(", after trying {} models", text(precision["search_runs"])) : "";
@@ -124,7 +146,10 @@ class Summary {
   void check(const Report& check) {
     if (check["status"] == "passed") {
       const double bound = check["bound"];
-      line("Checked: largest error {:.2g} on {}{}", check["error"].get<double>(), counted(check["examples"], "example"),
+      const std::map<std::string, std::string_view> errors{
+          {"max", "largest error"}, {"l2", "L2 error"}, {"top1", "top-1 disagreement"}};
+      line("Checked: {} {:.2g} on {}{}", errors.at(check["metric"]), check["error"].get<double>(),
+           counted(check["examples"], "example"),
            std::isfinite(bound) ? fmt::format(", of {:.2g} allowed", bound) : "; no --max-error was given");
     }
     if (check["status"] == "failed") {
@@ -260,7 +285,13 @@ std::string summarize(const Report& report) {
     summary.line("Restored {}; {} left{}", counted(report["restored"], "cluster"), text(report["remaining"]),
                  report["remaining"] > 0 ? ", which --all would restore" : "");
   }
-  if (report.contains("precision")) summary.precision(report["precision"]);
+  if (report.value("rounded_weights", 0) > 0)
+    summary.line("The model is float32 again, but its weights keep the rounding that --precision gave them");
+  if (report.contains("precision") && report["precision"].contains("layers")) {
+    summary.layer_precision(report["precision"], report.value("check", Report::object()));
+  } else if (report.contains("precision")) {
+    summary.precision(report["precision"]);
+  }
   if (report.contains("offload")) summary.offload(report["offload"], inspection ? "Would offload" : "Offloaded");
   if (report.contains("partition")) summary.partition(report["partition"]);
   if (report.contains("check")) summary.check(report["check"]);

@@ -2,6 +2,7 @@
 // The sources in isa/ are compiled once for each instruction set, and each build fills one table.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <span>
 
@@ -68,6 +69,17 @@ struct PanelProduct {
   int64_t upcoming_count = 0;
 };
 
+/// A panel in 8 or 16 bits, laid out as `pack` would.
+struct NarrowPanel {
+  Encoding encoding;
+  const char* elements;
+  /// One for each column, padding included.
+  const float* scales;
+};
+
+/// With more rows than this, it is faster to widen a panel first.
+constexpr int64_t kMostNarrowRows = 4;
+
 struct MatrixView {
   const float* data;
   int64_t row_stride;
@@ -80,14 +92,20 @@ struct Range {
   int64_t end;
 };
 
-/// How a depthwise window slides along one axis.
-struct DepthwiseAxis {
+/// How a window slides along one spatial axis.
+struct WindowAxis {
   int64_t input;
   int64_t window;
   int64_t stride;
   int64_t dilation;
-  int64_t padding;
-  int64_t output;
+  /// The padding at the start.
+  int64_t before = 0;
+  int64_t output = 0;
+
+  /// From its first tap to its last.
+  int64_t reach() const { return ((window - 1) * dilation) + 1; }
+  /// The padding that the last window needs.
+  int64_t after() const { return std::max<int64_t>(((output - 1) * stride) + reach() - input - before, 0); }
 };
 
 /// Some output rows and channels of a depthwise convolution of one image, with channels last. Only the rows that they
@@ -101,8 +119,8 @@ struct DepthwiseBand {
   Clamp clamp;
   float* out;
 
-  DepthwiseAxis down;
-  DepthwiseAxis across;
+  WindowAxis down;
+  WindowAxis across;
   int64_t all_channels;
   Range rows;
   Range channels;
@@ -178,6 +196,11 @@ using RowLoop = void (*)(const float* in, float* out, int64_t rows, int64_t colu
 /// out[c] combines in[offsets[i] + c] over all i.
 using ColumnLoop = void (*)(const float* in, const int64_t* offsets, int64_t count, float* out, int64_t columns);
 
+// These are in integers.h.
+struct IntegerProduct;
+struct IntegerResult;
+struct RowScale;
+
 struct Kernels {
   const char* isa;
   int64_t lanes;
@@ -188,6 +211,9 @@ struct Kernels {
   /// Copies a matrix of at most `panel_columns`, with each row filled up with zeros to a multiple of `lanes`.
   void (*pack)(MatrixView matrix, int64_t rows, int64_t columns, float* out);
   void (*multiply)(const PanelProduct& product);
+  /// For at most kMostNarrowRows. The panel takes the place of the product's `right`.
+  void (*multiply_narrow)(const PanelProduct& product, const NarrowPanel& panel);
+  void (*widen)(const NarrowPanel& panel, int64_t rows, int64_t padded_columns, float* out);
   /// As many multiply-adds as the core can do, on numbers that mean nothing. Returns how many it did.
   int64_t (*multiply_in_registers)(int64_t rounds);
   void (*depthwise)(const DepthwiseBand& band);
@@ -197,6 +223,19 @@ struct Kernels {
   void (*winograd_output)(const WinogradTile& tile, const float* transformed, const WinogradResult& result);
   void (*activate)(const GatedActivation& activation, float* values, int64_t rows, int64_t columns, int64_t stride);
   void (*step_cell)(const CellStep& step);
+
+  // These give the same bits on every instruction set.
+
+  void (*multiply_integers)(const IntegerProduct& product);
+  /// Whether that is faster where the weights allow longer sums in 16 bits.
+  bool gains_from_long_sums;
+  /// For [rows, columns] of sums that are whole numbers.
+  void (*finish_sums)(const float* sums, int64_t rows, int64_t columns, const IntegerResult& result);
+  /// To the nearest byte. Returns false if it read a NaN.
+  bool (*quantize)(const float* in, uint8_t* out, int64_t count, Quantization quantization);
+  /// Over the row's own range, after multiplying by the factors, which may be null.
+  RowScale (*quantize_row)(const float* in, const float* factors, uint8_t* out, int64_t count);
+  void (*dequantize)(const uint8_t* in, float* out, int64_t count, Quantization quantization);
 
   // Each gives null for what it has no loop for.
 

@@ -1,6 +1,8 @@
 // Every number takes 8 little-endian bytes, and a list or a text follows its length.
 #include "program/native_program.h"
 
+#include <bit>
+#include <cmath>
 #include <stdexcept>
 
 namespace tfgraft::native {
@@ -183,6 +185,18 @@ const std::string& Step::text(std::string_view name) const {
 Type Step::type(std::string_view name) const {
   require_well_formed(number(name) >= 0 && number(name) <= static_cast<int64_t>(kLastType));
   return static_cast<Type>(number(name));
+}
+
+Quantization Step::quantization(std::string_view name) const {
+  const Sizes& both = list(name);
+  require_well_formed(both.size() == 2 && both[1] >= 0 && both[1] <= UINT8_MAX);
+  const auto scale = std::bit_cast<float>(static_cast<uint32_t>(both[0]));
+  require_well_formed(std::isnormal(scale) && scale > 0);
+  return {scale, static_cast<int32_t>(both[1])};
+}
+
+void Step::set(const std::string& name, Quantization quantization) {
+  numbers[name] = {std::bit_cast<uint32_t>(quantization.scale), quantization.zero_point};
 }
 
 std::string encode(const StoredProgram& program) { return Writer().write(program); }

@@ -54,6 +54,8 @@ struct Step {
   int64_t number(std::string_view name) const;
   const std::string& text(std::string_view name) const;
   Type type(std::string_view name) const;
+  Quantization quantization(std::string_view name) const;
+  void set(const std::string& name, Quantization quantization);
   /// False if missing.
   bool flag(std::string_view name) const { return numbers.contains(name) && number(name) != 0; }
 };

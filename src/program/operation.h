@@ -14,6 +14,20 @@ constexpr int64_t width_of(Type type) {
   return type == Type::Float32 || type == Type::Int32 ? 4 : 1;
 }
 
+/// How the numbers of a float32 constant are stored.
+enum class Encoding : uint8_t { Float32, Int8, Float16, BFloat16 };
+
+constexpr int64_t width_of(Encoding encoding) {
+  if (encoding == Encoding::Float32) return 4;
+  return encoding == Encoding::Int8 ? 1 : 2;
+}
+
+/// The byte b stands for (b - zero_point) * scale.
+struct Quantization {
+  float scale = 1;
+  int32_t zero_point = 0;
+};
+
 /// Each means what TensorFlow's op of that name does.
 enum class Operation : uint8_t {
   /// No operand: a scalar that the instruction holds.

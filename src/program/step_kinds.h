@@ -82,12 +82,21 @@ constexpr StepKind kPlainSteps[] = {
     {"BlockLSTMV2"},
 };
 
-/// Has `type` and `sizes`, and either the number of its `weight` or its `bytes`.
+/// Has `type` and `sizes`, and either the number of its `weight` or its `bytes`. With `narrow`, it is float32, and
+/// stored in the format of those numbers (narrow_weights.h); with `widens_at_load` too, it is held as floats.
 constexpr StepKind kConstant{"Constant"};
 constexpr StepKind kFormula{"Formula"};
+/// From float32 to the bytes of a `quantization`, and back. The first saturates, and refuses a NaN.
+constexpr StepKind kQuantize{"Quantize"};
+constexpr StepKind kDequantize{"Dequantize"};
 
 // The inputs of a layer are its data and its constant weights, and then a bias and a residual if `has_bias` and
 // `has_residual` say so. The residual has as many elements as the result. The step's formula is applied last.
+//
+// A dense layer or a convolution that has a `segment` multiplies integers, and its weights are int8. Its depth is cut
+// into segments of that length (narrow_weights.h). Its data is bytes if it has an `input_quantization`. Otherwise the
+// data is multiplied by the weights' factors, and each row or image is quantised over its own range. With a
+// `residual_quantization` or an `output_quantization`, those are bytes too.
 
 /// Sums over the last `depth_axes` axes of its data and the first of its weights. With `transpose_b`, the weights are a
 /// matrix that is stored transposed.

@@ -25,6 +25,9 @@ constexpr size_t kProgramInput = 0;
 constexpr size_t kSourceInput = 1;
 /// On a Placeholder of the stored source: which triple of `weight_layout` gives its value.
 constexpr const char* kWeightIndexAttr = "_tfgraft_weight";
+/// Beside that: the format of a weight that is stored narrow (narrow_weights.h), and whether it was rounded to it.
+constexpr const char* kNarrowFormatAttr = "_tfgraft_narrow";
+constexpr const char* kRoundedAttr = "_tfgraft_rounded";
 
 /// A fallback graph is a GraphDef of the cluster's nodes, with a Placeholder for each input and then for each weight.
 /// The plugin makes it from the source. Where it cannot, the graph is one more stored input, after the weights.

@@ -10,7 +10,7 @@ set(layers support ir ops formats analysis rewrite passes interface export check
 set(public_libraries absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::strings fmt::fmt
     nlohmann_json::nlohmann_json)
 
-add_library(tfgraft STATIC tfgraft.cpp $<TARGET_OBJECTS:tfgraft_threads> $<TARGET_OBJECTS:tfgraft_program>)
+add_library(tfgraft STATIC tfgraft.cpp ${engine_objects})
 target_include_directories(tfgraft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src> $<INSTALL_INTERFACE:include>)
 target_compile_features(tfgraft PUBLIC cxx_std_20)
 target_compile_definitions(tfgraft PUBLIC TFGRAFT_VERSION="${PROJECT_VERSION}")

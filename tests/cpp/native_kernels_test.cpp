@@ -113,9 +113,9 @@ std::vector<double> plain_depthwise(const DepthwiseBand& band) {
     for (int64_t channel = band.channels.begin; channel < band.channels.end; ++channel) {
       double sum = band.bias[channel];
       for (int64_t tap = 0; tap < down.window * across.window; ++tap) {
-        const int64_t y = (pixel / across.output * down.stride) - down.padding + (tap / across.window * down.dilation);
+        const int64_t y = (pixel / across.output * down.stride) - down.before + (tap / across.window * down.dilation);
         const int64_t x =
-            (pixel % across.output * across.stride) - across.padding + (tap % across.window * across.dilation);
+            (pixel % across.output * across.stride) - across.before + (tap % across.window * across.dilation);
         if (y < 0 || y >= down.input || x < 0 || x >= across.input) continue;
         sum += band.image[(((y * across.input) + x) * band.all_channels) + channel] *
                band.weights[(tap * band.all_channels) + channel];
@@ -133,8 +133,8 @@ TEST_P(KernelTest, DepthwiseBands) {
   for (const auto& [window, stride, dilation] : kWindows) {
     for (int64_t width = 1; width <= 24 * stride; ++width) {
       const int64_t channels = lengths[(width + window) % lengths.size()];
-      const DepthwiseAxis down{6, 3, 1, 1 + (width % 2), 1, 6};
-      const DepthwiseAxis across{width, window, stride, dilation, window / 2 * dilation, (width + stride - 1) / stride};
+      const WindowAxis down{6, 3, 1, 1 + (width % 2), 1, 6};
+      const WindowAxis across{width, window, stride, dilation, window / 2 * dilation, (width + stride - 1) / stride};
       const Floats image = draw(down.input * width * channels);
       const Floats weights = draw(down.window * window * channels);
       const Floats bias = draw(channels);

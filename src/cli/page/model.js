@@ -38,6 +38,9 @@ function explainNodes() {
   for (const pass of report.passes ?? []) explain(`Declined by ${pass.name}`, pass.declined);
   explain("In TensorFlow", report.offload?.in_tensorflow);
   explain("In float32", report.precision?.in_float32);
+  for (const layer of report.precision?.layers ?? []) {
+    for (const node of [layer.name, ...layer.copies].flatMap((name) => named(name))) node.layer = layer;
+  }
   for (const step of shownModel.profile?.steps ?? []) {
     for (const node of named(step.node)) node.seconds = step.seconds + (node.seconds ?? 0);
   }
@@ -56,6 +59,7 @@ function makeColourings() {
   if (shownModel.profile) {
     colourings.set("time", (node) => HEATS.find(({ least }) => node.seconds / shownModel.profile.seconds >= least)?.name);
   }
+  if (report.precision?.layers) colourings.set("layer type", (node) => node.layer?.type);
   if (report.offload) {
     colourings.set("backend", (node) => node.cluster ? node.cluster.backend ?? report.offload.backend : node.computes && "TensorFlow");
   }

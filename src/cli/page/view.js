@@ -105,6 +105,18 @@ function showLink(line, node, note = node.op) {
   line.append(` ${note}`);
 }
 
+function describeLayer({ type, error_share: share }) {
+  return share === undefined ? type : `${type}, with ${(100 * share).toFixed(1)}% of the squared error`;
+}
+
+function showPrecision(precision) {
+  byId("precision").hidden = false;
+  plotVariants(byId("plot"), precision);
+  const layers = nodes.filter((node) => node.name === node.layer?.name);
+  layers.sort((a, b) => (b.layer.error_share ?? 0) - (a.layer.error_share ?? 0));
+  list(byId("layers"), "Layers, by their error", layers, (line, node) => showLink(line, node, describeLayer(node.layer)));
+}
+
 function select(node) {
   selected = node;
   const drawn = node.parent ? node : node.readers[0];
@@ -115,6 +127,7 @@ function select(node) {
   details.replaceChildren();
   const facts = [node.name, node.function && `in the function ${node.function}`, node.device && `on ${node.device}`];
   if (node.cluster) facts.push(`offloaded to ${colourings.get("backend")(node)}, in the cluster ${node.cluster.name}`);
+  if (node.layer) facts.push(describeLayer(node.layer));
   if (node.seconds) facts.push(`ends a step of ${(1000 * node.seconds).toFixed(3)} ms`);
   list(details, node.op, facts.filter(Boolean), showText);
   list(details, "Why", node.reasons, showText);
@@ -164,5 +177,6 @@ byId("fold").onclick = () => {
   foldAll(root);
   redraw();
 };
+if (report.precision?.variants?.length) showPrecision(report.precision);
 openOutermost();
 recolour();

@@ -18,8 +18,8 @@ constexpr int kNarrowTile = 4;
 constexpr int64_t kRowsAtOnce = 4;
 
 /// The taps of this output's window that lie inside the image.
-TFGRAFT_INLINE Range taps_inside(const DepthwiseAxis& axis, int64_t output) {
-  const int64_t start = (output * axis.stride) - axis.padding;
+TFGRAFT_INLINE Range taps_inside(const WindowAxis& axis, int64_t output) {
+  const int64_t start = (output * axis.stride) - axis.before;
   Range taps{0, axis.window};
   while (taps.begin < taps.end && start + (taps.begin * axis.dilation) < 0) ++taps.begin;
   while (taps.begin < taps.end && start + ((taps.end - 1) * axis.dilation) >= axis.input) --taps.end;
@@ -36,7 +36,7 @@ struct OutputRow {
 
 TFGRAFT_INLINE OutputRow output_row(const DepthwiseBand& band, int64_t y) {
   const Range taps = taps_inside(band.down, y);
-  const int64_t top = (y * band.down.stride) - band.down.padding + (taps.begin * band.down.dilation);
+  const int64_t top = (y * band.down.stride) - band.down.before + (taps.begin * band.down.dilation);
   return {band.image + (top * band.across.input * band.all_channels),
           band.weights + (taps.begin * band.across.window * band.all_channels), taps.end - taps.begin,
           band.out + (y * band.across.output * band.all_channels)};
@@ -75,7 +75,7 @@ template <int Window, int Stride, int Pixels, bool IsAtEdge>
 void convolve_tiles(const DepthwiseBand& given, const OutputRow* rows, int64_t row_count, int64_t x) {
   // A copy, which no store can change, stays in registers.
   const DepthwiseBand band = given;
-  const int64_t left = (x * Stride) - band.across.padding;
+  const int64_t left = (x * Stride) - band.across.before;
   const int64_t step = band.all_channels;
   const TileInputs inputs{step, {-left, band.across.input - left}};
   const int64_t row_step = band.down.dilation * band.across.input * step;
@@ -125,12 +125,12 @@ void convolve_usual(const DepthwiseBand& band) {
 template <int Vectors>
 TFGRAFT_INLINE void convolve_pixel(const DepthwiseBand& band, const OutputRow& row, int64_t x, Range taps,
                                    int64_t channel, int64_t lanes) {
-  const DepthwiseAxis& across = band.across;
+  const WindowAxis& across = band.across;
   Vector sums[Vectors] = {};
   for (int64_t y = 0; y < row.window_rows; ++y) {
     for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
       const int64_t pixel =
-          (y * band.down.dilation * across.input) + (x * across.stride) - across.padding + (tap * across.dilation);
+          (y * band.down.dilation * across.input) + (x * across.stride) - across.before + (tap * across.dilation);
       const float* input = row.input + (pixel * band.all_channels) + channel;
       const float* weights = row.weights + (((y * across.window) + tap) * band.all_channels) + channel;
       TFGRAFT_UNROLL
@@ -164,7 +164,7 @@ void convolve_any(const DepthwiseBand& given) {
 }  // namespace
 
 void depthwise(const DepthwiseBand& band) {
-  const DepthwiseAxis& across = band.across;
+  const WindowAxis& across = band.across;
   if (across.dilation == 1 && across.output >= kNarrowTile && band.channels.end - band.channels.begin >= kLanes) {
     if (across.window == 3 && across.stride == 1) return convolve_usual<3, 1>(band);
     if (across.window == 3 && across.stride == 2) return convolve_usual<3, 2>(band);

@@ -13,8 +13,6 @@
 namespace tfgraft::native::TFGRAFT_ISA {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
-
 /// Walks through the upcoming weights, a little in each step of the inner loop.
 struct Prefetcher {
   const char* next;
@@ -89,21 +87,6 @@ struct Tile {
   }
 };
 
-/// For a panel that ends within a vector. `sums` has rows of `padded` numbers.
-void finish_ragged(const PanelProduct& product, Range rows, const float* sums, int64_t padded) {
-  for (int64_t row = rows.begin; row < rows.end; ++row, sums += padded) {
-    for (int64_t column = 0; column < product.columns; column += kLanes) {
-      const int64_t lanes = smaller(kLanes, product.columns - column);
-      const int64_t at = (row * product.out_stride) + column;
-      Vector sum = load(sums + column);
-      if (product.accumulates) sum += load(product.out + at, lanes);
-      if (product.bias) sum += load(product.bias + column, lanes);
-      if (product.residual) sum += load(product.residual + at, lanes);
-      store(product.out + at, clamped(sum, product.clamp), lanes);
-    }
-  }
-}
-
 template <int Rows, int Vectors>
 void multiply_tiles(const PanelProduct& product, int64_t first_row, int64_t tiles, Prefetcher& shared) {
   const bool has_low = product.clamp.low > -INFINITY;
@@ -119,7 +102,7 @@ void multiply_tiles(const PanelProduct& product, int64_t first_row, int64_t tile
     if (product.columns < Vectors * kLanes) {
       float sums[Rows * Vectors * kLanes];
       tile.write(sums, Vectors * kLanes);
-      finish_ragged(product, {row, row + Rows}, sums, Vectors * kLanes);
+      finish_rows(product, {row, row + Rows}, sums, Vectors * kLanes);
       continue;
     }
     if (product.accumulates) tile.add(product.out + (row * stride), stride);
@@ -198,6 +181,20 @@ void pack_transposed(MatrixView matrix, int64_t rows, int64_t columns, int64_t p
 }
 
 }  // namespace
+
+void finish_rows(const PanelProduct& product, Range rows, const float* sums, int64_t padded) {
+  for (int64_t row = rows.begin; row < rows.end; ++row, sums += padded) {
+    for (int64_t column = 0; column < product.columns; column += kLanes) {
+      const int64_t lanes = smaller(kLanes, product.columns - column);
+      const int64_t at = (row * product.out_stride) + column;
+      Vector sum = load(sums + column);
+      if (product.accumulates) sum += load(product.out + at, lanes);
+      if (product.bias) sum += load(product.bias + column, lanes);
+      if (product.residual) sum += load(product.residual + at, lanes);
+      store(product.out + at, clamped(sum, product.clamp), lanes);
+    }
+  }
+}
 
 void multiply(const PanelProduct& product) {
   if (product.rows > 0 && product.columns > 0) multiply_panel(product);

@@ -1,3 +1,4 @@
+#include "kernels/integers.h"
 #include "kernels/isa/vector.h"
 
 namespace tfgraft::native::TFGRAFT_ISA {
@@ -8,6 +9,8 @@ extern const Kernels kKernels{.isa = TFGRAFT_ISA_NAME,
                               .best_panel_columns = kPanelVectors * kLanes,
                               .pack = pack,
                               .multiply = multiply,
+                              .multiply_narrow = multiply_narrow,
+                              .widen = widen,
                               .multiply_in_registers = multiply_in_registers,
                               .depthwise = depthwise,
                               .max_pool = max_pool,
@@ -15,6 +18,12 @@ extern const Kernels kKernels{.isa = TFGRAFT_ISA_NAME,
                               .winograd_output = winograd_output,
                               .activate = activate,
                               .step_cell = step_cell,
+                              .multiply_integers = multiply_integers,
+                              .gains_from_long_sums = kLanes >= 8,
+                              .finish_sums = finish_sums,
+                              .quantize = quantize,
+                              .quantize_row = quantize_row,
+                              .dequantize = dequantize,
                               .elementwise = elementwise,
                               .along_rows = along_rows,
                               .along_columns = along_columns};

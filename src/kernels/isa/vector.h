@@ -4,6 +4,8 @@
 
 #ifdef __AVX2__
 #include <immintrin.h>
+#elif defined(__SSE2__)
+#include <emmintrin.h>
 #endif
 
 #include "kernels/kernels.h"
@@ -127,11 +129,16 @@ TFGRAFT_INLINE Vector clamped(Vector x, Clamp clamp) {
   return at_most(at_least(x, broadcast(clamp.low)), broadcast(clamp.high));
 }
 
+constexpr int64_t kCacheLine = 64;
+
 constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
-constexpr int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 
 void pack(MatrixView matrix, int64_t rows, int64_t columns, float* out);
 void multiply(const PanelProduct& product);
+/// All that follows a product's sums, for any number of columns. `sums` has rows of `padded` numbers.
+void finish_rows(const PanelProduct& product, Range rows, const float* sums, int64_t padded);
+void multiply_narrow(const PanelProduct& product, const NarrowPanel& panel);
+void widen(const NarrowPanel& panel, int64_t rows, int64_t padded_columns, float* out);
 int64_t multiply_in_registers(int64_t rounds);
 void depthwise(const DepthwiseBand& band);
 void max_pool(const float* in, const int64_t* offsets, int64_t count, float* out, int64_t columns);
@@ -139,6 +146,11 @@ bool winograd_input(const WinogradTile& tile, const float* image, float* transfo
 void winograd_output(const WinogradTile& tile, const float* transformed, const WinogradResult& result);
 void activate(const GatedActivation& activation, float* values, int64_t rows, int64_t columns, int64_t stride);
 void step_cell(const CellStep& step);
+void multiply_integers(const IntegerProduct& product);
+void finish_sums(const float* sums, int64_t rows, int64_t columns, const IntegerResult& result);
+bool quantize(const float* in, uint8_t* out, int64_t count, Quantization quantization);
+RowScale quantize_row(const float* in, const float* factors, uint8_t* out, int64_t count);
+void dequantize(const uint8_t* in, float* out, int64_t count, Quantization quantization);
 ElementwiseLoop elementwise(Operation operation, Type operand, Type result);
 RowLoop along_rows(Operation operation);
 ColumnLoop along_columns(Operation operation);

@@ -12,10 +12,10 @@ namespace tfgraft::native {
 namespace {
 
 Tensors plan_convolution(Planner& planner) {
-  const Tensor image = planner.floats(0);
+  const Tensor image = layer_input(planner);
   const int spatial = image.rank() - 2;
   require(spatial > 0, "the input is not an image");
-  Sizes filter = planner.floats(1, image.rank()).sizes;
+  Sizes filter = planner.stored(1, image.rank()).sizes;
   // [taps, channels, multiplier] holds the same numbers as a filter with a group for each channel.
   if (planner.step().flag("depthwise")) {
     require(filter[spatial] == image.sizes.back(), "the image has other channels than the filter");
@@ -33,11 +33,14 @@ Tensors plan_convolution(Planner& planner) {
   if (output.result.count() == 0) return {output.result};
   planner.count_multiply_adds(joined({{output.result.count()}, part_of(filter, 0, spatial + 1)}));
 
-  if (spatial == 2 && channels_in == 1 && groups > 1 && filter.back() == groups && !output.residual) {
+  const bool quantizes_images = multiplies_integers(planner.step()) && image.type == Type::Float32;
+  if (spatial == 2 && channels_in == 1 && groups > 1 && filter.back() == groups && !output.residual &&
+      !quantizes_images) {
     add_depthwise(planner, image, axes, output);
     return {output.result};
   }
-  if (groups == 1 && add_winograd(planner, image, axes, output)) return {output.result};
+  if (groups == 1 && !multiplies_integers(planner.step()) && add_winograd(planner, image, axes, output))
+    return {output.result};
   const Layout by_group =
       Layout::dense({count_of(part_of(filter, 0, spatial)), channels_in, groups, filter.back() / groups})
           .transposed({2, 0, 1, 3});
@@ -87,7 +90,7 @@ void add_phase(Planner& planner, const Tensor& x, const WindowAxes& forward, std
   WindowAxes axes;
   Layout inputs = Layout::dense(x.sizes);
   Layout places = Layout::dense(output.result.sizes);
-  Layout filter = Layout::dense(joined({{1}, planner.floats(1).sizes})).transposed({0, 1, 2, 4, 3});
+  Layout filter = Layout::dense(joined({{1}, planner.stored(1).sizes})).transposed({0, 1, 2, 4, 3});
   for (int i = 0; i < 2; ++i) {
     const Phase phase = phase_of(forward[i], corner.at(i));
     axes.push_back(phase.axis);
@@ -106,7 +109,8 @@ void add_phase(Planner& planner, const Tensor& x, const WindowAxes& forward, std
 
 Tensors plan_transposed_convolution(Planner& planner) {
   const Tensor x = planner.floats(0, 4);
-  const Sizes filter = planner.floats(1, 4).sizes;
+  require(!multiplies_integers(planner.step()), "a transposed convolution is not for integers");
+  const Sizes filter = planner.stored(1, 4).sizes;
   Sizes sizes = planner.ints(-1);
   if (sizes.size() == 2) sizes = joined({{x.sizes[0]}, sizes, {filter[2]}});
   require(sizes.size() == 4 && sizes[3] == filter[2], "the sizes of the result do not fit the filter");

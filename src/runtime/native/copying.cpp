@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/native/pool.h"
+#include "runtime/native/window.h"
 
 namespace tfgraft::native {
 namespace {
@@ -69,9 +70,10 @@ Tensor transposed(Planner& planner, const Tensor& tensor, const Sizes& order) {
   return gathered(planner, tensor, Layout::dense(tensor.sizes).transposed(order));
 }
 
-Tensor zero_of(Planner& planner, Type type) {
-  constexpr int64_t kZero = 0;
-  return planner.known(type, {}, &kZero);
+Tensor scalar_of_bytes(Planner& planner, Type type, uint8_t byte) {
+  std::array<uint8_t, sizeof(int64_t)> bytes{};
+  bytes.fill(byte);
+  return planner.known(type, {}, bytes.data());
 }
 
 Layout inside_of_margins(const Sizes& sizes, const Sizes& margins, Sizes& whole) {
@@ -102,6 +104,40 @@ Tensor padded(Planner& planner, const Tensor& tensor, const Sizes& margins, cons
     rest = rest.sliced(axis, before, tensor.sizes[axis]);
   }
   add_copy(planner, tensor, Layout::dense(tensor.sizes), result, inside);
+  return result;
+}
+
+Tensor padded_with_byte(Planner& planner, const Tensor& tensor, const Sizes& margins, uint8_t byte) {
+  Sizes whole;
+  const Layout inside = inside_of_margins(tensor.sizes, margins, whole);
+  const bool pads_images = (tensor.rank() == 3 || tensor.rank() == 4) && whole.front() == tensor.sizes.front() &&
+                           whole.back() == tensor.sizes.back() && whole != tensor.sizes && tensor.count() > 0;
+  if (!pads_images) return padded(planner, tensor, margins, scalar_of_bytes(planner, tensor.type, byte));
+
+  // Each row is padding, or else some padding, a row of the image and more padding.
+  const Tensor result = planner.allocate(tensor.type, whole);
+  const WindowAxis down{
+      .input = tensor.sizes[1], .window = 1, .stride = 1, .dilation = 1, .before = margins[2], .output = whole[1]};
+  const int64_t copied = tensor.count() / (whole[0] * down.input);
+  const int64_t copied_bytes = copied * tensor.width();
+  const int64_t row_bytes = inside.strides[1] * tensor.width();
+  const int64_t indent = (inside.start * tensor.width()) - (down.before * row_bytes);
+  const auto pad_rows = [=](const Frame& frame, Range rows) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      uint8_t* const start = frame.data<uint8_t>(result) + (row * row_bytes);
+      uint8_t* out = start;
+      if (const int64_t y = (row % down.output) - down.before; y >= 0 && y < down.input) {
+        const int64_t source_row = (row / down.output * down.input) + y;
+        out = std::fill_n(out, indent, byte);
+        out = std::copy_n(frame.data<uint8_t>(tensor) + (source_row * copied_bytes), copied_bytes, out);
+      }
+      std::fill(out, start + row_bytes, byte);
+    }
+  };
+  planner.add({.result = result,
+               .pieces = whole[0] * down.output,
+               .sources = {{tensor.buffer, reads_rows_under(down, copied)}},
+               .run = pad_rows});
   return result;
 }
 

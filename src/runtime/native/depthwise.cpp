@@ -12,8 +12,8 @@ class Depthwise {
         weights_(planner.constant_floats(planner.floats(1))),
         image_(std::move(image)),
         output_(std::move(output)),
-        down_(kernel_axis(axes[0])),
-        across_(kernel_axis(axes[1])),
+        down_(axes[0]),
+        across_(axes[1]),
         channels_(image_.sizes[3]) {}
 
   /// Of all images, one below the other.
@@ -40,10 +40,6 @@ class Depthwise {
   void run_rows(const Frame& frame, Range rows) const { run_part(frame, rows, {0, channels_}); }
 
  private:
-  static DepthwiseAxis kernel_axis(const WindowAxis& axis) {
-    return {axis.input, axis.window, axis.stride, axis.dilation, axis.before, axis.output};
-  }
-
   void run_part(const Frame& frame, Range rows, Range channels) const {
     // The activation should find them in the cache.
     constexpr int64_t kRowsAtOnce = 4;
@@ -73,8 +69,8 @@ class Depthwise {
   const float* weights_;
   Tensor image_;
   LayerOutput output_;
-  DepthwiseAxis down_;
-  DepthwiseAxis across_;
+  WindowAxis down_;
+  WindowAxis across_;
   int64_t channels_;
 };
 
@@ -82,6 +78,7 @@ class Depthwise {
 
 void add_depthwise(Planner& planner, const Tensor& image, const std::vector<WindowAxis>& axes,
                    const LayerOutput& output) {
+  if (image.type == Type::UInt8) return add_integer_depthwise(planner, image, axes, output);
   const auto depthwise = std::make_shared<const Depthwise>(planner, image, axes, output);
   planner.add([=](const Frame& frame) { depthwise->run(frame); },
               {.result = output.result,

@@ -4,7 +4,7 @@
 #include "runtime/native/direct_convolution.h"
 
 #include "runtime/native/copying.h"
-#include "runtime/native/product.h"
+#include "runtime/native/layer_product.h"
 
 namespace tfgraft::native {
 namespace {
@@ -26,34 +26,9 @@ Tensor padded_image(Planner& planner, const Tensor& image, const WindowAxes& axe
   Sizes margins{0, 0};
   for (const WindowAxis& axis : axes) margins.insert(margins.end(), {axis.before, axis.after()});
   margins.insert(margins.end(), {0, 0});
-  Sizes sizes;
-  const Layout inside = inside_of_margins(image.sizes, margins, sizes);
-  if (axes.size() > 2 || sizes == image.sizes || image.count() == 0)
-    return padded(planner, image, margins, zero_of(planner, Type::Float32));
-
-  // Each row is zeros, or else some zeros, a row of the image and more zeros.
-  const Tensor result = planner.allocate(Type::Float32, sizes);
-  const WindowAxis down{
-      .input = image.sizes[1], .window = 1, .stride = 1, .dilation = 1, .before = axes[0].before, .output = sizes[1]};
-  const int64_t row_length = inside.strides[1];
-  const int64_t copied = image.count() / (image.sizes[0] * down.input);
-  const int64_t indent = inside.start - (down.before * row_length);
-  const auto pad_rows = [=](const Frame& frame, Range rows) {
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      float* const start = frame.data<float>(result) + (row * row_length);
-      float* out = start;
-      if (const int64_t y = (row % down.output) - down.before; y >= 0 && y < down.input) {
-        out = std::fill_n(out, indent, 0.F);
-        out = std::copy_n(frame.data<float>(image) + (((row / down.output * down.input) + y) * copied), copied, out);
-      }
-      std::fill(out, start + row_length, 0.F);
-    }
-  };
-  planner.add({.result = result,
-               .pieces = sizes[0] * down.output,
-               .sources = {{image.buffer, reads_rows_under(down, copied)}},
-               .run = pad_rows});
-  return result;
+  const bool is_bytes = image.type == Type::UInt8;
+  return padded_with_byte(planner, image, margins,
+                          is_bytes ? planner.step().quantization("input_quantization").zero_point : 0);
 }
 
 }  // namespace
@@ -72,37 +47,18 @@ void add_direct_convolution(Planner& planner, const Tensor& unpadded, const Wind
   }
   const int64_t channels_in = filter.sizes[filter.rank() - 2];
   const int64_t channels_out = filter.sizes.back();
-  const PackedMatrices packed = pack_constant(planner, planner.floats(1), filter);
-  const int64_t groups = filter.sizes[0];
-  const auto product = std::make_shared<const ProductPlan>(
-      planner,
-      ProductPlan::Shape{groups, corners, segments_of(taps, channels_in), channels_out, output.result.sizes.back()},
-      output.activation);
-  const auto operands_of = [=](const Frame& frame, int64_t group) {
-    return ProductPlan::Operands{.left = frame.data<float>(image) + (group * channels_in),
-                                 .packed = packed[group],
-                                 .out = frame.data<float>(output.result) + (group * channels_out),
-                                 .bias = output.bias_from(frame, group * channels_out),
-                                 .residual = output.residual_from(frame, group * channels_out)};
-  };
-  const int64_t pixels_of_row = count_of(part_of(corners.sizes, 2, corners.rank()));
-  const auto run_rows = [=](const Frame& frame, Range rows) {
-    for (int64_t group = 0; group < groups; ++group)
-      product->run_rows(operands_of(frame, group), {rows.begin * pixels_of_row, rows.end * pixels_of_row});
-  };
   WindowAxis down = axes.front();
   down.input = image.sizes[1];
   down.before = 0;
-  planner.add(
-      [=](const Frame& frame) {
-        product->run(frame.threads, [&](int64_t group) { return operands_of(frame, group); });
-      },
-      {.result = output.result,
-       .pieces = image.sizes[0] * down.output,
-       .sources = {{image.buffer, reads_rows_under(down, dense.strides[1])}},
-       .run = run_rows,
-       .least_pieces = divide_up(ProductPlan::kFewestRowsAtOnce, pixels_of_row),
-       .weight_bytes = count_of(filter.sizes) * image.width()});
+  add_layer_product(
+      planner,
+      {.left = image,
+       .shape = {filter.sizes[0], corners, segments_of(taps, channels_in), channels_out, output.result.sizes.back()},
+       .group_stride = channels_in,
+       .weights = filter,
+       .rows_of_piece = count_of(part_of(corners.sizes, 2, corners.rank())),
+       .reads = reads_rows_under(down, dense.strides[1])},
+      output);
 }
 
 }  // namespace tfgraft::native

@@ -68,7 +68,7 @@ class FormulaAction {
             std::clamp<int64_t>(BlockFormula::kUsualElements / std::max<int64_t>(grid_.columns, 1), 1, grid_.rows)),
         block_columns_(reads_rows ? grid_.columns : std::min(grid_.columns, BlockFormula::kUsualElements)),
         formula_(planner.step().formula, grid_.inputs, planner.kernels(), block_elements()),
-        blocks_per_row_(reads_rows ? 1 : (grid_.columns + block_columns_ - 1) / block_columns_),
+        blocks_per_row_(reads_rows ? 1 : divide_up(grid_.columns, block_columns_)),
         passes_(std::ssize(planner.step().formula)),
         is_one_run_(grid_.rows == 1 && !reads_rows) {
     require(grid_.rows * length(formula_.result_extent(), grid_.columns) == result_.count(),

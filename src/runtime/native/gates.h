@@ -24,7 +24,7 @@ class GateProduct {
   }
 
  private:
-  const float* packed_;
+  NarrowPanel packed_;
   ProductPlan plan_;
 };
 

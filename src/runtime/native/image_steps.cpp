@@ -28,28 +28,58 @@ void list_taps(const std::vector<WindowAxis>& axes, int64_t channels, int64_t pi
   for (int64_t& offset : offsets) offset += pixel * stride;
 }
 
+void max_pool_bytes(const uint8_t* in, const int64_t* offsets, int64_t count, uint8_t* __restrict out,
+                    int64_t columns) {
+  std::fill_n(out, columns, 0);
+  for (const int64_t offset : std::span(offsets, count)) {
+    for (int64_t c = 0; c < columns; ++c) out[c] = std::max(out[c], in[offset + c]);
+  }
+}
+
+template <class Element>
+void add_pooling(Planner& planner, const Tensor& image, const WindowAxes& axes, const Tensor& result,
+                 void (*loop)(const Element*, const int64_t*, int64_t, Element*, int64_t)) {
+  const int64_t channels = image.sizes.back();
+  const int64_t pixels_of_row = count_of(part_of(result.sizes, 2, result.rank() - 1));
+  const auto pool_pixels = [=](const Frame& frame, int64_t begin, int64_t end) {
+    Sizes offsets;
+    for (int64_t pixel = begin; pixel < end; ++pixel) {
+      list_taps(axes, channels, pixel, offsets);
+      loop(frame.data<Element>(image), offsets.data(), std::ssize(offsets),
+           frame.data<Element>(result) + (pixel * channels), channels);
+    }
+  };
+  const int64_t bytes_each = count_of(planner.step().list("ksize")) * channels * image.width();
+  planner.add(
+      [=, pixels = result.count() / channels](const Frame& frame) {
+        parallel_ranges(frame.threads, pixels, bytes_each,
+                        [&](int64_t begin, int64_t end) { pool_pixels(frame, begin, end); });
+      },
+      {.result = result,
+       .pieces = result.sizes[0] * result.sizes[1],
+       .sources = {{image.buffer, reads_rows_under(axes[0], count_of(part_of(image.sizes, 2, image.rank())))}},
+       .run = [=](const Frame& frame, Range rows) {
+         pool_pixels(frame, rows.begin * pixels_of_row, rows.end * pixels_of_row);
+       }});
+}
+
 /// Padding counts neither for a maximum nor for a mean.
 template <Operation Kind>
 Tensors plan_pooling(Planner& planner) {
   const Sizes& window = planner.step().list("ksize");
-  require(window.size() > 2, "the window does not fit the rank");
-  const Tensor image = planner.floats(0, static_cast<int>(window.size()));
-  const std::vector<WindowAxis> axes = window_axes(planner.step(), image.sizes, part_of(window, 1, image.rank() - 1));
-  const int64_t channels = image.sizes.back();
-  const Tensor result = planner.allocate(Type::Float32, output_sizes(image.sizes[0], axes, channels));
+  const Tensor image = planner.input(0);
+  require(window.size() > 2 && std::ssize(window) == image.rank(), "the window does not fit the rank");
+  require(image.type == Type::Float32 || (image.type == Type::UInt8 && Kind == Operation::Max),
+          "the step is not for this type");
+  const WindowAxes axes = window_axes(planner.step(), image.sizes, part_of(window, 1, image.rank() - 1));
+  const Tensor result = planner.allocate(image.type, output_sizes(image.sizes[0], axes, image.sizes.back()));
   if (result.count() == 0) return {result};
-  const ColumnLoop loop = Kind == Operation::Max ? planner.kernels().max_pool : planner.kernels().along_columns(Kind);
-  const int64_t bytes_each = count_of(window) * channels * image.width();
-  planner.add([=, pixels = result.count() / channels](const Frame& frame) {
-    parallel_ranges(frame.threads, pixels, bytes_each, [&](int64_t begin, int64_t end) {
-      Sizes offsets;
-      for (int64_t pixel = begin; pixel < end; ++pixel) {
-        list_taps(axes, channels, pixel, offsets);
-        loop(frame.data<float>(image), offsets.data(), std::ssize(offsets),
-             frame.data<float>(result) + (pixel * channels), channels);
-      }
-    });
-  });
+  if (image.type == Type::UInt8) {
+    add_pooling(planner, image, axes, result, max_pool_bytes);
+  } else {
+    add_pooling(planner, image, axes, result,
+                Kind == Operation::Max ? planner.kernels().max_pool : planner.kernels().along_columns(Kind));
+  }
   return {result};
 }
 

@@ -16,36 +16,49 @@ struct Lookup {
   int64_t indices;
 };
 
+/// Calls `copy(slice of the table, slice of the result)` for each index.
 template <class Index>
-void look_up(const Lookup& lookup, const char* table, const Index* indices, char* out, int threads) {
+void look_up(const Lookup& lookup, const Index* indices, int threads, const auto& copy) {
   for (const Index index : std::span(indices, lookup.indices)) {
     if (index < 0 || index >= lookup.length)
       throw std::invalid_argument("Gather: index " + std::to_string(index) + " is not in [0, " +
                                   std::to_string(lookup.length) + ")");
   }
-  const int64_t bytes = lookup.slice_bytes;
-  parallel_ranges(threads, lookup.outer * lookup.indices, std::max<int64_t>(bytes, 16),
+  parallel_ranges(threads, lookup.outer * lookup.indices, std::max<int64_t>(lookup.slice_bytes, 16),
                   [&](int64_t begin, int64_t end) {
                     for (int64_t done = begin; done < end;) {
-                      const char* from = table + (done / lookup.indices * lookup.length * bytes);
+                      const int64_t start = done / lookup.indices * lookup.length;
                       const int64_t first = done % lookup.indices;
                       const int64_t count = std::min(end - done, lookup.indices - first);
-                      char* to = out + (done * bytes);
-                      // A copy of a fixed size is one instruction.
-                      if (bytes == sizeof(float)) {
-                        for (int64_t i = 0; i < count; ++i)
-                          std::memcpy(to + (i * bytes), from + (indices[first + i] * bytes), sizeof(float));
-                      } else {
-                        for (int64_t i = 0; i < count; ++i)
-                          std::memcpy(to + (i * bytes), from + (indices[first + i] * bytes), bytes);
-                      }
+                      for (int64_t i = 0; i < count; ++i) copy(start + indices[first + i], done + i);
                       done += count;
                     }
                   });
 }
 
+/// `narrow` is null unless the table is stored so.
+template <class Index>
+void gather(const Lookup& lookup, const char* table, const NarrowWeights* narrow, const Index* indices, char* out,
+            int threads) {
+  const int64_t bytes = lookup.slice_bytes;
+  if (narrow) {
+    const int64_t floats = bytes / width_of(Type::Float32);
+    look_up(lookup, indices, threads, [=](int64_t from, int64_t to) {
+      narrow->widen(from * floats, std::span(reinterpret_cast<float*>(out) + (to * floats), floats));
+    });
+  } else if (bytes == sizeof(float)) {
+    // A copy of a fixed size is one instruction.
+    look_up(lookup, indices, threads, [=](int64_t from, int64_t to) {
+      std::memcpy(out + (to * sizeof(float)), table + (from * sizeof(float)), sizeof(float));
+    });
+  } else {
+    look_up(lookup, indices, threads,
+            [=](int64_t from, int64_t to) { std::memcpy(out + (to * bytes), table + (from * bytes), bytes); });
+  }
+}
+
 Tensors plan_gather(Planner& planner) {
-  const Tensor table = planner.input(0);
+  const Tensor table = planner.stored(0);
   const Tensor indices = planner.indices(1);
   const int axis = axis_of(planner.input_count() > 2 ? planner.integer(2) : 0, table.rank());
   const Sizes before = part_of(table.sizes, 0, axis);
@@ -55,10 +68,10 @@ Tensors plan_gather(Planner& planner) {
   if (result.count() == 0) return {result};
   planner.count_bytes_read(result.count() * result.width());
   const Lookup lookup{count_of(before), table.sizes[axis], count_of(after) * table.width(), indices.count()};
-  planner.add([=](const Frame& frame) {
+  planner.add([=, narrow = planner.narrow(table)](const Frame& frame) {
     if (indices.type == Type::Int32)
-      return look_up(lookup, frame.data(table), frame.data<int32_t>(indices), frame.data(result), frame.threads);
-    look_up(lookup, frame.data(table), frame.data<int64_t>(indices), frame.data(result), frame.threads);
+      return gather(lookup, frame.data(table), narrow, frame.data<int32_t>(indices), frame.data(result), frame.threads);
+    gather(lookup, frame.data(table), narrow, frame.data<int64_t>(indices), frame.data(result), frame.threads);
   });
   return {result};
 }

@@ -2,21 +2,21 @@
 
 #include <optional>
 
+#include "kernels/integers.h"
 #include "runtime/native/activation.h"
 #include "runtime/native/planner.h"
 
 namespace tfgraft::native {
 
+inline bool multiplies_integers(const Step& layer) { return layer.numbers.contains("segment"); }
+
+/// Floats, or the bytes of a layer that has an `input_quantization`.
+Tensor layer_input(Planner& planner);
+
 /// A layer's result, with all that is done to it after the product. program/step_kinds.h gives a layer's inputs.
-struct LayerOutput {
-  LayerOutput(Planner& planner, const Sizes& sizes, int64_t columns)
-      : result(planner.allocate(Type::Float32, sizes)), activation(planner.step().formula, planner.kernels()) {
-    int slot = 2;
-    if (planner.step().flag("has_bias")) bias = planner.floats(slot++);
-    if (planner.step().flag("has_residual")) residual = planner.floats(slot);
-    require(!bias || bias->count() == columns, "the bias is not as long as a row");
-    require(!residual || residual->count() == result.count(), "the residual is not as large as the result");
-  }
+class LayerOutput {
+ public:
+  LayerOutput(Planner& planner, const Sizes& sizes, int64_t columns);
 
   /// Null if the layer has none.
   const float* bias_from(const Frame& frame, int64_t channel) const {
@@ -26,10 +26,22 @@ struct LayerOutput {
     return residual ? frame.data<float>(*residual) + channel : nullptr;
   }
 
+  /// For the results from a row and a channel on. The caller adds what comes of the input and the weights.
+  IntegerResult integer_result(const Frame& frame, int64_t row, int64_t channel) const;
+  /// What the integer kernels leave undone of the activation, for so many rows and columns of such a result.
+  void activate(const IntegerResult& made, int64_t rows, int64_t columns) const {
+    activation.apply(reinterpret_cast<float*>(made.out.data), rows, columns, made.out_stride);
+  }
+
   Tensor result;
   Activation activation;
   std::optional<Tensor> bias;
   std::optional<Tensor> residual;
+
+ private:
+  int64_t columns_;
+  Quantization result_quantization_;
+  Quantization residual_quantization_;
 };
 
 }  // namespace tfgraft::native

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "program/narrow_weights.h"
 #include "runtime/native/memory.h"
 #include "runtime/native/profile.h"
 #include "runtime/native/tensor.h"
@@ -42,6 +43,8 @@ struct Plan {
     int first_step = 0;
     int last_step = 0;
     bool is_constant = false;
+    /// For a constant that is stored so. It has no address unless a step needs all of it as floats.
+    const NarrowWeights* narrow = nullptr;
     /// It cannot lie between the stages of a chain.
     bool is_read_whole = false;
   };

@@ -17,27 +17,26 @@ constexpr int64_t kLargestKnownValue = int64_t{16} << 20;
 
 }  // namespace
 
-const float* PackedWeights::find_or_pack(const char* constant, const Sizes& form, int64_t floats,
-                                         const std::function<void(float*)>& pack) {
-  const std::scoped_lock lock(mutex_);
-  const float*& packed = packed_[{constant, form}];
-  if (packed) return packed;
-  const int64_t bytes = aligned(floats * width_of(Type::Float32));
-  if (blocks_.empty() || used_of_last_ + bytes > blocks_.back().size()) {
-    blocks_.emplace_back(std::max(bytes, expected_bytes_));
-    used_of_last_ = 0;
-  }
-  auto* const place = reinterpret_cast<float*>(blocks_.back().data() + used_of_last_);
-  pack(place);
-  used_of_last_ += bytes;
-  packed = place;
-  return packed;
+Tensor Planner::stored(int slot, int rank) {
+  require(slot >= -input_count() && slot < input_count(), "a step lacks an input");
+  const Tensor& tensor = values_[step_->inputs[slot < 0 ? slot + input_count() : slot]];
+  require(rank < 0 || tensor.rank() == rank, "an input has the wrong rank");
+  plan_.buffers[tensor.buffer].last_step = step_number_;
+  return tensor;
+}
+
+void Planner::widen_if_narrow(const Tensor& tensor) {
+  const NarrowWeights* weights = narrow(tensor);
+  if (!weights) return;
+  const auto widen = [&](float* out) { weights->widen(0, {out, out + tensor.count()}); };
+  const auto* floats = weights_.find_or_pack<float>(weights->elements(), {}, tensor.count(), widen);
+  plan_.buffers[tensor.buffer].address = reinterpret_cast<const char*>(floats);
+  addresses_[tensor.buffer] = const_cast<char*>(plan_.buffers[tensor.buffer].address);
 }
 
 Tensor Planner::input(int slot) {
-  require(slot >= -input_count() && slot < input_count(), "a step lacks an input");
-  const Tensor& tensor = values_[step_->inputs[slot < 0 ? slot + input_count() : slot]];
-  plan_.buffers[tensor.buffer].last_step = step_number_;
+  const Tensor tensor = stored(slot);
+  widen_if_narrow(tensor);
   return tensor;
 }
 
@@ -70,7 +69,8 @@ int64_t Planner::integer(int slot) {
   return numbers.front();
 }
 
-const float* Planner::constant_floats(const Tensor& tensor) const {
+const float* Planner::constant_floats(const Tensor& tensor) {
+  widen_if_narrow(tensor);
   require(tensor.type == Type::Float32 && plan_.buffers[tensor.buffer].is_constant,
           "weights are not float32 constants");
   return reinterpret_cast<const float*>(addresses_[tensor.buffer]);
@@ -108,11 +108,11 @@ Tensor Planner::known_ints(Type type, Sizes sizes, const Sizes& numbers) {
 void Planner::add(Action action) {
   if (runs_at_once_) return action({addresses_, 1});
   if (!step_) return drafts_.push_back({std::move(action), step_number_});
-  const auto timed = [action = std::move(action), step = plan_.steps.size() - 1](const Frame& frame) {
+  auto timed = [action = std::move(action), step = plan_.steps.size() - 1](const Frame& frame) {
     const StepTimer timer = frame.time(step);
     action(frame);
   };
-  drafts_.push_back({timed, step_number_});
+  drafts_.push_back({std::move(timed), step_number_});
 }
 
 void Planner::add(Action action, Piecewise piecewise) {
@@ -131,7 +131,8 @@ void Planner::add(Action action, Piecewise piecewise) {
 
 void Planner::add(const Piecewise& piecewise) {
   if (piecewise.result.count() == 0) return;
-  const int64_t bytes_each = 2 * piecewise.result.count() / piecewise.pieces * piecewise.result.width();
+  // Bytes take as long to make as floats do.
+  const int64_t bytes_each = 2 * piecewise.result.count() / piecewise.pieces * width_of(Type::Float32);
   const auto whole = [bytes_each, pieces = piecewise.pieces, run = piecewise.run](const Frame& frame) {
     parallel_ranges(frame.threads, pieces, bytes_each, [&](int64_t begin, int64_t end) { run(frame, {begin, end}); });
   };
@@ -152,13 +153,24 @@ void Planner::add_constant(Type type, const Sizes& sizes, const char* elements) 
   values_.push_back(add_buffer(type, sizes, {.home = Home::Fixed, .address = elements, .is_constant = true}));
 }
 
+void Planner::add_constant(const Sizes& sizes, const NarrowWeights& narrow, bool widens_now) {
+  values_.push_back(add_buffer(Type::Float32, sizes, {.home = Home::Fixed, .is_constant = true, .narrow = &narrow}));
+  if (!widens_now) return;
+  widen_if_narrow(values_.back());
+  plan_.buffers.back().narrow = nullptr;
+}
+
 void Planner::add_step(const Step& step, Tensors (*plan_step)(Planner&), bool decides_sizes) {
   step_ = &step;
   ++step_number_;
   runs_at_once_ = decides_sizes;
   plan_.steps.push_back({&step});
   bytes_read_ = 0;
-  for (const int input : step.inputs) bytes_read_ += plan_.buffers[values_[input].buffer].bytes;
+  for (const int input : step.inputs) {
+    const Tensor& tensor = values_[input];
+    bytes_read_ +=
+        narrow(tensor) ? narrow(tensor)->format().bytes_for(tensor.count()) : plan_.buffers[tensor.buffer].bytes;
+  }
   const Tensors outputs = plan_step(*this);
   StepCost& cost = plan_.steps.back();
   cost.bytes = bytes_read_;
@@ -191,6 +203,7 @@ Plan Planner::finish(const std::vector<Boundary>& outputs) {
   for (const Boundary& output : outputs) {
     Tensor tensor = values_[output.value];
     require(tensor.type == output.type, "an output has another type than the program says");
+    widen_if_narrow(tensor);
     // A step writes straight to the caller's memory. An input, a constant or a value that is given twice is copied
     // there.
     if (plan_.buffers[tensor.buffer].home != Home::Arena) {

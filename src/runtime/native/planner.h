@@ -1,31 +1,10 @@
 #pragma once
 
-#include <functional>
-#include <map>
-#include <mutex>
-
 #include "runtime/native/chains.h"
 #include "runtime/native/machine.h"
+#include "runtime/native/packed_weights.h"
 
 namespace tfgraft::native {
-
-/// A program's weights as its kernels read them. Each is made when a plan first needs it, and serves all plans.
-class PackedWeights {
- public:
-  /// About as much is set aside at once, so that it can lie in huge pages.
-  explicit PackedWeights(int64_t expected_bytes) : expected_bytes_(expected_bytes) {}
-
-  /// `form` tells apart the ways in which one constant is packed.
-  const float* find_or_pack(const char* constant, const Sizes& form, int64_t floats,
-                            const std::function<void(float*)>& pack);
-
- private:
-  int64_t expected_bytes_;
-  std::mutex mutex_;
-  std::map<std::pair<const char*, Sizes>, const float*> packed_;
-  std::vector<Memory> blocks_;
-  int64_t used_of_last_ = 0;
-};
 
 /// Builds a plan, step by step. A step checks its inputs' shapes, allocates its outputs and adds actions that fill
 /// them.
@@ -52,8 +31,12 @@ class Planner {
   /// The values of an input that the step's kind lists among its sizes.
   Sizes ints(int slot);
   int64_t integer(int slot);
+  /// As `input`, but a constant that is stored narrow is not widened, and so must not be read through a frame.
+  Tensor stored(int slot, int rank = -1);
+  /// Null unless it is such a constant.
+  const NarrowWeights* narrow(const Tensor& tensor) const { return plan_.buffers[tensor.buffer].narrow; }
   /// The elements of a tensor that is one of the program's constants.
-  const float* constant_floats(const Tensor& tensor) const;
+  const float* constant_floats(const Tensor& tensor);
 
   Tensor allocate(Type type, Sizes sizes);
   /// A tensor that the plan holds.
@@ -78,12 +61,14 @@ class Planner {
   /// `values` is null unless the input decides sizes.
   void add_input(Type type, const Sizes& sizes, const char* values);
   void add_constant(Type type, const Sizes& sizes, const char* elements);
+  void add_constant(const Sizes& sizes, const NarrowWeights& narrow, bool widens_now);
   /// A step that decides sizes runs at once, and the plan holds its outputs.
   void add_step(const Step& step, Tensors (*plan_step)(Planner&), bool decides_sizes);
   Plan finish(const std::vector<Boundary>& outputs);
 
  private:
   Tensor add_buffer(Type type, Sizes sizes, Plan::Buffer buffer);
+  void widen_if_narrow(const Tensor& tensor);
   void place_in_arena();
 
   Machine machine_;

@@ -4,7 +4,7 @@
 
 #include "program/step_kinds.h"
 #include "runtime/native/copying.h"
-#include "runtime/native/layer.h"
+#include "runtime/native/layer_product.h"
 #include "runtime/native/product.h"
 #include "runtime/native/steps.h"
 
@@ -12,8 +12,8 @@ namespace tfgraft::native {
 namespace {
 
 Tensors plan_dense(Planner& planner) {
-  const Tensor x = planner.floats(0);
-  const Tensor weights = planner.floats(1);
+  const Tensor x = layer_input(planner);
+  const Tensor weights = planner.stored(1);
   const int64_t depth_axes = planner.step().number("depth_axes");
   require(depth_axes > 0 && depth_axes <= std::min(x.rank(), weights.rank()), "an operand has too few axes");
   const Sizes leading = part_of(x.sizes, 0, x.rank() - depth_axes);
@@ -28,26 +28,16 @@ Tensors plan_dense(Planner& planner) {
                                       : Layout::dense({1, 1, depth, columns});
   const LayerOutput output(planner, joined({leading, trailing}), columns);
   planner.count_multiply_adds({output.result.count(), depth});
-  const float* packed = pack_constant(planner, weights, matrix)[0];
-  const auto product = std::make_shared<const ProductPlan>(
-      planner,
-      ProductPlan::Shape{
-          .rows = {{count_of(leading)}, {depth}}, .segments = {{0, depth}}, .columns = columns, .out_stride = columns},
-      output.activation);
-  const auto operands_of = [=](const Frame& frame) {
-    return ProductPlan::Operands{.left = frame.data<float>(x),
-                                 .packed = packed,
-                                 .out = frame.data<float>(output.result),
-                                 .bias = output.bias_from(frame, 0),
-                                 .residual = output.residual_from(frame, 0)};
-  };
-  planner.add([=](const Frame& frame) { product->run(frame.threads, [&](int64_t) { return operands_of(frame); }); },
-              {.result = output.result,
-               .pieces = count_of(leading),
-               .sources = {{x.buffer, reads_own(depth)}},
-               .run = [=](const Frame& frame, Range rows) { product->run_rows(operands_of(frame), rows); },
-               .least_pieces = ProductPlan::kFewestRowsAtOnce,
-               .weight_bytes = weights.count() * weights.width()});
+  add_layer_product(planner,
+                    {.left = x,
+                     .shape = {.rows = {{count_of(leading)}, {depth}},
+                               .segments = {{0, depth}},
+                               .columns = columns,
+                               .out_stride = columns},
+                     .weights = matrix,
+                     .rows_of_piece = 1,
+                     .reads = reads_own(depth)},
+                    output);
   return {output.result};
 }
 
@@ -92,7 +82,7 @@ Tensor batch_product(Planner& planner, View left, const View& right, const Sizes
       Layout::dense(result.sizes).transposed(writes_in_place ? inverse_of(result_order) : in_order(rank));
   const auto product = std::make_shared<const ProductPlan>(
       planner,
-      ProductPlan::Shape{
+      ProductShape{
           count_of(batches), left_matrix.axes(0, 1), {{0, left_matrix.sizes[1]}}, sizes.back(), out.strides[rank - 2]});
   const std::array starts{left_batches.broadcast(batches), right_batches.broadcast(batches), out.axes(0, rank - 2)};
   const auto operands_of = [=, a = left.tensor, b = right.tensor](const Frame& frame, int64_t batch) {

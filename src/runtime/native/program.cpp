@@ -84,7 +84,7 @@ class PlannedExecutable : public runtime::Executable {
 const StepPlanner& planner_for(const Step& step) {
   for (const auto family :
        {reshaping_steps, slicing_steps, indexing_steps, formula_steps, reduction_steps, product_steps,
-        convolution_steps, image_steps, recurrence_steps, block_lstm_steps, segment_steps}) {
+        convolution_steps, image_steps, recurrence_steps, block_lstm_steps, segment_steps, quantization_steps}) {
     for (const StepPlanner& planner : family()) {
       if (planner.kind == step.kind) return planner;
     }
@@ -101,16 +101,18 @@ int64_t total_bytes(std::span<const std::string_view> weights) {
 
 class NativeProgram : public runtime::Program {
  public:
-  NativeProgram(const Machine& machine, std::string_view program, std::span<const std::string_view> weights)
+  NativeProgram(const Machine& machine, std::string_view program, std::span<const std::string_view> weights,
+                PackedWeights* shared)
       : machine_(machine),
         stored_(decode(program)),
         weights_(weights.begin(), weights.end()),
-        packed_(total_bytes(weights)) {
+        own_packed_(total_bytes(weights)),
+        packed_(shared ? *shared : own_packed_) {
     for (const Boundary& input : stored_.inputs) inputs_.push_back(port_of(input.type, input.sizes));
     for (const Boundary& output : stored_.outputs) outputs_.push_back(port_of(output.type, output.sizes));
     for (const Step& step : stored_.steps) {
       if (step.kind == kConstant.name) {
-        steps_.push_back({.constant = elements_of(step)});
+        steps_.push_back(load_constant(step));
       } else {
         steps_.push_back({.plan = planner_for(step).plan});
       }
@@ -144,11 +146,13 @@ class NativeProgram : public runtime::Program {
  private:
   struct LoadedStep {
     const char* constant = nullptr;
+    std::optional<NarrowWeights> narrow;
     Tensors (*plan)(Planner&) = nullptr;
     bool decides_sizes = false;
   };
 
   static void add_step(Planner& planner, const Step& step, const LoadedStep& loaded) {
+    if (loaded.narrow) return planner.add_constant(step.list("sizes"), *loaded.narrow, step.flag("widens_at_load"));
     if (!loaded.plan) return planner.add_constant(step.type("type"), step.list("sizes"), loaded.constant);
     try {
       planner.add_step(step, loaded.plan, loaded.decides_sizes);
@@ -158,7 +162,7 @@ class NativeProgram : public runtime::Program {
     }
   }
 
-  const char* elements_of(const Step& constant) {
+  LoadedStep load_constant(const Step& constant) {
     const bool is_weight = constant.numbers.contains("weight");
     require(
         constant.output_count == 1 && (!is_weight || static_cast<size_t>(constant.number("weight")) < weights_.size()),
@@ -166,8 +170,15 @@ class NativeProgram : public runtime::Program {
     const std::string_view bytes =
         is_weight ? weights_[constant.number("weight")] : std::string_view(constant.text("bytes"));
     const int64_t width = width_of(constant.type("type"));
-    require(std::ssize(bytes) == count_of(constant.list("sizes")) * width,
-            "a constant of the stored program is cut short");
+    const int64_t count = count_of(constant.list("sizes"));
+    if (constant.numbers.contains("narrow"))
+      return {.narrow =
+                  NarrowWeights(constant.list("narrow"), count, {aligned_for(sizeof(float), bytes), bytes.size()})};
+    require(std::ssize(bytes) == count * width, "a constant of the stored program is cut short");
+    return {.constant = aligned_for(width, bytes)};
+  }
+
+  const char* aligned_for(int64_t width, std::string_view bytes) {
     if (!bytes.empty() && reinterpret_cast<uintptr_t>(bytes.data()) % width == 0) return bytes.data();
     char* copy = aligned_copies_.emplace_back(std::ssize(bytes)).data();
     bytes.copy(copy, bytes.size());
@@ -205,14 +216,15 @@ class NativeProgram : public runtime::Program {
   std::vector<runtime::Port> inputs_;
   std::vector<runtime::Port> outputs_;
   std::vector<size_t> size_inputs_;
-  mutable PackedWeights packed_;
+  PackedWeights own_packed_;
+  PackedWeights& packed_;
 };
 
 }  // namespace
 
 std::unique_ptr<runtime::Program> load_program_for(const Machine& machine, std::string_view program,
-                                                   std::span<const std::string_view> weights) {
-  return std::make_unique<NativeProgram>(machine, program, weights);
+                                                   std::span<const std::string_view> weights, PackedWeights* shared) {
+  return std::make_unique<NativeProgram>(machine, program, weights, shared);
 }
 
 std::unique_ptr<runtime::Program> load_program(std::string_view program, std::span<const std::string_view> weights) {

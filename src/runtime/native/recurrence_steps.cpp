@@ -26,8 +26,7 @@ const float* pack_gates(Planner& planner, const Tensor& recurrent, int64_t first
       }
     }
   };
-  return planner.weights().find_or_pack(reinterpret_cast<const char*>(elements), {first_gate, gates},
-                                        padded_units * units * gates, pack);
+  return planner.weights().find_or_pack<float>(elements, {first_gate, gates}, padded_units * units * gates, pack);
 }
 
 class Recurrence {
@@ -42,7 +41,7 @@ class Recurrence {
         units_(first_h_.sizes[1]),
         width_((is_lstm_ ? 4 : 3) * units_) {
     const bool resets_after = planner.step().text("cell") == "gru_reset_after";
-    const Tensor weights = planner.floats(1, 2);
+    const Tensor weights = planner.stored(1, 2);
     const Tensor recurrent = planner.floats(2, 2);
     require(weights.sizes == Sizes{width_, x_.sizes[2]} && recurrent.sizes == Sizes{width_, units_} &&
                 bias_.count() == width_ + (resets_after ? units_ : 0),

@@ -139,7 +139,7 @@ Tensors plan_space_to_batch(Planner& planner) {
   Tensor x = planner.input(0);
   Sizes margins = joined({{0, 0}, planner.ints(2)});
   margins.resize(2L * x.rank());
-  x = padded(planner, x, margins, zero_of(planner, x.type));
+  x = padded(planner, x, margins, scalar_of_bytes(planner, x.type, 0));
   Sizes split{x.sizes[0]};
   Sizes order((2 * count) + 2);
   Sizes sizes = x.sizes;

@@ -154,7 +154,8 @@ Tensors plan_pack(Planner& planner) {
 
 Tensors plan_pad(Planner& planner) {
   const Tensor x = planner.input(0);
-  return {padded(planner, x, planner.ints(1), planner.input_count() > 2 ? planner.input(2) : zero_of(planner, x.type))};
+  if (planner.input_count() > 2) return {padded(planner, x, planner.ints(1), planner.input(2))};
+  return {padded_with_byte(planner, x, planner.ints(1), 0)};
 }
 
 /// The inside is copied first. Then each axis mirrors what is there, the margins of the axes before it included.

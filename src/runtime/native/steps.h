@@ -26,5 +26,6 @@ StepFamily image_steps();
 StepFamily recurrence_steps();
 StepFamily block_lstm_steps();
 StepFamily segment_steps();
+StepFamily quantization_steps();
 
 }  // namespace tfgraft::native

@@ -1,25 +1,8 @@
 #pragma once
 
-#include <algorithm>
-
 #include "runtime/native/chains.h"
 
 namespace tfgraft::native {
-
-/// How a window slides along one spatial axis.
-struct WindowAxis {
-  int64_t input;
-  int64_t window;
-  int64_t stride;
-  int64_t dilation;
-  int64_t before = 0;
-  int64_t output = 0;
-
-  /// From its first tap to its last.
-  int64_t reach() const { return ((window - 1) * dilation) + 1; }
-  /// The padding that the last window needs.
-  int64_t after() const { return std::max<int64_t>(((output - 1) * stride) + reach() - input - before, 0); }
-};
 
 using WindowAxes = std::vector<WindowAxis>;
 

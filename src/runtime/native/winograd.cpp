@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "runtime/native/product.h"
+#include "runtime/native/product_tasks.h"
 #include "runtime/native/winograd_tiling.h"
 
 namespace tfgraft::native {
@@ -67,9 +67,8 @@ class WinogradAction {
         }
       });
     };
-    packed_ = planner.weights().find_or_pack(reinterpret_cast<const char*>(filter_),
-                                             {tiling_.form(), channels_in_, channels_out_},
-                                             points_ * packed_floats_each(), pack);
+    packed_ = planner.weights().find_or_pack<float>(filter_, {tiling_.form(), channels_in_, channels_out_},
+                                                    points_ * packed_floats_each(), pack);
   }
 
   /// With small weights, each thread takes blocks of tiles through all three stages, within its own cache. With large
@@ -80,10 +79,10 @@ class WinogradAction {
     const int64_t fitting = std::clamp(cache_bytes / 3 / (points_ * (channels_in_ + channels_out_) * kFloat),
                                        kFewestBlockTiles, kMostBlockTiles);
     const int64_t most = has_small_weights ? fitting : kMostBlockTiles;
-    blocks_ = (tiles_ + most - 1) / most;
-    shares_blocks_ = tiles_ < threads * ProductPlan::kFewestRowsAtOnce;
-    if (!shares_blocks_) blocks_ = std::min((blocks_ + threads - 1) / threads * threads, tiles_);
-    block_tiles_ = (tiles_ + blocks_ - 1) / blocks_;
+    blocks_ = divide_up(tiles_, most);
+    shares_blocks_ = tiles_ < threads * ProductTasks::kFewestRowsAtOnce;
+    if (!shares_blocks_) blocks_ = std::min(divide_up(blocks_, threads) * threads, tiles_);
+    block_tiles_ = divide_up(tiles_, blocks_);
   }
 
   const float* input_of(const Frame& frame, int64_t tile) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "tfgraft/ir/tensor.h"
@@ -10,6 +11,23 @@ namespace tfgraft {
 /// infinity. Infinity if the shapes differ. The divisor is at least `smallest_peak`. Huge elements that stand apart,
 /// as those of a mask do, are no measure for the others.
 double relative_error(const Tensor& actual, const Tensor& expected, double smallest_peak = 0);
+/// The same with |actual - expected| / |expected| in the L2 norm. For other types than floats, the share of elements
+/// that differ.
+double l2_error(const Tensor& actual, const Tensor& expected, double smallest_peak = 0);
+
+struct Top1Agreement {
+  int64_t rows = 0;
+  int64_t agreeing = 0;
+};
+/// On where the largest number of the last axis is. No rows unless both are floats of one shape, with a choice to make.
+Top1Agreement top1_agreement(const Tensor& actual, const Tensor& expected);
+
+enum class Metric : uint8_t { Max, L2, Top1 };
+/// In flags and reports.
+constexpr std::array<std::string_view, 3> kMetricNames{"max", "l2", "top1"};
+/// For top-1, the share of rows that disagree, or the L2 error of an output that has no such rows.
+double error_by(Metric metric, const Tensor& actual, const Tensor& expected, double smallest_peak = 0);
+
 /// The largest finite magnitude; 0 for other types than floats.
 double peak_of(const Tensor& tensor);
 
@@ -24,6 +42,7 @@ struct Tolerance {
   double max_error = kDefaultMaxError;
   /// Allows more in an output that a one-ulp change of the inputs or the weights moves further.
   bool may_widen = true;
+  Metric metric = Metric::Max;
 };
 
 /// The judgement of one error in one output.

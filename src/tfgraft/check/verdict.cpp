@@ -22,7 +22,7 @@ class Judge {
  public:
   Judge(ModelRunner& runner, Reference& reference, Tolerance tolerance)
       : runner_(runner), reference_(reference), tolerance_(tolerance) {
-    verdict_ = {.bound = tolerance.max_error, .examples = reference.examples().size()};
+    verdict_ = {.bound = tolerance.max_error, .examples = reference.examples().size(), .metric = tolerance.metric};
     for (const UnusedExamples& unused : reference.unused()) {
       verdict_.unchecked.push_back(unused.reason);
       verdict_.samples_may_help |= unused.made_up;
@@ -116,13 +116,19 @@ class Judge {
       return leave_unchecked(example, where + ": the original disagrees with itself");
     }
 
-    const double error = relative_error(actual, expected, slot.smallest_peak);
+    const auto error_between = [&](const Answer& own, const Answer& right) {
+      return std::max(error_by(tolerance_.metric, own.first, right.first, slot.smallest_peak),
+                      error_by(tolerance_.metric, own.second, right.second, slot.smallest_peak));
+    };
+    const double error = error_between(actual, expected);
+    if (!served || reference_.original().file.optimized)
+      add_to_figures(actual.first, expected.first, slot.smallest_peak);
     Assessment assessment = assess(error, {tolerance_.max_error, false}, nullptr);
     if (const Answers* own = served && assessment.grade != Grade::Within ? reference_.served_answers() : nullptr) {
       // Grappler changes some models' answers. What it does to the original too is not the rewrite's fault.
       const Answer& as_served = (*own)[example][tensor];
-      if (relative_error(actual, as_served, slot.smallest_peak) <= tolerance_.max_error) return;
-      const double grapplers = relative_error(as_served, expected, slot.smallest_peak);
+      if (error_between(actual, as_served) <= tolerance_.max_error) return;
+      const double grapplers = error_between(as_served, expected);
       const bool is_explained = assess(error, {.max_error = 0}, [&] { return grapplers; }).grade != Grade::Beyond;
       if (is_explained && assess_at(example, tensor, grapplers).grade == Grade::Beyond)
         return leave_unchecked(example, where + ", with Grappler on: it changes the original's answer too");
@@ -133,13 +139,20 @@ class Judge {
       return leave_unchecked(example,
                              where + ": too sensitive; a change of one ulp moves it about as far as the models differ");
     }
-    const bool first_run_agrees = relative_error(actual.first, expected.first, slot.smallest_peak) < error;
+    const bool first_run_agrees = error_by(tolerance_.metric, actual.first, expected.first, slot.smallest_peak) < error;
     record(assessment, output);
     if (record(assessment, verdict_)) {
       verdict_.example = example;
       verdict_.detail = where + (first_run_agrees ? ", second run" : "") + (served ? ", with Grappler on" : "");
     }
     output.widened |= assessment.grade == Grade::WithinWidened;
+  }
+
+  void add_to_figures(const Tensor& actual, const Tensor& expected, double smallest_peak) {
+    verdict_.l2_error = std::max(verdict_.l2_error, l2_error(actual, expected, smallest_peak));
+    const Top1Agreement own = top1_agreement(actual, expected);
+    verdict_.top1.rows += own.rows;
+    verdict_.top1.agreeing += own.agreeing;
   }
 
   /// Whether the original gives this output one shape on both runs of each example of its signature.

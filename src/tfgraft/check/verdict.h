@@ -41,6 +41,11 @@ struct Verdict {
   /// Anything unusual in how the models were run.
   std::vector<std::string> notes;
   size_t examples = 0;
+  /// Of `error` and `bound`.
+  Metric metric = Metric::Max;
+  /// Whatever the metric: the largest of any output that was compared, and the agreement over all of them.
+  double l2_error = 0;
+  Top1Agreement top1;
 
   /// Nothing failed, and no output differs on every example by more than can be judged.
   bool upholds_every_output() const;

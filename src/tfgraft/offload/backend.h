@@ -5,6 +5,7 @@
 
 #include "tfgraft/check/tensorflow.h"
 #include "tfgraft/offload/cluster.h"
+#include "tfgraft/offload/layer_precision.h"
 #include "tfgraft/rewrite/graph_editor.h"
 #include "tfgraft/support/process.h"
 
@@ -18,6 +19,8 @@ struct BackendOptions {
   Ints batch_sizes;
   /// Leaves out what `restore` needs.
   bool strip = false;
+  /// There is an error budget for int8, so a backend may take a model's own quantisation, and land on other steps.
+  bool may_requantize = false;
 };
 
 /// One attempt to compile one cluster.
@@ -39,6 +42,8 @@ struct Artifact {
   /// The compiled cluster's answer to the job's trial inputs, which is held to TensorFlow's. Without it the cluster is
   /// checked only as a part of the whole model.
   std::optional<std::vector<Tensor>> trial_outputs;
+  /// What is stored in place of some of the job's weights, by their position.
+  std::map<size_t, NarrowWeight> narrow_weights;
 };
 
 /// How the runtime spreads a cluster over the cores.
@@ -66,6 +71,13 @@ struct Installation {
   const Job* job;
   const Artifact* artifact;
   Schedule schedule;
+
+  /// The job's weights, as they are stored.
+  std::vector<Tensor> stored_weights() const {
+    std::vector<Tensor> weights = job->portable.weights;
+    for (const auto& [position, narrow] : artifact->narrow_weights) weights.at(position) = narrow.bytes;
+    return weights;
+  }
 };
 
 class Backend;
@@ -95,6 +107,8 @@ struct BackendEntry {
   bool takes_jit_functions = false;
   /// Otherwise `auto` does not start from it on a model that it has narrowed.
   bool takes_16_bit_floats = true;
+  /// Whether it has a `ClusterNarrower`, and stores weights in fewer bits where they fit.
+  bool narrows_layers = false;
   /// Throws BadInput if the backend cannot be used with these options.
   std::unique_ptr<Backend> (*make)(const BackendSetup&) = nullptr;
   const ClusterReader* reader = nullptr;
@@ -143,6 +157,8 @@ class Backend {
   virtual std::optional<Command> prepare(const Job& /*job*/) const { return std::nullopt; }
   /// Reads the compiler's outputs. Throws Failure if they are missing.
   virtual Artifact collect(const Job& /*job*/) const { return {}; }
+  /// For a job that compiled, and that outlives the result.
+  virtual std::unique_ptr<ClusterNarrower> narrower(const Job& /*job*/) const { return nullptr; }
   /// Takes all the model's clusters at once, so that weights they share are stored once.
   virtual void install(Model& model, const std::vector<Installation>& installations) const = 0;
 

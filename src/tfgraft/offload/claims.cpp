@@ -46,7 +46,8 @@ std::string_view Claims::refusal(const Node& node, const Region& region, const M
   if (forced) return "";
   const std::string_view reason = backend_.refusal(node, facts);
   if (!reason.empty() || !backend_.moves_last_bits()) return reason;
-  return hazards_.try_emplace(region.graph, *region.graph, facts).first->second.refusal(node);
+  return hazards_.try_emplace(region.graph, *region.graph, facts, backend_.options().may_requantize)
+      .first->second.refusal(node);
 }
 
 std::string_view Claims::refusal(const std::vector<Node*>& members, const Facts& facts) const {

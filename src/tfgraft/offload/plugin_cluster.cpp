@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "program/narrow_weights.h"
 #include "program/stored_form.h"
 #include "tfgraft/analysis/weights.h"
 #include "tfgraft/export/finish.h"
@@ -21,11 +22,15 @@ Tensor as_bytes(std::string bytes) {
 }
 
 /// The cluster's nodes, with a numbered Placeholder for each weight.
-std::string encode_source(const Cluster& cluster) {
+std::string encode_source(const Cluster& cluster, const Artifact& artifact) {
   Function source = cluster.source.clone();
   for (int index = 0; Node * node : weights_in(source.body)) {
     const Tensor weight = node->attr<Tensor>("value");
     GraphEditor(source.body).become_placeholder(*node, weight.dtype(), {weight.dims()});
+    if (const auto narrow = artifact.narrow_weights.find(index); narrow != artifact.narrow_weights.end()) {
+      node->attrs.set(stored_form::kNarrowFormatAttr, narrow->second.format);
+      node->attrs.set(stored_form::kRoundedAttr, narrow->second.is_rounded);
+    }
     node->attrs.set(stored_form::kWeightIndexAttr, index++);
   }
   return encode_function(source);
@@ -70,9 +75,10 @@ struct StoredInputs {
 StoredInputs stored_inputs_of(const Installation& installation, const WeightStore& store, bool strip,
                               bool needs_fallback) {
   const Job& job = *installation.job;
-  StoredInputs stored{{as_bytes(installation.artifact->program), as_bytes(strip ? "" : encode_source(job.cluster))}};
+  StoredInputs stored{{as_bytes(installation.artifact->program),
+                       as_bytes(strip ? "" : encode_source(job.cluster, *installation.artifact))}};
   std::map<int, int64_t> positions;
-  for (const Tensor& weight : job.portable.weights) {
+  for (const Tensor& weight : installation.stored_weights()) {
     const auto [segment, offset] = store.location_of(weight);
     const auto [position, added] = positions.try_emplace(segment, stored.tensors.size());
     if (added) stored.tensors.push_back(store.segment(segment));
@@ -84,7 +90,19 @@ StoredInputs stored_inputs_of(const Installation& installation, const WeightStor
   return stored;
 }
 
-Function stored_source(const Node& node, const Facts& facts) {
+/// `bytes` is a copy, and so aligned.
+Tensor widened_weight(const Node& placeholder, const std::string& bytes) {
+  const Ints dims = placeholder.attr<Shape>("shape").dims.value();
+  try {
+    const native::NarrowWeights narrow(placeholder.ints(stored_form::kNarrowFormatAttr),
+                                       checked_product(dims).value_or(-1), bytes);
+    return Tensor::build<float>(dims, [&](std::span<float> out) { narrow.widen(0, out); });
+  } catch (const std::invalid_argument&) {
+    throw BadInput("its weight '{}' is malformed", placeholder.name());
+  }
+}
+
+Function stored_source(const Node& node, const Facts& facts, const RestoreOptions& options) {
   if (node.integer("format_version") > stored_form::kVersion)
     throw BadInput("it was written by a later tfgraft; upgrade to read it");
   if (std::ssize(node.attr<Attr::List>("Tin")) > node.num_inputs()) throw BadInput("it lacks inputs");
@@ -109,8 +127,13 @@ Function stored_source(const Node& node, const Facts& facts) {
     const auto index = static_cast<size_t>(inner->integer(stored_form::kWeightIndexAttr));
     if (index >= weights.size() || inner->op() != op::Placeholder || !inner->attr<Shape>("shape").is_fixed())
       throw BadInput("its weight '{}' is malformed", inner->name());
+    std::string bytes(weights[index]);
     const Tensor weight =
-        Tensor::from_bytes(inner->output().dtype(), *inner->attr<Shape>("shape").dims, std::string(weights[index]));
+        inner->attrs.find(stored_form::kNarrowFormatAttr)
+            ? widened_weight(*inner, bytes)
+            : Tensor::from_bytes(inner->output().dtype(), *inner->attr<Shape>("shape").dims, std::move(bytes));
+    if (inner->attrs.find(stored_form::kRoundedAttr) && inner->flag(stored_form::kRoundedAttr))
+      options.on_rounded_weight();
     if (weight.stored_size() != weight.dense_bytes()) throw BadInput("its weight '{}' is cut short", inner->name());
     GraphEditor(source.body).become_constant(*inner, weight);
   }
@@ -126,7 +149,7 @@ class PluginClusterReader : public ClusterReader {
            std::ranges::any_of(cluster.ints("input_batch_axes"), [](int64_t axis) { return axis >= 0; });
   }
   Function source_of(const Node& cluster, const Context& context) const override {
-    return stored_source(cluster, context.facts);
+    return stored_source(cluster, context.facts, context.options);
   }
 };
 

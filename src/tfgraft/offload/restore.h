@@ -13,6 +13,8 @@ struct RestoreOptions {
   /// Warns of a control edge of the original whose source is gone, and drops it.
   bool skip_invalid_edges = false;
   Warn warn = [](const std::string&) {};
+  /// Called for each weight that was rounded to 8 or 16 bits, and comes back as float32 with that rounding.
+  std::function<void()> on_rounded_weight = [] {};
 };
 
 /// Restored nodes, by the names they had in their clusters. Those may since have been taken.

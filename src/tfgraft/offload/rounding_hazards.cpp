@@ -136,7 +136,8 @@ bool rounds_to_16_bits(const Node& node) {
 
 }  // namespace
 
-RoundingHazards::RoundingHazards(const Graph& graph, const Facts& facts) : facts_(facts), exposures_(graph) {
+RoundingHazards::RoundingHazards(const Graph& graph, const Facts& facts, bool may_requantize)
+    : facts_(facts), may_requantize_(may_requantize), exposures_(graph) {
   const std::vector<Node*> order = topological_order(graph);
   // A second sweep carries what the first found round the back edges of loops.
   const bool has_loops = std::ranges::any_of(order, [](const Node* node) { return is_next_iteration(*node); });
@@ -152,7 +153,7 @@ void RoundingHazards::follow_readers(const Node& node) {
     if (!is_float(output.dtype())) continue;
     for (const Use use : output.uses()) {
       const Node& reader = *use.user;
-      if (sums_products(reader)) continue;
+      if (sums_products(reader) || (may_requantize_ && reader.op().str().starts_with("FakeQuant"))) continue;
       const Exposure further = exposures_[reader];
       const bool inexact = reader.op().is_in(kInexact);
       own.distance = std::min(own.distance, is_step(reader, facts_) ? 0 : further.distance + (inexact ? 1 : 0));

@@ -11,7 +11,8 @@ namespace tfgraft {
 /// meets a step: `ceil(21 / 7)` is 3, but `ceil(21 * (1 / 7))` is 4.
 class RoundingHazards {
  public:
-  RoundingHazards(const Graph& graph, const Facts& facts);
+  /// With `may_requantize`, a FakeQuant does not count as a step.
+  RoundingHazards(const Graph& graph, const Facts& facts, bool may_requantize);
 
   /// Why only TensorFlow may compute the node; empty if a backend may.
   std::string_view refusal(const Node& node) const;
@@ -35,6 +36,7 @@ class RoundingHazards {
   void find_narrow_layers(const Graph& graph);
 
   const Facts& facts_;
+  bool may_requantize_;
   NodeMap<Exposure> exposures_;
 };
 

@@ -13,6 +13,15 @@ Selection select_all(const std::vector<const CompiledCluster*>& clusters) {
   return selection;
 }
 
+std::vector<Selection> group_equal_clusters(const Selection& selection) {
+  std::map<std::filesystem::path, Selection> by_folder;
+  for (const Choice& choice : selection) by_folder[choice.compiled->job.folder].push_back(choice);
+  std::vector<Selection> groups;
+  for (auto& [folder, group] : by_folder) groups.push_back(std::move(group));
+  std::ranges::stable_sort(groups, std::greater(), [](const Selection& group) { return group.front().cluster().work; });
+  return groups;
+}
+
 Model build_model(const Model& model, Selection selection) {
   // Equal selections give equal bytes, in whatever order they were made. Clusters that hold loops go first, before
   // another backend prunes the functions that only they call.
@@ -30,7 +39,7 @@ Model build_model(const Model& model, Selection selection) {
     const CompiledCluster& compiled = *selection[i].compiled;
     const auto [graph, node] = nodes[i];
     GraphEditor& editor = editors.try_emplace(graph, *graph).first->second;
-    installations.push_back({&editor, node, &compiled.job, &compiled.artifact, selection[i].schedule});
+    installations.push_back({&editor, node, &compiled.job, &selection[i].artifact(), selection[i].schedule});
     if (i + 1 < selection.size() && selection[i + 1].compiled->backend == compiled.backend) continue;
     compiled.backend->install(copy, installations);
     installations.clear();

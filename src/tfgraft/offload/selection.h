@@ -8,7 +8,10 @@ namespace tfgraft {
 struct Choice {
   const CompiledCluster* compiled;
   Schedule schedule;
+  /// Takes the place of the cluster's own artifact, unless it is null.
+  std::shared_ptr<const Artifact> narrowed;
 
+  const Artifact& artifact() const { return narrowed ? *narrowed : compiled->artifact; }
   const Cluster& cluster() const { return compiled->job.cluster; }
   bool operator==(const Choice&) const = default;
 };
@@ -18,6 +21,10 @@ using Selection = std::vector<Choice>;
 
 /// Each with its backend's default schedule.
 Selection select_all(const std::vector<const CompiledCluster*>& clusters);
+
+/// Equal clusters, as each signature's copy of one network is, were compiled once and share their decisions. The group
+/// with the most work comes first.
+std::vector<Selection> group_equal_clusters(const Selection& selection);
 
 /// A copy of the model with these clusters offloaded.
 Model build_model(const Model& model, Selection selection);

@@ -23,27 +23,31 @@ Trials::Trials(TensorFlow& tensorflow, const Model& model, std::vector<Example> 
   std::ranges::stable_partition(examples_, [](const Example& example) { return !example.mild; });
 }
 
-std::optional<std::vector<Tensor>> Trials::fetch_inputs(const Cluster& cluster) {
+std::optional<std::vector<Tensor>> Trials::inputs_on(const Example& example, const Cluster& cluster) {
   if (cluster.region.function) return std::nullopt;
+  const Signature& signature = signature_named(model_.signatures, example.signature);
+  if (!nodes_run_.contains(signature.name)) nodes_run_[signature.name] = nodes_run_by(model_, signature);
+  if (!nodes_run_[signature.name][cluster.members.back()->id()]) return std::nullopt;
+  const NamedTensors feeds = feeds_of(signature, example);
   std::vector<std::string> names;
-  for (const Value input : cluster.inputs) names.push_back(input.name());
+  std::vector<Tensor> inputs;
+  for (const Value input : cluster.inputs) {
+    if (feeds.contains(names.emplace_back(input.name()))) inputs.push_back(feeds.at(names.back()));
+  }
+  try {
+    if (inputs.size() < names.size() && !probe_) probe_ = write_probe(model_.clone(), folder_ / "probe");
+    if (inputs.size() < names.size()) inputs = tensorflow_.run(*probe_, feeds, names);
+  } catch (const RunError&) {
+    // They are inside a loop, or in a branch that this example does not take.
+    return std::nullopt;
+  }
+  if (std::ranges::any_of(inputs, [](const Tensor& input) { return input.size() == 0; })) return std::nullopt;
+  return inputs;
+}
+
+std::optional<std::vector<Tensor>> Trials::fetch_inputs(const Cluster& cluster) {
   for (const Example& example : examples_) {
-    const Signature& signature = signature_named(model_.signatures, example.signature);
-    if (!nodes_run_.contains(signature.name)) nodes_run_[signature.name] = nodes_run_by(model_, signature);
-    if (!nodes_run_[signature.name][cluster.members.back()->id()]) continue;
-    const NamedTensors feeds = feeds_of(signature, example);
-    std::vector<Tensor> inputs;
-    for (const std::string& name : names) {
-      if (feeds.contains(name)) inputs.push_back(feeds.at(name));
-    }
-    try {
-      if (inputs.size() < names.size() && !probe_) probe_ = write_probe(model_.clone(), folder_ / "probe");
-      if (inputs.size() < names.size()) inputs = tensorflow_.run(*probe_, feeds, names);
-    } catch (const RunError&) {
-      // They are inside a loop, or in a branch that this example does not take.
-      continue;
-    }
-    if (std::ranges::all_of(inputs, [](const Tensor& input) { return input.size() > 0; })) return inputs;
+    if (auto inputs = inputs_on(example, cluster)) return inputs;
   }
   return std::nullopt;
 }
@@ -80,13 +84,13 @@ Assessment Trials::judge(const Job& job, const Trial& trial, const std::vector<T
   std::optional<std::vector<Tensor>> nudged;
   Assessment worst{Assessment::Grade::Within, 0, tolerance.max_error};
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const Assessment own = assess(relative_error(outputs[i], trial.expected[i]), tolerance, [&] {
+    const Assessment own = assess(error_by(tolerance.metric, outputs[i], trial.expected[i]), tolerance, [&] {
       try {
         if (!nudged) nudged = run(job, trial.inputs, true);
       } catch (const RunError&) {
         nudged = trial.expected;
       }
-      return relative_error((*nudged)[i], trial.expected[i]);
+      return error_by(tolerance.metric, (*nudged)[i], trial.expected[i]);
     });
     if (std::pair(own.grade, own.error) > std::pair(worst.grade, worst.error)) worst = own;
   }

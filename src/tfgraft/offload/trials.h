@@ -22,6 +22,8 @@ class Trials {
   /// Takes the inputs from a run of the model where they can be fetched, and else makes them up from their shapes.
   /// Nothing if TensorFlow cannot run the cluster on either.
   std::optional<Trial> prepare(const Job& job);
+  /// What the model gives the cluster on this example. Nothing if that cannot be fetched, or is empty.
+  std::optional<std::vector<Tensor>> inputs_on(const Example& example, const Cluster& cluster);
   /// The worst of the outputs, each against a bound of its own.
   Assessment judge(const Job& job, const Trial& trial, const std::vector<Tensor>& outputs, Tolerance tolerance);
 

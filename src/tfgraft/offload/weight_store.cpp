@@ -9,7 +9,7 @@ namespace tfgraft {
 WeightStore::WeightStore(const Model& model, const std::vector<Installation>& installations) {
   absl::flat_hash_map<Tensor, std::vector<size_t>, TensorHash> readers;
   for (size_t i = 0; i < installations.size(); ++i) {
-    for (const Tensor& weight : installations[i].job->portable.weights) readers[weight].push_back(i);
+    for (const Tensor& weight : installations[i].stored_weights()) readers[weight].push_back(i);
   }
   for (const Region& region : regions_of(model)) {
     for (const Node* node : weights_in(*region.graph)) {
@@ -21,7 +21,7 @@ WeightStore::WeightStore(const Model& model, const std::vector<Installation>& in
   }
   std::map<std::vector<size_t>, std::vector<Tensor>> groups;
   for (const Installation& each : installations) {
-    for (const Tensor& weight : each.job->portable.weights) {
+    for (const Tensor& weight : each.stored_weights()) {
       if (locations_.try_emplace(weight).second) groups[readers[weight]].push_back(weight);
     }
   }

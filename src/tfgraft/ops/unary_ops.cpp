@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tfgraft/ops/fake_quant.h"
 #include "tfgraft/ops/families.h"
 #include "tfgraft/ops/kernels.h"
 
@@ -59,28 +60,6 @@ Tensor cast(const Site& site, int /*output*/) {
     return is_float(to) || to == DType::Bool || (number >= lowest && number < limit);
   };
   return std::ranges::all_of(numbers, safe) ? Tensor::from_doubles(to, x.dims(), numbers) : Tensor();
-}
-
-Tensor fake_quantize(const Site& site, int /*output*/) {
-  if (site.constant(1).size() != 1 || site.constant(2).size() != 1) return {};
-  const float min = site.constant(1).as<float>()[0];
-  const float max = site.constant(2).as<float>()[0];
-  const int64_t bits = site.node.integer("num_bits");
-  if (!(min < max) || bits < 2 || bits > 16) return {};
-  const float first_step = site.node.flag("narrow_range") ? 1 : 0;
-  const auto last_step = static_cast<float>((1 << bits) - 1);
-  const float scale = (max - min) / (last_step - first_step);
-  const float inverse_scale = (last_step - first_step) / (max - min);
-  // The range is shifted so that zero falls exactly on a step.
-  const float zero_step = std::round(std::clamp(first_step - (min / scale), first_step, last_step));
-  const float low = (first_step - zero_step) * scale;
-  const float high = (last_step - zero_step) * scale;
-  const float steps_below_zero = std::floor((-low * inverse_scale) + 0.5F);
-  const auto quantize = [&](float x) -> std::optional<float> {
-    if (std::isnan(x)) return {};
-    return std::floor(((std::clamp(x, low, high) - low) * inverse_scale) - steps_below_zero + 0.5F) * scale;
-  };
-  return map_elements<float>(site.sizes(), quantize, site.constant(0));
 }
 
 /// Each position of the channel axis has a range of its own.
@@ -145,14 +124,17 @@ constexpr OpEntry kUnaryOps[] = {
     unary("LeakyRelu Elu Selu Softplus Softsign Erf Erfc", Precision::Infer),
     unary("Round Expm1 Log1p Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Lgamma Digamma Erfinv", Precision::Deny),
     unary("BesselI0e BesselI1e", Precision::Deny),
-    unary("IsNan IsInf IsFinite Invert Real Imag Conj Angle ComplexAbs Bucketize FakeQuantWithMinMaxArgs",
-          Precision::Neutral),
+    unary("IsNan IsInf IsFinite Invert Real Imag Conj Angle ComplexAbs Bucketize", Precision::Neutral),
     unary("AsString StringToNumber StringToHashBucket StringToHashBucketFast StringToHashBucketStrong StringLower "
           "StringUpper StringStrip StringLength StaticRegexReplace StaticRegexFullMatch RegexReplace DecodeBase64 "
           "EncodeBase64",
           Precision::Neutral),
-    unary("FakeQuantWithMinMaxVars", Precision::Neutral, fake_quantize),
-    {.names = "FakeQuantWithMinMaxVarsPerChannel Dequantize", .shape = same_shape, .follow = all_but_channel_axis},
+    unary("FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars", Precision::Neutral, fake_quantize),
+    {.names = "FakeQuantWithMinMaxVarsPerChannel",
+     .shape = same_shape,
+     .evaluate = fake_quantize,
+     .follow = all_but_channel_axis},
+    {.names = "Dequantize", .shape = same_shape, .follow = all_but_channel_axis},
     {.names = "Bitcast", .ranked = {0}, .shape = bitcast_shape, .follow = bitcast_axis},
     {.names = "Cast", .shape = cast_shape, .evaluate = cast, .follow = same_axis},
     {.names = "QuantizeV2", .shape = quantize_shape},

@@ -13,6 +13,7 @@ constexpr const char* kFoldBranches = "fold-branches";
 constexpr const char* kTrimCalls = "trim-calls";
 constexpr const char* kControlEdges = "control-edges";
 constexpr const char* kIdentities = "identities";
+constexpr const char* kWidenWeights = "widen-weights";
 constexpr const char* kFoldShapes = "fold-shapes";
 constexpr const char* kAlgebra = "algebra";
 constexpr const char* kDropout = "dropout";

@@ -7,6 +7,7 @@ namespace tfgraft {
 Rules control_edge_rules();
 Rules identity_rules();
 Rules constant_folding_rules();
+Rules weight_widening_rules();
 Rules shape_folding_rules();
 Rules algebra_rules();
 Rules dropout_rules();

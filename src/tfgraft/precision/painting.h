@@ -12,8 +12,10 @@ namespace tfgraft {
 struct NarrowingOptions {
   enum class Device : uint8_t { Cpu, Gpu };
 
-  /// F16 or BF16.
+  /// F16 or BF16; for the layers of a backend, also I8.
   DType to = DType::F16;
+  /// Each layer may have any type that is at least as exact as that.
+  bool picks_among_types = false;
   Device device = Device::Cpu;
   bool weights_only = false;
   /// Op types, or patterns for node names.

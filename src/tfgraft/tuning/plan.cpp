@@ -2,11 +2,11 @@
 
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_join.h>
+#include <fmt/format.h>
 
 #include "tfgraft/backends/registry.h"
 #include "tfgraft/support/error.h"
 #include "tfgraft/support/files.h"
-#include "tfgraft/support/json.h"
 
 namespace tfgraft {
 
@@ -26,10 +26,11 @@ std::vector<std::string> plannable_backends() {
 Plan::Plan(fs::path report) : file_(std::move(report)) {
   const std::vector<std::string> plannable = plannable_backends();
   try {
-    const auto parsed = nlohmann::json::parse(read_text_file(file_));
+    const auto parsed = Json::parse(read_text_file(file_));
     exact_passes_ = parsed.value("exact_passes", false);
     takes_jit_functions_ = parsed.value("takes_jit_functions", false);
     plain_graph_ = parsed.value("plain_graph", false);
+    if (parsed.contains("precision")) read_precision(parsed["precision"]);
     std::map<std::tuple<std::string, std::string, std::string>, int> groups;
     for (const auto& cluster : parsed.at("offload").at("clusters")) {
       const auto& schedule = cluster.at("schedule");
@@ -49,6 +50,27 @@ Plan::Plan(fs::path report) : file_(std::move(report)) {
   } catch (const nlohmann::json::exception& error) {
     throw BadInput("--plan {} is not the --report of a compile: {}", file_.string(), error.what());
   }
+}
+
+void Plan::read_precision(const Json& precision) {
+  narrows_graph_ = !precision.contains("layers");
+  if (narrows_graph_) return;
+  widens_at_load_ = precision.at("widens_at_load");
+  for (const Json& layer : precision.at("layers")) {
+    const std::string name = layer.at("type");
+    const auto* const found = std::ranges::find(kLayerTypeNames, name);
+    if (found == kLayerTypeNames.end()) {
+      throw BadInput("--plan {}: '{}' is not a layer's type; those are {}", file_.string(), name,
+                     fmt::join(kLayerTypeNames, ", "));
+    }
+    layer_types_[{layer.at("function"), layer.at("name")}].push_back(
+        static_cast<LayerType>(found - kLayerTypeNames.begin()));
+  }
+}
+
+LayerTypes Plan::layer_types_of(std::string_view function, const std::string& node) const {
+  const auto found = layer_types_.find({std::string(function), node});
+  return found == layer_types_.end() ? LayerTypes() : found->second;
 }
 
 std::set<std::string> Plan::backends() const {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "tfgraft/offload/selection.h"
+#include "tfgraft/support/json.h"
 
 namespace tfgraft {
 
@@ -16,6 +17,12 @@ class Plan {
   bool has_plain_graph() const { return plain_graph_; }
   /// The names of its nodes depend on whether such functions were inlined.
   bool takes_jit_functions() const { return takes_jit_functions_; }
+  /// Whether the graph itself was narrowed, or else the layers of its clusters.
+  bool narrows_graph() const { return narrows_graph_; }
+  bool narrows_layers() const { return !layer_types_.empty(); }
+  bool widens_at_load() const { return widens_at_load_; }
+  /// For each of a node's layers, in order. Empty for a node that the plan does not list.
+  LayerTypes layer_types_of(std::string_view function, const std::string& node) const;
   /// The backends that it uses.
   std::set<std::string> backends() const;
   /// Throws BadInput if the model lacks a node.
@@ -33,8 +40,13 @@ class Plan {
     int group = 0;
   };
 
+  void read_precision(const Json& precision);
+
   std::filesystem::path file_;
   std::vector<Entry> entries_;
+  std::map<std::pair<std::string, std::string>, LayerTypes> layer_types_;
+  bool narrows_graph_ = false;
+  bool widens_at_load_ = false;
   bool exact_passes_ = false;
   bool plain_graph_ = false;
   bool takes_jit_functions_ = false;

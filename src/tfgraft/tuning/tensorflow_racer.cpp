@@ -138,7 +138,7 @@ double TensorFlowRacer::seconds_alone(const Choice& candidate) {
   if (!inputs) return kNever;
   const CompiledCluster& compiled = *candidate.compiled;
   const Callable alone =
-      write(build_cluster_model(*compiled.backend, compiled.job, compiled.artifact, candidate.schedule));
+      write(build_cluster_model(*compiled.backend, compiled.job, candidate.artifact(), candidate.schedule));
   double seconds = kNever;
   try {
     seconds = seconds_per_call(alone, {alone.signatures.front().name, *inputs}, kTurnAlone);

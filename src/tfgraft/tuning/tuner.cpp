@@ -17,17 +17,6 @@ constexpr size_t kMostFinalists = 2;
 /// Ranking one cluster's variants may take this share of the budget, so that time is left for the races.
 constexpr double kRankingShare = 0.25;
 
-/// Equal clusters, as each signature's copy of one network is, were compiled once and share one decision. The group
-/// with the most work comes first.
-std::vector<Selection> group_equal_clusters(const Selection& selection) {
-  std::map<std::filesystem::path, Selection> by_folder;
-  for (const Choice& choice : selection) by_folder[choice.compiled->job.folder].push_back(choice);
-  std::vector<Selection> groups;
-  for (auto& [folder, group] : by_folder) groups.push_back(std::move(group));
-  std::ranges::stable_sort(groups, std::greater(), [](const Selection& group) { return group.front().cluster().work; });
-  return groups;
-}
-
 bool lies_within(const Choice& choice, const Selection& others) {
   return std::ranges::any_of(others, [&](const Choice& other) {
     return std::ranges::count(other.cluster().members, choice.cluster().members.front()) > 0;
@@ -104,7 +93,8 @@ class Tuner {
   }
 
   /// The few of a cluster's variants that are fastest by themselves, the fastest first.
-  std::vector<Variant> finalists(const CompiledCluster& compiled) {
+  std::vector<Variant> finalists(const Choice& choice) {
+    const CompiledCluster& compiled = *choice.compiled;
     const Cluster& cluster = compiled.job.cluster;
     std::vector<Variant> variants = compiled.backend->variants(cluster, rows_of(compiled), candidates_.cores);
     if (variants.size() <= kMostFinalists) return variants;
@@ -113,7 +103,7 @@ class Tuner {
     for (const Variant& variant : variants) {
       if (!has_time() || std::chrono::steady_clock::now() > deadline) break;
       progress_(fmt::format("timing by itself: '{}' {}", cluster.name(), variant.description));
-      by_seconds.emplace(racer_.seconds_alone({&compiled, variant.schedule}), variant);
+      by_seconds.emplace(racer_.seconds_alone({&compiled, variant.schedule, choice.narrowed}), variant);
     }
     variants.clear();
     for (const auto& [seconds, variant] : by_seconds) {
@@ -123,7 +113,7 @@ class Tuner {
   }
 
   void tune_schedule(const Selection& group) {
-    for (const Variant& variant : finalists(*group.front().compiled)) {
+    for (const Variant& variant : finalists(group.front())) {
       Selection clusters = result_.best.clusters;
       for (Choice& choice : clusters) {
         if (lies_within(choice, group)) choice.schedule = variant.schedule;

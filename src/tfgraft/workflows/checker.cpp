@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tfgraft/check/held_out.h"
 #include "tfgraft/check/made_up_examples.h"
 #include "tfgraft/check/probe.h"
 #include "tfgraft/formats/model_file.h"
@@ -59,17 +60,36 @@ Callable Checker::with_setup(Callable callable) const {
   return callable;
 }
 
+std::vector<Example> Checker::set_calibration_aside(const std::vector<Example>& sampled, const Console& console) {
+  constexpr int64_t kFewestRows = 32;
+  SplitSamples split = split_samples(opened_.signatures, sampled);
+  if (sampled.empty()) {
+    console.warn(fmt::format(
+        "int8 is judged on made-up inputs, and not calibrated; give --samples with at least {} rows", kFewestRows));
+  } else if (split.rows < kFewestRows) {
+    console.warn(fmt::format("--samples has only {} to split between calibrating and judging; give at least {} rows",
+                             split.rows == 1 ? "1 row" : fmt::format("{} rows", split.rows), kFewestRows));
+  }
+  calibration_ = std::move(split.calibrating);
+  return std::move(split.judging);
+}
+
 void Checker::prepare(const Source& source, const Console& console) {
   console.progress("running the original in TensorFlow");
   opened_ = opened_up(source.model);
   // float16 ends at 65504, and its users know it.
   const std::vector<Example> made_up = made_up_examples(opened_, options_.narrows ? Spread::Large : Spread::Huge);
-  const std::vector<Example> examples = with_made_up(sampled_examples(opened_, options_.samples, tensorflow_), made_up);
+  std::vector<Example> sampled = sampled_examples(opened_, options_.samples, tensorflow_);
+  if (options_.calibrates) sampled = set_calibration_aside(sampled, console);
+  const std::vector<Example> examples = with_made_up(sampled, made_up);
   reference_.emplace(tensorflow_, with_setup(source.original), examples, [this, original = source.original] {
     return with_setup(with_nudged_weights(opened_, original, scratch_.path() / "nudged"));
   });
   for (const fs::path& file : options_.samples) {
-    if (std::ranges::count(usable_examples(), file.string(), &Example::source) > 0) continue;
+    const auto has_file = [&](const std::vector<Example>& some) {
+      return std::ranges::count(some, file.string(), &Example::source) > 0;
+    };
+    if (has_file(usable_examples()) || !has_file(sampled)) continue;
     const std::vector<UnusedExamples>& unused = reference_->unused();
     const auto own = std::ranges::find(unused, file.string(), &UnusedExamples::source);
     throw Failure("--samples {} cannot be checked: {}", file.string(),
@@ -80,9 +100,7 @@ void Checker::prepare(const Source& source, const Console& console) {
 Verdict Checker::judge(Callable rewritten) {
   // It is called as the original has to be, if it has signatures to be called by.
   rewritten.file.as_object |= original().file.as_object && rewritten.has_signature_defs;
-  const double usual = options_.reports_only ? std::numeric_limits<double>::infinity() : kDefaultMaxError;
-  return tfgraft::judge(tensorflow_, *reference_, with_setup(std::move(rewritten)),
-                        {.max_error = options_.max_error.value_or(usual), .may_widen = !options_.max_error});
+  return tfgraft::judge(tensorflow_, *reference_, with_setup(std::move(rewritten)), tolerance());
 }
 
 void Checker::require_same_answers(const Verdict& verdict) const {
@@ -109,8 +127,15 @@ Report describe(const Verdict& verdict) {
   Report report{{"status", name_of(verdict.status)},
                 {"unchecked", verdict.unchecked},
                 {"samples_may_help", verdict.samples_may_help}};
-  if (verdict.status != Verdict::Status::Unchecked)
-    report.update({{"error", verdict.error}, {"bound", verdict.bound}, {"where", verdict.detail}});
+  if (verdict.status != Verdict::Status::Unchecked) {
+    report.update({{"error", verdict.error},
+                   {"bound", verdict.bound},
+                   {"where", verdict.detail},
+                   {"metric", kMetricNames.at(static_cast<size_t>(verdict.metric))},
+                   {"l2_error", verdict.l2_error}});
+  }
+  if (const auto [rows, agreeing] = verdict.top1; rows > 0)
+    report["top1_agreement"] = static_cast<double>(agreeing) / static_cast<double>(rows);
   report.update({{"examples", verdict.examples}, {"notes", verdict.notes}, {"outputs", Report::array()}});
   for (const Verdict::Output& output : verdict.outputs) {
     Report& described = report["outputs"].emplace_back(

@@ -20,15 +20,6 @@ AllowedNodes nodes_of(const Selection& selection) {
   return allowed_nodes;
 }
 
-/// The backend that --backend names, or that `auto` starts from.
-const BackendEntry& starting_backend(const CompileOptions& options) {
-  const BackendEntry& named = backend_named(options.backend);
-  if (options.backend != kAutomaticBackend || !options.narrow || named.takes_16_bit_floats) return named;
-  return **std::ranges::find_if(all_backends(), [](const BackendEntry* entry) {
-    return entry->role == BackendEntry::Role::Rival && entry->takes_16_bit_floats;
-  });
-}
-
 /// Whether a size other than the number of rows is free, as the length of a sentence is.
 bool has_many_shapes(const Choice& choice) {
   const Cluster& cluster = choice.cluster();
@@ -63,12 +54,21 @@ Report describe_tuning(const TuningResult& result, TuningOptions::Goal goal) {
 
 }  // namespace
 
-Chooser::Chooser(const CompileOptions& options, Checker* checker, const Console& console)
-    : options_(options), checker_(checker), console_(console) {
+Chooser::Chooser(const CompileOptions& options, Narrowed narrowed, Checker* checker, const Console& console)
+    : options_(options), narrowed_(narrowed), checker_(checker), console_(console) {
   if (!options.plan.empty() && !is_automatic())
     throw BadInput("--plan names the backends, so leave out --backend {}", options.backend);
   if (!options.plan.empty()) plan_.emplace(options.plan);
   if (!is_automatic()) backend(backend_named(options.backend));
+}
+
+/// The backend that --backend names, or that `auto` starts from.
+const BackendEntry& Chooser::starting_backend() const {
+  const BackendEntry& named = backend_named(options_.backend);
+  if (!is_automatic() || narrowed_ != Narrowed::Graph || named.takes_16_bit_floats) return named;
+  return **std::ranges::find_if(all_backends(), [](const BackendEntry* entry) {
+    return entry->role == BackendEntry::Role::Rival && entry->takes_16_bit_floats;
+  });
 }
 
 TensorFlow& Chooser::tensorflow() {
@@ -79,20 +79,23 @@ TensorFlow& Chooser::tensorflow() {
 
 const Backend& Chooser::backend(const BackendEntry& entry) {
   std::unique_ptr<Backend>& made = backends_[&entry];
-  if (!made)
-    made = entry.make(
-        {entry, options_.backend_options, scratch_.path(), [this]() -> TensorFlow& { return tensorflow(); }});
+  if (made) return *made;
+  BackendOptions options = options_.backend_options;
+  options.may_requantize = entry.narrows_layers && computes_in_int8(options_);
+  made = entry.make({entry, std::move(options), scratch_.path(), [this]() -> TensorFlow& { return tensorflow(); }});
   return *made;
 }
 
 OffloadOptions Chooser::offload_options() const {
   const fs::path folder = options_.workdir.empty() ? scratch_.path() : fs::absolute(options_.workdir);
+  Tolerance tolerance = checker_ ? checker_->tolerance() : Tolerance();
+  // What is largest in a cluster's output says nothing of the model's.
+  if (tolerance.metric == Metric::Top1) tolerance.metric = Metric::L2;
+  if (options_.narrow) tolerance.max_error = std::max(tolerance.max_error, kLooseClusterBound);
   return {.claims = options_.claims,
           .jobs = options_.jobs,
           .timeout = options_.timeout,
-          .tolerance = {.max_error = std::max(options_.optimize.check.max_error.value_or(kDefaultMaxError),
-                                              options_.narrow ? kLooseClusterBound : 0),
-                        .may_widen = !options_.optimize.check.max_error},
+          .tolerance = tolerance,
           .must_compile = options_.must_compile,
           .folder = rounds_.empty() ? folder : folder / fmt::format("round-{}", rounds_.size() + 1),
           .progress = console_.progress};
@@ -139,10 +142,11 @@ Selection Chooser::choose_by_timing(const Model& model, const Model* plain, Roun
   TuningCandidates candidates{
       .first = first.clusters, .has_plain_graph = plain != nullptr, .cores = runtime::thread_count()};
   std::vector<Round*> whole_rounds{&first};
-  const bool rivals_would_stall = std::ranges::any_of(first.clusters, has_many_shapes);
+  // A rival would stall at each new shape, or bring back the float32 weights.
+  const bool has_rivals = std::ranges::none_of(
+      first.clusters, [](const Choice& choice) { return has_many_shapes(choice) || choice.narrowed; });
   for (const BackendEntry* entry : all_backends()) {
-    if (entry->role != BackendEntry::Role::Rival || entry == &starting_backend(options_) || rivals_would_stall)
-      continue;
+    if (entry->role != BackendEntry::Role::Rival || entry == &starting_backend() || !has_rivals) continue;
     const auto compile_rival = [&, entry](const Selection* within) {
       OffloadOptions options = offload_options();
       options.must_compile = false;
@@ -167,14 +171,21 @@ Selection Chooser::choose_by_timing(const Model& model, const Model* plain, Roun
   return result.best.clusters;
 }
 
-Selection Chooser::choose(const Model& model, const Model* plain) {
+Selection Chooser::with_narrow_layers(const Selection& clusters, const SelectionJudge& judge) {
+  if (narrowed_ != Narrowed::Layers) return clusters;
+  const LayerNarrowing::Means means{checker_, trials_ ? &*trials_ : nullptr, plan_ ? &*plan_ : nullptr};
+  return layers_.emplace(options_.narrowing, clusters, means, judge, console_).narrowed_clusters();
+}
+
+Selection Chooser::choose(const Model& model, const Model* plain, const SelectionJudge& judge) {
   if (checker_) trials_.emplace(checker_->tensorflow(), model, checker_->usable_examples(), scratch_.path());
-  if (plan_) return follow_plan(model);
-  Round& first = compile(model, starting_backend(options_), offload_options());
+  if (plan_) return with_narrow_layers(follow_plan(model), judge);
+  Round& first = compile(model, starting_backend(), offload_options());
+  first.clusters = with_narrow_layers(first.clusters, judge);
   if (is_automatic() && checker_ && !checker_->usable_examples().empty()) return choose_by_timing(model, plain, first);
   choice_ = {{"by", is_automatic() ? "rule" : "flag"}};
   if (is_automatic()) {
-    choice_["backend"] = starting_backend(options_).name;
+    choice_["backend"] = starting_backend().name;
     choice_["reason"] = checker_ ? "there are no usable inputs to time" : "--no-verify runs nothing";
   }
   return first.clusters;
@@ -201,7 +212,7 @@ Report Chooser::describe(const Selection& selection) const {
   Report report{
       {"backend", options_.backend}, {"choice", choice_}, {"batch_sizes", options_.backend_options.batch_sizes}};
   report.update(describe_offload(reported_->offloader, clusters));
-  for (size_t i = 0; const auto& [compiled, schedule] : selection) {
+  for (size_t i = 0; const auto& [compiled, schedule, narrowed] : selection) {
     report["clusters"][i++].update(
         {{"backend", compiled->backend->entry().name},
          {"part_of", compiled->job.cluster.part_of},

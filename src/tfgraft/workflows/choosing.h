@@ -2,8 +2,7 @@
 
 #include <list>
 
-#include "tfgraft/tuning/plan.h"
-#include "tfgraft/workflows/steps.h"
+#include "tfgraft/workflows/layer_narrowing.h"
 
 namespace tfgraft {
 
@@ -11,10 +10,10 @@ namespace tfgraft {
 class Chooser {
  public:
   /// Checks the backend's flags and the plan, before any work is done. `checker` may be null.
-  Chooser(const CompileOptions& options, Checker* checker, const Console& console);
+  Chooser(const CompileOptions& options, Narrowed narrowed, Checker* checker, const Console& console);
 
   /// The model must outlive this, unchanged. `plain` may be null; see TuningCandidates.
-  Selection choose(const Model& model, const Model* plain);
+  Selection choose(const Model& model, const Model* plain, const SelectionJudge& judge);
   /// Whether the plain model is to be written in place of the optimised one.
   bool chose_plain_graph() const { return chose_plain_graph_; }
 
@@ -29,6 +28,10 @@ class Chooser {
   void measure(const Callable& written);
 
   Report describe(const Selection& selection) const;
+  /// Only if layers are narrowed.
+  Report describe_precision(const Selection& selection) const {
+    return layers_.value().describe(selection, reported_->offloader.facts());
+  }
 
  private:
   /// One backend's clusters, and why it left the other nodes.
@@ -45,12 +48,15 @@ class Chooser {
   const Backend& backend(const BackendEntry& entry);
   OffloadOptions offload_options() const;
   Round& compile(const Model& model, const BackendEntry& entry, OffloadOptions options);
+  const BackendEntry& starting_backend() const;
+  Selection with_narrow_layers(const Selection& clusters, const SelectionJudge& judge);
   Selection follow_plan(const Model& model);
   Selection choose_by_timing(const Model& model, const Model* plain, Round& first);
   /// Picks the round that explains the result, from those that covered the whole model.
   void explain(const TuningResult& result, const std::vector<Round*>& whole_rounds);
 
   const CompileOptions& options_;
+  Narrowed narrowed_;
   Checker* checker_;
   const Console& console_;
   ScratchFolder scratch_;
@@ -62,6 +68,7 @@ class Chooser {
   std::list<Round> rounds_;
   /// The one that gives the reasons for what stays in TensorFlow.
   Round* reported_ = nullptr;
+  std::optional<LayerNarrowing> layers_;
   Report choice_;
   std::optional<Example> timed_example_;
   bool chose_plain_graph_ = false;

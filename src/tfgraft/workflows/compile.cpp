@@ -87,6 +87,8 @@ Model plain_form(const Model& source, const PipelineOptions& passes) {
 std::optional<Checker> compile_checker_for(const CompileOptions& options) {
   CheckOptions check = options.optimize.check;
   check.narrows = options.narrow;
+  check.quantizes = options.narrow && options.narrowing.options.to == DType::I8;
+  check.calibrates = computes_in_int8(options);
   return checker_for(check);
 }
 
@@ -98,9 +100,10 @@ class Compilation {
         optimize_(options.optimize),
         console_(console),
         backend_(backend_named(options.backend)),
+        narrowed_(what_is_narrowed(options)),
         output_(optimize_.output, optimize_.source.path),
         checker_(compile_checker_for(options)),
-        chooser_(options, checker(), console),
+        chooser_(options, narrowed_, checker(), console),
         exact_(exact || chooser_.plans_exact_passes()),
         source_(load_source(optimize_.source, console)),
         report_{
@@ -108,11 +111,9 @@ class Compilation {
 
   /// Nothing if the passes alone change the answers, and they were not the exact ones.
   std::optional<Report> run() {
-    if (count_clusters(source_.model, cluster_readers()) > 0) {
-      inline_and_freeze(source_.model);
-      restore_clusters(source_.model, cluster_readers(), {.all = true, .warn = console_.warn});
-    }
-    PipelineOptions passes = options_.narrow ? optimize_.passes : passes_before(backend_, optimize_.passes);
+    if (count_clusters(source_.model, cluster_readers()) > 0) restore_source();
+    PipelineOptions passes =
+        narrowed_ == Narrowed::Graph ? optimize_.passes : passes_before(backend_, optimize_.passes);
     if (exact_) passes = exact_passes(passes);
     if (chooser_.plans_to_leave_jit_functions()) passes.disabled.emplace_back(pass::kUnmarkJit);
     report_["takes_jit_functions"] = backend_.takes_jit_functions && !chooser_.plans_to_leave_jit_functions();
@@ -120,7 +121,11 @@ class Compilation {
     if (checker_) checker_->prepare(source_, console_);
     rewrite(passes);
 
-    const Selection chosen = chooser_.choose(source_.model, plain_ ? &*plain_ : nullptr);
+    const Selection chosen =
+        chooser_.choose(source_.model, plain_ ? &*plain_ : nullptr, [this](const Selection& clusters) {
+          Model tried = build_model(source_.model, clusters);
+          return checker_->judge(output_.write(tried, {}));
+        });
     const bool writes_plain = plain_ && chooser_.chose_plain_graph();
     report_["plain_graph"] = writes_plain;
     if (writes_plain) report_.erase("passes");
@@ -129,6 +134,7 @@ class Compilation {
     if (!written) return std::nullopt;
     if (!backend_.runs_here && !chosen.empty()) written = write_unchecked(chosen, written->verdict);
 
+    if (narrowed_ == Narrowed::Layers) report_["precision"] = chooser_.describe_precision(written->clusters);
     report_["offload"] = chooser_.describe(written->clusters);
     if (checker_) report_["check"] = describe(written->verdict);
     report_["output"] = output_.publish();
@@ -138,8 +144,17 @@ class Compilation {
  private:
   Checker* checker() { return checker_ ? &*checker_ : nullptr; }
 
+  void restore_source() {
+    bool is_rounded = false;
+    inline_and_freeze(source_.model);
+    restore_clusters(source_.model, cluster_readers(),
+                     {.all = true, .warn = console_.warn, .on_rounded_weight = [&] { is_rounded = true; }});
+    if (is_rounded)
+      console_.warn("the model's weights were rounded by an earlier --precision; the original would be a better start");
+  }
+
   void rewrite(const PipelineOptions& passes) {
-    if (options_.narrow) {
+    if (narrowed_ == Narrowed::Graph) {
       const double budget = optimize_.check.max_error.value_or(kDefaultMaxError);
       report_.update(optimize_and_narrow(source_, optimize_, options_.narrowing, budget, output_, checker(), console_));
     } else {
@@ -160,7 +175,7 @@ class Compilation {
       return CheckedSelection{clusters, verdict};
     }
     CheckedSelection kept{.verdict = clusters.empty() ? verdict : assembler.write_and_check({})};
-    if (!kept.verdict.upholds_every_output() && !exact_ && !options_.narrow) return std::nullopt;
+    if (!kept.verdict.upholds_every_output() && !exact_ && narrowed_ != Narrowed::Graph) return std::nullopt;
     checker_->require_same_answers(kept.verdict);
     if (options_.must_compile && !clusters.empty())
       throw Failure("a cluster cannot be kept, and --must-compile is given: {}", reason_against(verdict));
@@ -184,6 +199,7 @@ class Compilation {
   const OptimizeOptions& optimize_;
   const Console& console_;
   const BackendEntry& backend_;
+  Narrowed narrowed_;
   Output output_;
   std::optional<Checker> checker_;
   Chooser chooser_;

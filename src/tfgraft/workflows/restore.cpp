@@ -36,11 +36,14 @@ Report restore(const RestoreCommandOptions& options, const Console& console) {
 
   inline_and_freeze(model);
   if (checker) checker->prepare(source, console);
+  int rounded_weights = 0;
   report["restored"] = restore_clusters(model, cluster_readers(),
                                         {.all = options.all,
                                          .original = original ? &*original : nullptr,
                                          .skip_invalid_edges = options.source.skip_invalid_edges,
-                                         .warn = console.warn});
+                                         .warn = console.warn,
+                                         .on_rounded_weight = [&] { ++rounded_weights; }});
+  report["rounded_weights"] = rounded_weights;
   model.signatures.pop_back();
   model.pin_interface();
   run_passes(model, {.only = {pass::kPrune, pass::kTrimCalls}});

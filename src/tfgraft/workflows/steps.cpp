@@ -54,6 +54,7 @@ void open_clusters(Model& model, const Console& console) {
 PipelineOptions passes_before(const BackendEntry& backend, PipelineOptions passes) {
   if (!passes.only.empty()) return passes;
   if (backend.takes_jit_functions) passes.enabled.emplace_back(pass::kUnmarkJit);
+  if (backend.narrows_layers) passes.enabled.emplace_back(pass::kWidenWeights);
   for (const Pass& pass : all_passes()) {
     if (pass.makes_composites && backend.takes_composites) passes.enabled.emplace_back(pass.name);
   }

@@ -67,16 +67,22 @@ class Checker {
   TensorFlow& tensorflow() { return tensorflow_; }
   const Callable& original() const { return reference_->original(); }
   const std::vector<Example>& usable_examples() const { return reference_->examples(); }
+  const std::vector<Example>& calibration_examples() const { return calibration_; }
+  Tolerance tolerance() const { return options_.tolerance(); }
 
   Callable with_setup(Callable callable) const;
 
  private:
+  /// Returns the part of the samples that is judged on.
+  std::vector<Example> set_calibration_aside(const std::vector<Example>& sampled, const Console& console);
+
   CheckOptions options_;
   ScratchFolder scratch_;
   TensorFlow tensorflow_;
   /// The original, inlined and frozen.
   Model opened_;
   std::optional<Reference> reference_;
+  std::vector<Example> calibration_;
 };
 
 /// Nothing if checking is off. Throws BadInput if there is then an error budget to keep to.

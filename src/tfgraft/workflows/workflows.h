@@ -3,6 +3,7 @@
 // One function for each command: options in, report out. docs/commands.md describes the options and the reports.
 // Each throws BadInput for what the user gave, and Failure for a check or a requirement that did not hold.
 
+#include <cmath>
 #include <filesystem>
 
 #include "tfgraft/backends/registry.h"
@@ -46,8 +47,10 @@ struct CheckOptions {
   /// --verify was given, and not merely implied.
   bool insists = false;
   std::vector<std::filesystem::path> samples;
-  /// If absent, 1e-3, widened for an output that a one-ulp change moves further.
+  /// If absent, 1e-3, widened for an output that a one-ulp change moves further; for int8, 0.05.
   std::optional<double> max_error;
+  /// If absent, the largest error; for int8, L2.
+  std::optional<Metric> metric;
   /// Ops to run once after loading each model, such as a GraphDef's initialiser.
   std::vector<std::string> setup;
   /// For each run of TensorFlow.
@@ -56,11 +59,22 @@ struct CheckOptions {
   bool bisect = false;
   /// The result has 16-bit types.
   bool narrows = false;
+  /// It may have int8 layers.
+  bool quantizes = false;
+  /// Half of the samples are for that, and are not judged on.
+  bool calibrates = false;
   /// Without `max_error`, any error passes.
   bool reports_only = false;
 
   /// A check that was asked for fails if it cannot be made.
   bool was_asked_for() const { return insists || bisect || max_error || !samples.empty(); }
+
+  Tolerance tolerance() const {
+    constexpr double kDefaultInt8Error = 0.05;
+    const double usual = quantizes ? kDefaultInt8Error : kDefaultMaxError;
+    const Metric used = metric.value_or(quantizes ? Metric::L2 : Metric::Max);
+    return {max_error.value_or(reports_only ? INFINITY : usual), !max_error && !quantizes && used == Metric::Max, used};
+  }
 };
 
 struct OptimizeOptions {

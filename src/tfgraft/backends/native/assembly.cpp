@@ -1,7 +1,5 @@
 #include "tfgraft/backends/native/assembly.h"
 
-#include <algorithm>
-
 #include "program/step_kinds.h"
 
 namespace tfgraft::lowering {
@@ -13,14 +11,17 @@ Step constant_step(const DraftValue& value) {
   if (value.weight) {
     step.numbers["weight"] = {*value.weight};
   } else {
-    step.texts["bytes"] = value.constant.bytes();
+    step.texts["bytes"] = (value.narrow ? value.narrow->bytes : value.constant).bytes();
   }
+  if (value.narrow) step.numbers["narrow"] = value.narrow->format;
+  if (value.widens_at_load) step.numbers["widens_at_load"] = {1};
   return step;
 }
 
 }  // namespace
 
-StoredProgram assemble(const Draft& draft) {
+StoredProgram assemble(Draft draft) {
+  draft.put_in_order();
   StoredProgram program;
   std::vector<int> numbers(draft.values.size(), -1);
   int count = 0;
@@ -35,21 +36,24 @@ StoredProgram assemble(const Draft& draft) {
     program.inputs.push_back({draft.values[input].type, to_sizes(draft.values[input].dims)});
     numbers[input] = count++;
   }
-  std::vector<const DraftStep*> order;
-  for (const DraftStep& step : draft.steps) {
-    if (!step.is_absorbed) order.push_back(&step);
-  }
-  std::ranges::stable_sort(order, {}, &DraftStep::position);
-  for (const DraftStep* each : order) {
-    Step step = static_cast<const Step&>(*each);
+  for (const DraftStep& each : draft.steps) {
+    Step step = static_cast<const Step&>(each);
     for (int& input : step.inputs) input = number_of(input);
-    step.output_count = static_cast<int>(each->outputs.size());
-    for (const int output : each->outputs) numbers[output] = count++;
+    step.output_count = static_cast<int>(each.outputs.size());
+    for (const int output : each.outputs) numbers[output] = count++;
     program.steps.push_back(std::move(step));
   }
   for (const int output : draft.outputs)
     program.outputs.push_back({draft.values[output].type, to_sizes(draft.values[output].dims), number_of(output)});
   return program;
+}
+
+Artifact artifact_of(const Draft& draft) {
+  Artifact artifact{native::encode(assemble(draft))};
+  for (const DraftValue& value : draft.values) {
+    if (value.weight && value.narrow) artifact.narrow_weights[*value.weight] = *value.narrow;
+  }
+  return artifact;
 }
 
 }  // namespace tfgraft::lowering

@@ -1,10 +1,13 @@
 #pragma once
 
 #include "tfgraft/backends/native/draft.h"
+#include "tfgraft/offload/backend.h"
 
 namespace tfgraft::lowering {
 
 /// Puts the steps in order, adds one for each constant that is still read, and numbers the values.
-StoredProgram assemble(const Draft& draft);
+StoredProgram assemble(Draft draft);
+/// The same, encoded, with the weights that are narrow.
+Artifact artifact_of(const Draft& draft);
 
 }  // namespace tfgraft::lowering

@@ -5,7 +5,9 @@
 #include "tfgraft/backends/native/assembly.h"
 #include "tfgraft/backends/native/claims.h"
 #include "tfgraft/backends/native/fusion.h"
+#include "tfgraft/backends/native/narrower.h"
 #include "tfgraft/backends/native/translation.h"
+#include "tfgraft/backends/native/weight_uses.h"
 #include "tfgraft/check/examples.h"
 #include "tfgraft/formats/graph_def.h"
 #include "tfgraft/offload/plugin_cluster.h"
@@ -20,7 +22,9 @@ class NativeBackend : public Backend {
  public:
   explicit NativeBackend(const BackendSetup& setup) : Backend(setup), tensorflow_(setup.tensorflow) {}
 
-  bool supports(Symbol op) const override { return lowering::supports(op); }
+  bool supports(Symbol op) const override {
+    return lowering::supports(op) || (options().may_requantize && lowering::is_fake_quant(op));
+  }
   std::string_view refusal(const Node& node, const Facts& facts) const override {
     const std::string_view reason = lowering::meaning_refusal(node, facts);
     return reason.empty() ? lowering::planning_refusal(node, facts) : reason;
@@ -33,11 +37,15 @@ class NativeBackend : public Backend {
   }
 
   Artifact collect(const Job& job) const override {
-    lowering::Draft draft = lowering::translate(job);
-    lowering::fuse(draft);
-    Artifact artifact{native::encode(lowering::assemble(draft))};
+    lowering::Draft draft = draft_of(job);
+    lowering::store_narrow_where_exact(draft);
+    Artifact artifact = lowering::artifact_of(draft);
     if (job.trial_inputs) artifact.trial_outputs = run_in_plugin(job, artifact, *job.trial_inputs);
     return artifact;
+  }
+
+  std::unique_ptr<ClusterNarrower> narrower(const Job& job) const override {
+    return lowering::make_narrower(draft_of(job));
   }
 
   void install(Model& model, const std::vector<Installation>& installations) const override {
@@ -45,6 +53,13 @@ class NativeBackend : public Backend {
   }
 
  private:
+  static lowering::Draft draft_of(const Job& job) {
+    lowering::Draft draft = lowering::translate(job);
+    lowering::fuse(draft);
+    draft.put_in_order();
+    return draft;
+  }
+
   std::vector<Tensor> run_in_plugin(const Job& job, const Artifact& artifact, const std::vector<Tensor>& inputs) const {
     const Model model = build_cluster_model(*this, job, artifact, {});
     const ModelFile file{job.folder / "compiled.pb"};
@@ -75,6 +90,7 @@ const BackendEntry& native_backend() {
                                    .takes_composites = true,
                                    .takes_jit_functions = true,
                                    .takes_16_bit_floats = false,
+                                   .narrows_layers = true,
                                    .make = make_instance<NativeBackend>,
                                    .reader = &plugin_cluster_reader()};
   return kEntry;

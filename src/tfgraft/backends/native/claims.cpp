@@ -7,6 +7,7 @@
 #include "tfgraft/backends/hazards.h"
 #include "tfgraft/backends/native/operations.h"
 #include "tfgraft/ops/einsum.h"
+#include "tfgraft/ops/fake_quant.h"
 #include "tfgraft/ops/layout.h"
 #include "tfgraft/ops/recurrence.h"
 
@@ -137,8 +138,17 @@ bool supports(Symbol op) {
   return find_elementwise(op) || native::find_plain_step(op.str()) || op.is_in(kFloatOps) || op.is_in(kOtherOps);
 }
 
+bool is_fake_quant(Symbol op) { return op.is_any({op::FakeQuantWithMinMaxArgs, op::FakeQuantWithMinMaxVars}); }
+
+std::optional<native::Quantization> quantization_of(const Node& fake_quant, const Facts& facts) {
+  const std::vector<FakeQuantSteps> steps = facts.ask(fake_quant, std::vector<FakeQuantSteps>(), fake_quant_steps);
+  if (steps.empty() || fake_quant.integer("num_bits") != 8 || fake_quant.flag("narrow_range")) return std::nullopt;
+  return native::Quantization{steps.front().scale, static_cast<int32_t>(steps.front().zero_step)};
+}
+
 std::string_view meaning_refusal(const Node& node, const Facts& facts) {
   if (const std::string_view reason = type_refusal(node); !reason.empty()) return reason;
+  if (is_fake_quant(node.op())) return quantization_of(node, facts) ? "" : "its steps are not 256 constant ones";
   if (channels_first(node)) return "its channels come first";
   for (const Value input : node.inputs()) {
     const Tensor& constant = facts[input].constant;

@@ -1,8 +1,11 @@
 // A native program while it is being made. Its values still have symbolic shapes, and its steps may be joined.
 #pragma once
 
+#include <algorithm>
+
 #include "program/native_program.h"
 #include "tfgraft/ir/tensor.h"
+#include "tfgraft/offload/layer_precision.h"
 #include "tfgraft/ops/dim.h"
 
 namespace tfgraft::lowering {
@@ -22,6 +25,9 @@ struct DraftValue {
   Tensor constant;
   /// For a constant that is stored apart from the program: its place among the cluster's weights.
   std::optional<int64_t> weight;
+  /// What is stored in place of the constant.
+  std::optional<NarrowWeight> narrow;
+  bool widens_at_load = false;
 };
 
 /// Its inputs and outputs are places in `Draft::values`.
@@ -42,6 +48,13 @@ struct Draft {
   int add(DraftValue value) {
     values.push_back(std::move(value));
     return static_cast<int>(values.size()) - 1;
+  }
+
+  /// Drops the absorbed steps, and lists the others as they run. Each then has a position of its own, from 1 on.
+  void put_in_order() {
+    std::erase_if(steps, [](const DraftStep& step) { return step.is_absorbed; });
+    std::ranges::stable_sort(steps, {}, &DraftStep::position);
+    for (size_t position = 0; DraftStep & step : steps) step.position = ++position;
   }
 };
 

@@ -75,7 +75,8 @@ class Translator {
     for (const Node* node : topological_order(source_.body)) {
       const auto is_constant = [&](Value output) { return static_cast<bool>(facts_[output].constant); };
       if (is_function_boundary(*node) || std::ranges::all_of(node->outputs(), is_constant)) continue;
-      const std::string_view reason = supports(node->op()) ? meaning_refusal(*node, facts_) : "it does not have the op";
+      const bool has_op = supports(node->op()) || is_fake_quant(node->op());
+      const std::string_view reason = has_op ? meaning_refusal(*node, facts_) : "it does not have the op";
       if (!reason.empty()) throw Failure("the native engine cannot take '{}': {}", node->name(), reason);
       node_ = node;
       inputs_.clear();
@@ -145,6 +146,7 @@ class Translator {
     if (node.op() == op::Einsum) return translate_einsum();
     if (has_trait(node, Trait::BatchNorm)) return translate_batch_norm();
     if (node.op().is_any({op::BlockLSTM, op::BlockLSTMV2})) return translate_block_lstm();
+    if (is_fake_quant(node.op())) return translate_fake_quant();
     if (node.op() == op::AddN) return translate_sum();
     if (node.op() == op::Pow) return translate_power();
     if (node.op().is_any({op::ZerosLike, op::OnesLike})) return translate_filled_like();
@@ -241,6 +243,13 @@ class Translator {
     for (const float number : {forget_bias, node_->attr<float>("cell_clip")})
       inputs_.push_back(constant(Tensor::scalar(DType::F32, number)));
     copy_attrs(*node_, finish_with(node_->op().str(), inputs_));
+  }
+
+  void translate_fake_quant() {
+    const native::Quantization quantization = quantization_of(*node_, facts_).value();
+    const int bytes = draft_.add({Type::UInt8, input(0).dims});
+    add_step(native::kQuantize.name, {inputs_[0]}, {bytes}).set("quantization", quantization);
+    finish_with(native::kDequantize.name, {bytes}).set("quantization", quantization);
   }
 
   void translate_sum() {

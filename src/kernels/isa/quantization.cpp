@@ -1,0 +1,75 @@
+// Between floats and the bytes that stand for them.
+#include "kernels/isa/functions.h"
+#include "kernels/isa/integer_finish.h"
+
+namespace tfgraft::native::TFGRAFT_ISA {
+namespace {
+
+constexpr Clamp kRangeOfByte{0, UINT8_MAX};
+
+TFGRAFT_INLINE bool is_true_in_all_lanes(IntVector flags) {
+  int32_t all = -1;
+  for (int i = 0; i < kLanes; ++i) all &= flags[i];
+  return all != 0;
+}
+
+}  // namespace
+
+void finish_sums(const float* sums, int64_t rows, int64_t columns, const IntegerResult& result) {
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    const int64_t lanes = smaller(kLanes, columns - column);
+    ColumnFinisher(result, column, lanes).finish({0, rows}, nullptr, [=](int64_t row) TFGRAFT_INLINE_LAMBDA {
+      return load(sums + (row * columns) + column, lanes);
+    });
+  }
+}
+
+bool quantize(const float* in, uint8_t* out, int64_t count, Quantization quantization) {
+  const Vector factor = broadcast(1 / quantization.scale);
+  const Vector zero = broadcast(static_cast<float>(quantization.zero_point));
+  IntVector are_numbers = first_lanes(kLanes);
+  for_each_vector(count, [&](int64_t first, int64_t lanes) TFGRAFT_INLINE_LAMBDA {
+    const Vector x = load(in + first, lanes);
+    are_numbers &= is_number(x);
+    store_bytes(out + first, clamped((x * factor) + zero, kRangeOfByte), lanes);
+  });
+  return is_true_in_all_lanes(are_numbers);
+}
+
+RowScale quantize_row(const float* in, const float* factors, uint8_t* out, int64_t count) {
+  const auto numbers_at = [=](int64_t first, int64_t lanes) TFGRAFT_INLINE_LAMBDA {
+    return factors ? load(in + first, lanes) * load(factors + first, lanes) : load(in + first, lanes);
+  };
+  // The range includes 0, which the lanes past the end load as.
+  Vector lows{};
+  Vector highs{};
+  IntVector are_finite = first_lanes(kLanes);
+  for_each_vector(count, [&](int64_t first, int64_t lanes) TFGRAFT_INLINE_LAMBDA {
+    const Vector x = numbers_at(first, lanes);
+    are_finite &= magnitude(x) < INFINITY;
+    lows = at_most(lows, x);
+    highs = at_least(highs, x);
+  });
+  float low = 0;
+  float high = 0;
+  for (int i = 0; i < kLanes; ++i) {
+    low = lows[i] < low ? lows[i] : low;
+    high = highs[i] > high ? highs[i] : high;
+  }
+  const float scale = (high / UINT8_MAX) - (low / UINT8_MAX);
+  const Vector factor = broadcast(scale >= __FLT_MIN__ ? 1 / scale : 0);
+  const Vector zero = factor * -low;
+  for_each_vector(count, [&](int64_t first, int64_t lanes) TFGRAFT_INLINE_LAMBDA {
+    store_bytes(out + first, clamped((numbers_at(first, lanes) * factor) + zero, kRangeOfByte), lanes);
+  });
+  return {is_true_in_all_lanes(are_finite) ? scale : NAN, low};
+}
+
+void dequantize(const uint8_t* in, float* out, int64_t count, Quantization quantization) {
+  const Vector zero = broadcast(static_cast<float>(quantization.zero_point));
+  for_each_vector(count, [=](int64_t first, int64_t lanes) TFGRAFT_INLINE_LAMBDA {
+    store(out + first, (load_bytes(in + first, lanes) - zero) * quantization.scale, lanes);
+  });
+}
+
+}  // namespace tfgraft::native::TFGRAFT_ISA

@@ -1,0 +1,91 @@
+// Float32 weights that are stored in 8 or 16 bits. The compiler writes them, and the engine and `restore` read them.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <span>
+
+#include "program/native_program.h"
+
+namespace tfgraft::native {
+
+/// One or more neighbouring axes of a tensor, with a number for each position along them. For the middle axis of
+/// [2,3,4], the size is 3 and `inner` is 4.
+struct ScaledAxis {
+  /// 0 if there are no such numbers.
+  int64_t size = 0;
+  int64_t inner = 1;
+
+  int64_t position_of(int64_t element) const { return element / inner % size; }
+};
+
+/// The bytes are a float for each channel, a float for each position along the depth, and then the elements, filled up
+/// to a multiple of 4. A weight is the product of its three parts. Only int8 has the first two.
+struct NarrowFormat {
+  Encoding encoding;
+  ScaledAxis channels;
+  ScaledAxis depth;
+
+  Sizes numbers() const {
+    return {static_cast<int64_t>(encoding), channels.size, channels.inner, depth.size, depth.inner};
+  }
+  int64_t bytes_before_elements() const { return (channels.size + depth.size) * width_of(Type::Float32); }
+  int64_t bytes_for(int64_t count) const {
+    return bytes_before_elements() + (((count * width_of(encoding)) + 3) / 4 * 4);
+  }
+};
+
+/// For a finite number. It uses no subnormal float, since the engine reads those as zero.
+inline float from_float16(uint16_t bits) {
+  constexpr uint32_t kSmallestNormal = 0x400;
+  constexpr uint32_t kDifferenceOfBiases = uint32_t{127 - 15} << 23U;
+  const uint32_t size = bits & 0x7fffU;
+  const uint32_t widened = size < kSmallestNormal ? std::bit_cast<uint32_t>(static_cast<float>(size) * 0x1p-24F)
+                                                  : (size << 13U) + kDifferenceOfBiases;
+  return std::bit_cast<float>(widened | ((bits & 0x8000U) << 16U));
+}
+inline float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16U); }
+
+class NarrowWeights {
+ public:
+  /// Refers to the bytes, which are aligned for floats. Throws std::invalid_argument if they do not fit the format.
+  NarrowWeights(const Sizes& format, int64_t count, std::string_view bytes);
+
+  const NarrowFormat& format() const { return format_; }
+  const char* elements() const { return bytes_ + format_.bytes_before_elements(); }
+  std::span<const float> depth_factors() const {
+    return {floats() + format_.channels.size, floats() + format_.channels.size + format_.depth.size};
+  }
+  float channel_scale(int64_t element) const {
+    return format_.channels.size == 0 ? 1 : floats()[format_.channels.position_of(element)];
+  }
+
+  /// Writes the weights from `first` on.
+  void widen(int64_t first, std::span<float> out) const;
+
+ private:
+  const float* floats() const { return reinterpret_cast<const float*>(bytes_); }
+
+  NarrowFormat format_{};
+  const char* bytes_;
+};
+
+// Without VNNI, x86 multiplies bytes into sums of 16 bits, which saturate. The more products such a sum may take, the
+// faster a layer runs. Since an activation is at most 255, a sum is exact if its positive weights add up to at most
+// this, and its negative ones too.
+constexpr int kMostWeightOfSum = 128;
+
+/// How many products each of those sums takes.
+enum class SumLength : uint8_t { One = 1, Two = 2, Eight = 8 };
+
+/// The sum that a position along a segment of the depth belongs to. Sums of eight take the pairs of 16 positions in
+/// turn: 0 0 1 1 0 0 1 1 0 0 1 1 0 0 1 1 2 2 3 3 ...
+constexpr int64_t sum_at(int64_t position, SumLength length) {
+  if (length == SumLength::Eight) return (position / 16 * 2) + (position / 2 % 2);
+  return position / static_cast<int64_t>(length);
+}
+
+/// With a deeper product, a sum could pass 32 bits.
+constexpr int64_t kMostIntegerDepth = INT32_MAX / (255 * 128);
+
+}  // namespace tfgraft::native

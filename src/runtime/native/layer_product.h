@@ -1,0 +1,39 @@
+// The product of a dense layer or a direct convolution, in floats or in integers.
+#pragma once
+
+#include "runtime/native/layer.h"
+#include "runtime/native/product_tasks.h"
+
+namespace tfgraft::native {
+
+struct LayerProduct {
+  Tensor left;
+  /// Its batches are the groups of a convolution. Its rows start with the first axis of the data.
+  ProductShape shape;
+  /// Between the starts of the groups in `left`.
+  int64_t group_stride;
+  /// As `pack_constant` takes it. The weights are the step's second input.
+  Layout weights;
+  /// For a chain, a piece is this many rows.
+  int64_t rows_of_piece;
+  Piecewise::Reads reads;
+
+  /// All but what runs.
+  Piecewise in_pieces(const LayerOutput& output, int64_t weight_width) const {
+    return {.result = output.result,
+            .pieces = count_of(shape.rows.sizes) / rows_of_piece,
+            .sources = {{left.buffer, reads}},
+            .least_pieces = divide_up(ProductTasks::kFewestRowsAtOnce, rows_of_piece),
+            .weight_bytes = count_of(weights.sizes) * weight_width};
+  }
+};
+
+void add_float_product(Planner& planner, const LayerProduct& product, const LayerOutput& output);
+void add_integer_product(Planner& planner, LayerProduct product, const LayerOutput& output);
+
+inline void add_layer_product(Planner& planner, const LayerProduct& product, const LayerOutput& output) {
+  if (multiplies_integers(planner.step())) return add_integer_product(planner, product, output);
+  add_float_product(planner, product, output);
+}
+
+}  // namespace tfgraft::native

@@ -1,0 +1,223 @@
+#include "runtime/native/packing.h"
+
+#include <cstring>
+
+#include "kernels/integers.h"
+#include "runtime/native/product_tasks.h"
+
+namespace tfgraft::native {
+namespace {
+
+/// The matrices in a constant, and the panels that they are cut into.
+class Matrices {
+ public:
+  Matrices(const Layout& layout, Planner& planner)
+      : layout_(layout),
+        rows_(layout.axes(1, layout.rank() - 1)),
+        panels_(layout.sizes.back(), planner.kernels()),
+        planner_(planner) {}
+
+  int64_t count() const { return layout_.sizes.front(); }
+  int64_t depth() const { return count_of(rows_.sizes); }
+  int64_t padded_columns() const { return panels_.first_column(panels_.count()); }
+  const Panels& panels() const { return panels_; }
+
+  /// An element is at the sum of the offsets of its row and of its column.
+  Sizes row_offsets() const {
+    Sizes offsets(depth());
+    rows_.offsets(0, depth(), offsets.data());
+    return offsets;
+  }
+  int64_t column_offset(int64_t matrix, int64_t column) const {
+    return (matrix * layout_.strides.front()) + (column * layout_.strides.back());
+  }
+
+  /// Whether the weights of a column all have one scale.
+  bool have_scales_by_column(const NarrowWeights& narrow) const {
+    const ScaledAxis channels = narrow.format().channels;
+    for (int axis = 0; channels.size > 0 && axis < rows_.rank(); ++axis) {
+      const int64_t stride = std::abs(rows_.strides[axis]);
+      const bool keeps_channel =
+          stride % (channels.size * channels.inner) == 0 || stride * rows_.sizes[axis] <= channels.inner;
+      if (rows_.sizes[axis] > 1 && !keeps_channel) return false;
+    }
+    return true;
+  }
+
+  /// `kind` tells apart what is made from one constant and layout.
+  template <class Element>
+  const Element* find_or_pack(const void* constant, const Sizes& kind, int64_t count_each, const auto& pack) const {
+    const Sizes form = joined({kind, layout_.sizes, layout_.strides, {layout_.start}});
+    return planner_.weights().find_or_pack<Element>(constant, form, count() * count_each, pack);
+  }
+
+  /// Calls `visit(matrix, panel)` on all threads.
+  void for_each_panel(const auto& visit) const {
+    if (depth() == 0) return;
+    parallel_for(planner_.threads(), count() * panels_.count(),
+                 [&](int64_t task) { visit(task / panels_.count(), task % panels_.count()); });
+  }
+
+  const float* column_scales(const NarrowWeights& narrow) const {
+    return find_or_pack<float>(narrow.elements(), {kScales}, padded_columns(), [&](float* out) {
+      for (int64_t matrix = 0; matrix < count(); ++matrix) {
+        for (int64_t column = 0; column < padded_columns(); ++column) {
+          const bool is_padding = column >= layout_.sizes.back() || depth() == 0;
+          *out++ = is_padding ? 0 : narrow.channel_scale(rows_.start + column_offset(matrix, column));
+        }
+      }
+    });
+  }
+
+  /// The kinds.
+  enum : uint8_t { kPanels, kScales, kQuads, kWeightSums, kSumLength };
+
+ private:
+  const Layout& layout_;
+  Layout rows_;
+  Panels panels_;
+  Planner& planner_;
+};
+
+PackedMatrices pack_floats(const Kernels& kernels, const float* elements, const Layout& layout,
+                           const Matrices& matrices) {
+  const Layout blocks = layout.axes(1, layout.rank() - 2);
+  const Layout block = layout.axes(layout.rank() - 2, layout.rank());
+  const Panels& panels = matrices.panels();
+  const int64_t floats_each = matrices.depth() * matrices.padded_columns();
+  const auto* packed = matrices.find_or_pack<float>(elements, {Matrices::kPanels}, floats_each, [&](float* out) {
+    matrices.for_each_panel([&](int64_t matrix, int64_t panel) {
+      const int64_t corner = matrices.column_offset(matrix, panels.first_column(panel));
+      float* to = out + (matrix * floats_each) + (panels.first_column(panel) * matrices.depth());
+      for (int64_t i = 0; i < count_of(blocks.sizes); ++i) {
+        kernels.pack({elements + (corner + blocks.offset(i)), block.strides[0], block.strides[1]}, block.sizes[0],
+                     panels.columns(panel), to + (i * block.sizes[0] * panels.padded_columns(panel)));
+      }
+    });
+  });
+  return {Encoding::Float32, reinterpret_cast<const char*>(packed), floats_each * width_of(Type::Float32)};
+}
+
+template <class Element>
+PackedMatrices pack_narrow(const NarrowWeights& narrow, const Matrices& matrices) {
+  const auto* elements = reinterpret_cast<const Element*>(narrow.elements());
+  const Panels& panels = matrices.panels();
+  const int64_t count_each = matrices.depth() * matrices.padded_columns();
+  const auto* packed = matrices.find_or_pack<Element>(elements, {Matrices::kPanels}, count_each, [&](Element* out) {
+    const Sizes rows = matrices.row_offsets();
+    matrices.for_each_panel([&](int64_t matrix, int64_t panel) {
+      const int64_t first = panels.first_column(panel);
+      const int64_t columns = panels.columns(panel);
+      const int64_t padding = panels.padded_columns(panel) - columns;
+      Element* to = out + (matrix * count_each) + (first * std::ssize(rows));
+      for (const int64_t row : rows) {
+        for (int64_t i = 0; i < columns; ++i) *to++ = elements[row + matrices.column_offset(matrix, first + i)];
+        to = std::fill_n(to, padding, 0);
+      }
+    });
+  });
+  return {narrow.format().encoding, reinterpret_cast<const char*>(packed),
+          count_each * width_of(narrow.format().encoding), matrices.column_scales(narrow), matrices.padded_columns()};
+}
+
+/// Calls `visit(column, quads, stride)` for each column of each matrix, with its first quad and the bytes to the next.
+void for_each_column(const PackedIntegers& packed, const Matrices& matrices, const auto& visit) {
+  const Panels& panels = matrices.panels();
+  matrices.for_each_panel([&](int64_t matrix, int64_t panel) {
+    const int64_t first = (matrix * packed.padded_columns) + panels.first_column(panel);
+    for (int64_t i = 0; i < panels.padded_columns(panel); ++i)
+      visit(first + i, packed.elements + (first * packed.padded_depth) + (i * kQuad),
+            panels.padded_columns(panel) * kQuad);
+  });
+}
+
+/// Whether the sums of one segment of a column stay within 16 bits.
+bool keeps_sums_short(const int8_t* quads, int64_t stride, int64_t count, SumLength length) {
+  // No sum reaches across such a block.
+  constexpr int64_t kBlock = 16;
+  for (int64_t first = 0; first < count; first += kBlock) {
+    std::array<int, kBlock> positive{};
+    std::array<int, kBlock> negative{};
+    for (int64_t k = first; k < std::min(first + kBlock, count); ++k) {
+      const int weight = +quads[(k / kQuad * stride) + (k % kQuad)];
+      positive[sum_at(k - first, length)] += std::max(weight, 0);
+      negative[sum_at(k - first, length)] += std::max(-weight, 0);
+    }
+    if (std::max(std::ranges::max(positive), std::ranges::max(negative)) > kMostWeightOfSum) return false;
+  }
+  return true;
+}
+
+/// It is worked out from the weights, so that no stored program can make a kernel saturate.
+SumLength longest_exact_sums(const PackedIntegers& packed, const Matrices& matrices, int64_t padded_segment) {
+  for (const SumLength length : {SumLength::Eight, SumLength::Two}) {
+    std::atomic<bool> is_exact = true;
+    for_each_column(packed, matrices, [&](int64_t /*column*/, const int8_t* quads, int64_t stride) {
+      for (int64_t k = 0; is_exact && k < packed.padded_depth; k += padded_segment) {
+        if (!keeps_sums_short(quads + (k / kQuad * stride), stride, padded_segment, length)) is_exact = false;
+      }
+    });
+    if (is_exact) return length;
+  }
+  return SumLength::One;
+}
+
+}  // namespace
+
+PackedMatrices pack_constant(Planner& planner, const Tensor& constant, const Layout& layout) {
+  const Matrices matrices(layout, planner);
+  const NarrowWeights* narrow = planner.narrow(constant);
+  if (!narrow || !narrow->depth_factors().empty() || !matrices.have_scales_by_column(*narrow))
+    return pack_floats(planner.kernels(), planner.constant_floats(constant), layout, matrices);
+  return narrow->format().encoding == Encoding::Int8 ? pack_narrow<int8_t>(*narrow, matrices)
+                                                     : pack_narrow<uint16_t>(*narrow, matrices);
+}
+
+PackedIntegers pack_integers(Planner& planner, const Tensor& constant, const Layout& layout, int64_t segment_length) {
+  const Matrices matrices(layout, planner);
+  const NarrowWeights* narrow = planner.narrow(constant);
+  require(narrow && narrow->format().encoding == Encoding::Int8 && matrices.have_scales_by_column(*narrow) &&
+              matrices.depth() > 0 && matrices.depth() <= kMostIntegerDepth,
+          "the weights do not fit a product of integers");
+  const auto* elements = reinterpret_cast<const int8_t*>(narrow->elements());
+  const int64_t padded_segment = divide_up(segment_length, kQuad) * kQuad;
+  PackedIntegers packed{.padded_depth = matrices.depth() / segment_length * padded_segment,
+                        .padded_columns = matrices.padded_columns(),
+                        .scales = matrices.column_scales(*narrow)};
+  const int64_t bytes_each = packed.padded_depth * packed.padded_columns;
+  packed.elements =
+      matrices.find_or_pack<int8_t>(elements, {Matrices::kQuads, segment_length}, bytes_each, [&](int8_t* out) {
+        std::memset(out, 0, matrices.count() * bytes_each);
+        const Sizes rows = matrices.row_offsets();
+        const Panels& panels = matrices.panels();
+        matrices.for_each_panel([&](int64_t matrix, int64_t panel) {
+          const int64_t first = panels.first_column(panel);
+          const int64_t columns = panels.columns(panel);
+          const int64_t stride = panels.padded_columns(panel) * kQuad;
+          for (int64_t row = 0; row < std::ssize(rows); ++row) {
+            const int64_t k = (row / segment_length * padded_segment) + (row % segment_length);
+            int8_t* to =
+                out + (matrix * bytes_each) + (first * packed.padded_depth) + (k / kQuad * stride) + (k % kQuad);
+            for (int64_t i = 0; i < columns; ++i)
+              to[i * kQuad] = elements[rows[row] + matrices.column_offset(matrix, first + i)];
+          }
+        });
+      });
+  packed.weight_sums =
+      matrices.find_or_pack<float>(elements, {Matrices::kWeightSums}, packed.padded_columns, [&](float* out) {
+        for_each_column(packed, matrices, [&](int64_t column, const int8_t* quads, int64_t stride) {
+          int32_t sum = 0;
+          for (int64_t k = 0; k < packed.padded_depth; k += kQuad, quads += stride)
+            sum += quads[0] + quads[1] + quads[2] + quads[3];
+          out[column] = static_cast<float>(sum);
+        });
+      });
+  packed.sum_length =
+      *matrices.find_or_pack<SumLength>(elements, {Matrices::kSumLength, segment_length}, 1, [&](SumLength* out) {
+        *out = planner.kernels().gains_from_long_sums ? longest_exact_sums(packed, matrices, padded_segment)
+                                                      : SumLength::One;
+      });
+  return packed;
+}
+
+}  // namespace tfgraft::native

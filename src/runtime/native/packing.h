@@ -1,0 +1,41 @@
+// Rearranges constant right operands for the micro-kernels. Each matrix is packed panel by panel, with all its rows in
+// each panel.
+#pragma once
+
+#include "runtime/native/planner.h"
+
+namespace tfgraft::native {
+
+/// In the constant's own encoding if the kernels can widen it, and else in floats.
+struct PackedMatrices {
+  Encoding encoding;
+  const char* elements;
+  int64_t bytes_each;
+  /// For narrow ones: one for each column of each matrix, padding included.
+  const float* scales = nullptr;
+  int64_t scales_each = 0;
+
+  NarrowPanel operator[](int64_t matrix) const {
+    return {encoding, elements + (matrix * bytes_each), scales + (matrix * scales_each)};
+  }
+};
+
+/// `layout` walks through the constant as [matrices, one or more axes of blocks of rows, rows, columns].
+PackedMatrices pack_constant(Planner& planner, const Tensor& constant, const Layout& layout);
+
+/// As `IntegerProduct` reads them.
+struct PackedIntegers {
+  /// Of a column, with the padding of its segments.
+  int64_t padded_depth;
+  int64_t padded_columns;
+  const int8_t* elements;
+  /// For each column of each matrix.
+  const float* scales;
+  const float* weight_sums;
+  SumLength sum_length;
+};
+
+/// For int8 weights with a scale for each column. Their depth is a multiple of `segment_length`.
+PackedIntegers pack_integers(Planner& planner, const Tensor& constant, const Layout& layout, int64_t segment_length);
+
+}  // namespace tfgraft::native

@@ -1,0 +1,199 @@
+// A convolution reads bytes whose scale is calibrated, so that they can stay bytes from layer to layer. A dense layer
+// quantises each row over its own range, which is more exact, and so does a convolution that has had no samples.
+// Where the model quantises a layer's input itself, the layer reads those bytes.
+#include "tfgraft/backends/native/narrower.h"
+
+#include <cmath>
+
+#include "program/step_kinds.h"
+#include "tfgraft/backends/native/assembly.h"
+#include "tfgraft/backends/native/byte_flow.h"
+#include "tfgraft/backends/native/integer_layer.h"
+#include "tfgraft/backends/native/trial_engine.h"
+
+namespace tfgraft::lowering {
+namespace {
+
+/// A weight that is read from a file on demand may be dropped again, and the engine needs it to stay.
+Draft with_own_constants(Draft draft) {
+  for (DraftValue& value : draft.values) {
+    const Tensor& constant = value.constant;
+    if (constant) value.constant = Tensor::from_bytes(constant.dtype(), constant.dims(), std::string(constant.bytes()));
+  }
+  return draft;
+}
+
+class DraftNarrower : public ClusterNarrower {
+ public:
+  explicit DraftNarrower(Draft draft)
+      : draft_(with_own_constants(std::move(draft))), origins_(draft_), uses_(find_weights(draft_)) {
+    for (const DraftStep& step : draft_.steps) {
+      if (step.kind == native::kDequantize.name)
+        quantizations_[step.outputs.front()] = step.quantization("quantization");
+    }
+    list_layers();
+  }
+
+  void calibrate(const std::vector<Inputs>& batches) override {
+    std::map<int, Histogram> histograms;
+    std::map<size_t, ChannelStatistics> channels;
+    Draft observing = draft_;
+    observing.outputs.clear();
+    for (size_t i = 0; i < uses_.size(); ++i) {
+      if (!can_multiply_integers(uses_[i])) continue;
+      const LayerGeometry geometry(draft_, uses_[i]);
+      const DraftStep& step = step_of(uses_[i]);
+      channels.try_emplace(i, geometry.input_channels);
+      observing.outputs.push_back(step.inputs.front());
+      if (geometry.is_dense) continue;
+      histograms[origins_.source(step.inputs.front())];
+      if (const auto slot = residual_slot(step)) histograms[origins_.source(step.inputs[*slot])];
+    }
+    for (const auto& [value, histogram] : histograms) observing.outputs.push_back(value);
+    // A value is given once, however many ask for it.
+    const std::set<int> observed(observing.outputs.begin(), observing.outputs.end());
+    observing.outputs.assign(observed.begin(), observed.end());
+    engine_.run(observing, batches, [&](const std::vector<Tensor>& outputs) {
+      const auto numbers_of = [&](int value) {
+        return outputs[std::ranges::lower_bound(observing.outputs, value) - observing.outputs.begin()].as<float>();
+      };
+      for (auto& [layer, statistics] : channels) statistics.add(numbers_of(step_of(uses_[layer]).inputs.front()));
+      for (auto& [value, histogram] : histograms) histogram.add(numbers_of(value));
+    });
+    for (const auto& [value, histogram] : histograms) calibrated_.try_emplace(value, histogram.best_quantization());
+    channels_ = std::move(channels);
+    list_layers();
+  }
+
+  const std::vector<NarrowableLayer>& layers() const override { return layers_; }
+  bool gains_from_coarse_weights() const override { return TrialEngine::gains_from_long_sums(); }
+
+  Artifact compile(const LayerPrecisions& precisions) override { return artifact_of(draft_with(precisions)); }
+
+  std::vector<std::vector<Tensor>> run(const LayerPrecisions& precisions, const std::vector<Inputs>& batches) override {
+    std::vector<std::vector<Tensor>> answers;
+    engine_.run(draft_with(precisions), batches,
+                [&](std::vector<Tensor> outputs) { answers.push_back(std::move(outputs)); });
+    return answers;
+  }
+
+  std::vector<LayerTimes> time(const std::vector<LayerPrecisions>& forms, const Inputs& inputs) override {
+    std::vector<Draft> drafts;
+    for (const LayerPrecisions& precisions : forms) drafts.push_back(draft_with(precisions));
+    std::vector<LayerTimes> all;
+    for (TrialEngine::Times& times : engine_.time(drafts, inputs)) {
+      LayerTimes& own = all.emplace_back(LayerTimes{times.seconds});
+      for (const WeightUse& use : uses_) {
+        double& seconds = own.layer_seconds.emplace_back(0);
+        for (const int reader : use.readers) seconds += times.node_seconds[draft_.steps[reader].text("node")];
+      }
+    }
+    return all;
+  }
+
+ private:
+  const DraftStep& step_of(const WeightUse& use) const { return draft_.steps[use.readers.front()]; }
+
+  bool can_multiply_integers(const WeightUse& use) const {
+    if (!use.is_of_one_layer || use.matrix.depth() > native::kMostIntegerDepth) return false;
+    const DraftStep& step = step_of(use);
+    const bool has_finite_bias =
+        !step.flag("has_bias") || std::isfinite(largest_magnitude(draft_.values[step.inputs[2]].constant));
+    return has_finite_bias && LayerGeometry(draft_, use).input_channels > 0;
+  }
+
+  bool reads_bytes(const WeightUse& use) const {
+    const int source = origins_.source(step_of(use).inputs.front());
+    return quantizations_.contains(source) || (calibrated_.contains(source) && !LayerGeometry(draft_, use).is_dense);
+  }
+
+  LayerTypes types_of(const WeightUse& use) const {
+    // With fewer weights in a column, its scale takes more than int8 saves.
+    constexpr int64_t kLeastDepth = 4;
+    const float peak = largest_magnitude(use.matrix.weights);
+    LayerTypes types{LayerType::Float32};
+    if (!(peak <= kLargestBFloat16)) return types;
+    if (draft_.values[use.value].weight) {
+      if (peak <= kLargestFloat16) types.push_back(LayerType::Float16);
+      types.push_back(LayerType::BFloat16);
+      if (use.matrix.depth() >= kLeastDepth) types.push_back(LayerType::Int8Weights);
+    }
+    if (!can_multiply_integers(use)) return types;
+    const bool is_depthwise = LayerGeometry(draft_, use).is_depthwise();
+    if (!is_depthwise || reads_bytes(use)) types.push_back(LayerType::Int8);
+    if (!is_depthwise) types.push_back(LayerType::CoarseInt8);
+    return types;
+  }
+
+  void list_layers() {
+    layers_.clear();
+    for (const WeightUse& use : uses_) {
+      const DraftStep& step = step_of(use);
+      layers_.push_back(
+          {step.text("node"), use.matrix.weights.size(), types_of(use), step.kind == native::kDense.name});
+    }
+  }
+
+  IntegerForm make_form(size_t layer, LayerType type) const {
+    const WeightUse& use = uses_[layer];
+    if (type == LayerType::Float16) return {round_to_16_bits(use.matrix.weights, native::Encoding::Float16)};
+    if (type == LayerType::BFloat16) return {round_to_16_bits(use.matrix.weights, native::Encoding::BFloat16)};
+    if (type == LayerType::Int8Weights) {
+      std::optional<NarrowWeight> exact = as_exact_int8(use.matrix);
+      return {exact ? std::move(*exact) : round_to_int8(use.matrix, {})};
+    }
+    const auto statistics = channels_.find(layer);
+    return integer_form(draft_, use, type, statistics == channels_.end() ? nullptr : &statistics->second,
+                        !reads_bytes(use));
+  }
+
+  Draft draft_with(const LayerPrecisions& precisions) {
+    Draft draft = draft_;
+    std::vector<int> reading_bytes;
+    for (size_t i = 0; i < uses_.size(); ++i) {
+      const LayerType type = precisions.types.at(i);
+      if (type == LayerType::Float32) continue;
+      const WeightUse& use = uses_[i];
+      if (!forms_.contains({i, type})) forms_[{i, type}] = make_form(i, type);
+      const IntegerForm& form = forms_[{i, type}];
+      draft.values[use.value].narrow = form.weights;
+      if (type < LayerType::Int8) {
+        draft.values[use.value].widens_at_load = precisions.widens_at_load && !use.is_copied;
+        continue;
+      }
+      DraftStep& step = draft.steps[use.readers.front()];
+      step.numbers["segment"] = {LayerGeometry(draft_, use).segment_length};
+      if (reads_bytes(use)) reading_bytes.push_back(use.readers.front());
+      if (!form.bias) continue;
+      if (!step.flag("has_bias")) step.inputs.insert(step.inputs.begin() + 2, 0);
+      step.numbers["has_bias"] = {1};
+      step.inputs[2] = draft.add({Type::Float32, to_dims(form.bias.dims()), form.bias});
+    }
+    // The model's own come first.
+    Quantizations all = quantizations_;
+    all.insert(calibrated_.begin(), calibrated_.end());
+    feed_bytes_to(reading_bytes, all, draft);
+    return draft;
+  }
+
+  Draft draft_;
+  Origins origins_;
+  /// One for each layer.
+  std::vector<WeightUse> uses_;
+  std::vector<NarrowableLayer> layers_;
+  /// Those that the model has, and those from calibration.
+  Quantizations quantizations_;
+  Quantizations calibrated_;
+  /// Of each layer's inputs.
+  std::map<size_t, ChannelStatistics> channels_;
+  std::map<std::pair<size_t, LayerType>, IntegerForm> forms_;
+  TrialEngine engine_;
+};
+
+}  // namespace
+
+std::unique_ptr<ClusterNarrower> make_narrower(Draft draft) {
+  return std::make_unique<DraftNarrower>(std::move(draft));
+}
+
+}  // namespace tfgraft::lowering

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "tfgraft/backends/native/draft.h"
+
+namespace tfgraft::lowering {
+
+/// For a fused draft whose steps are in order.
+std::unique_ptr<ClusterNarrower> make_narrower(Draft draft);
+
+}  // namespace tfgraft::lowering

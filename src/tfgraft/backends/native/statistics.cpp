@@ -1,0 +1,90 @@
+#include "tfgraft/backends/native/statistics.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+namespace tfgraft::lowering {
+namespace {
+
+struct Bin {
+  double middle;
+  double count;
+};
+
+double squared_error_within(const std::vector<Bin>& bins, double low, double high) {
+  const double step = (high - low) / UINT8_MAX;
+  double total = 0;
+  for (const auto [middle, count] : bins) {
+    const double clipped = middle - std::clamp(middle, low, high);
+    total += count * (clipped == 0 ? step * step / 12 : clipped * clipped);
+  }
+  return total;
+}
+
+/// Each as a share of their mean. What was nearly silent on the samples may not be so on other inputs.
+std::vector<double> relative_powers(std::vector<double> squares) {
+  constexpr double kLeastShare = 1.0 / 64;
+  const double mean = std::reduce(squares.begin(), squares.end()) / static_cast<double>(squares.size());
+  for (double& square : squares) square = mean > 0 ? std::max(square / mean, kLeastShare) : 1;
+  return squares;
+}
+
+}  // namespace
+
+void ChannelStatistics::add(std::span<const float> rows) {
+  for (; rows.size() >= sums_.size(); rows = rows.subspan(sums_.size())) {
+    ++rows_;
+    for (size_t i = 0; i < sums_.size(); ++i) {
+      const double number = std::isfinite(rows[i]) ? rows[i] : 0;
+      sums_[i] += number;
+      squares_[i] += number * number;
+    }
+  }
+}
+
+void Histogram::add(std::span<const float> numbers) {
+  for (const float number : numbers) ++counts_[std::bit_cast<uint32_t>(number) >> 16U];
+}
+
+native::Quantization Histogram::best_quantization() const {
+  std::vector<Bin> bins;
+  double lowest = 0;
+  double highest = 0;
+  for (uint32_t i = 0; i < counts_.size(); ++i) {
+    // Zero is a step, and so is held exactly.
+    const auto middle = std::bit_cast<float>((i << 16U) | 0x8000U);
+    if (counts_[i] == 0 || !std::isnormal(middle)) continue;
+    bins.push_back({middle, static_cast<double>(counts_[i])});
+    lowest = std::min<double>(lowest, middle);
+    highest = std::max<double>(highest, middle);
+  }
+  // Each end in turn is drawn in, a little at a time.
+  const auto best_end = [](double farthest, const auto& error_at) {
+    constexpr int kTries = 100;
+    constexpr double kShrinking = 0.97;
+    std::vector<double> ends;
+    for (int i = 0; i < kTries; ++i) ends.push_back(farthest * std::pow(kShrinking, i));
+    return std::ranges::min(ends, {}, error_at);
+  };
+  double low = lowest;
+  double high = highest;
+  for (int round = 0; round < 2; ++round) {
+    high = best_end(highest, [&](double end) { return squared_error_within(bins, low, end); });
+    low = best_end(lowest, [&](double end) { return squared_error_within(bins, end, high); });
+  }
+  const auto scale = static_cast<float>((high - low) / UINT8_MAX);
+  if (!std::isnormal(scale)) return {};
+  return {scale, static_cast<int32_t>(std::lround(-low / scale))};
+}
+
+std::vector<float> smoothing_factors(const std::vector<double>& inputs, const std::vector<double>& weights) {
+  std::vector<float> factors(inputs.size());
+  std::ranges::transform(
+      relative_powers(inputs), relative_powers(weights), factors.begin(),
+      [](double input, double weight) { return static_cast<float>(std::pow(weight / input, 0.25)); });
+  return factors;
+}
+
+}  // namespace tfgraft::lowering

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "tfgraft/check/examples.h"
+
+namespace tfgraft {
+
+/// Samples in two parts that share no row.
+struct SplitSamples {
+  std::vector<Example> judging;
+  std::vector<Example> calibrating;
+  /// In both parts, of the signature that has most. An example that cannot be cut counts as one.
+  int64_t rows = 0;
+};
+
+/// Deals the rows in turn, the first to `judging`. Where an example's first axes are fixed or differ, it goes whole.
+SplitSamples split_samples(const std::vector<Signature>& signatures, const std::vector<Example>& sampled);
+
+/// The positions `first`, `first + step` and so on along an axis, up to but without `end`.
+Tensor take_along(const Tensor& tensor, int64_t axis, int64_t first, int64_t end, int64_t step = 1);
+
+}  // namespace tfgraft

@@ -1,0 +1,48 @@
+// Picks a type for each layer, by error against time and bytes saved.
+#pragma once
+
+#include "tfgraft/offload/layer_precision.h"
+#include "tfgraft/precision/search.h"
+
+namespace tfgraft {
+
+struct LayerChoices {
+  int64_t weights;
+  /// In order, from float32 on.
+  LayerTypes types;
+};
+
+/// All that the search can ask of a model.
+class LayerMeter {
+ public:
+  virtual ~LayerMeter() = default;
+
+  virtual std::vector<LayerTimes> time(const std::vector<LayerPrecisions>& forms) = 0;
+  /// The square of the relative error that this layer alone causes. Those of several layers nearly add up.
+  virtual double squared_error(size_t layer, LayerType type) = 0;
+  /// Of the whole model, on inputs that calibration never saw.
+  virtual Verdict judge(const LayerPrecisions& precisions) = 0;
+};
+
+struct TriedVariant {
+  LayerPrecisions precisions;
+  double error;
+  /// Over float32.
+  double speedup;
+  bool is_kept = false;
+};
+
+struct LayerSearchResult {
+  LayerPrecisions precisions;
+  double speedup = 1;
+  /// For each layer: its part of the squared error, and if it is float32 though it need not be, why.
+  std::vector<double> error_shares;
+  std::vector<std::string_view> reasons;
+  std::vector<TriedVariant> variants;
+};
+
+/// The result is within the budget and no slower than float32, or else it is float32.
+LayerSearchResult search_layer_types(const std::vector<LayerChoices>& layers, LayerMeter& meter, SearchLimits limits,
+                                     const std::function<void(const std::string&)>& progress);
+
+}  // namespace tfgraft

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "tfgraft/offload/selection.h"
+
+namespace tfgraft {
+
+/// The layers of all a model's clusters in one list, and the inputs to try them on.
+class NarrowableModel {
+ public:
+  struct Layer : NarrowableLayer {
+    /// Its node in each of some equal clusters.
+    std::vector<std::pair<const Cluster*, const Node*>> copies;
+  };
+
+  /// Calibrates on the examples, where they reach a cluster. `trials` is null if nothing is to be run.
+  NarrowableModel(Selection selection, Trials* trials, const std::vector<Example>& calibration);
+
+  const std::vector<Layer>& layers() const { return layers_; }
+  bool gains_from_coarse_weights() const {
+    return !groups_.empty() && groups_.front().narrower->gains_from_coarse_weights();
+  }
+
+  Selection with(const LayerPrecisions& precisions) const;
+  /// Of the clusters alone. One that has no inputs takes no time, and has no error.
+  std::vector<LayerTimes> time(const std::vector<LayerPrecisions>& forms) const;
+  /// In the outputs of the layer's cluster.
+  double squared_error(size_t layer, LayerType type);
+
+ private:
+  /// Equal clusters.
+  struct Group {
+    Selection clusters;
+    std::unique_ptr<ClusterNarrower> narrower;
+    size_t first_layer = 0;
+    /// The first is timed, and all measure the layers' errors.
+    std::vector<ClusterNarrower::Inputs> batches;
+    std::vector<std::vector<Tensor>> float32_answers;
+
+    LayerPrecisions float32() const { return {LayerTypes(narrower->layers().size())}; }
+    LayerPrecisions part_of(const LayerPrecisions& all) const;
+  };
+
+  static void find_batches(Group& group, Trials& trials, const std::vector<Example>& calibration);
+
+  Selection selection_;
+  std::vector<Group> groups_;
+  std::vector<Layer> layers_;
+};
+
+}  // namespace tfgraft

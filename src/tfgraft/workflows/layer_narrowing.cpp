@@ -1,0 +1,182 @@
+#include "tfgraft/workflows/layer_narrowing.h"
+
+#include <algorithm>
+
+#include "tfgraft/ir/name_patterns.h"
+#include "tfgraft/support/error.h"
+
+namespace tfgraft {
+namespace {
+
+class ModelMeter : public LayerMeter {
+ public:
+  ModelMeter(NarrowableModel& model, const SelectionJudge& judge) : model_(model), judge_(judge) {}
+
+  std::vector<LayerTimes> time(const std::vector<LayerPrecisions>& forms) override { return model_.time(forms); }
+  double squared_error(size_t layer, LayerType type) override { return model_.squared_error(layer, type); }
+  Verdict judge(const LayerPrecisions& precisions) override { return judge_(model_.with(precisions)); }
+
+ private:
+  NarrowableModel& model_;
+  const SelectionJudge& judge_;
+};
+
+NarrowableModel calibrated_model(const Selection& clusters, LayerNarrowing::Means means, const Console& console) {
+  console.progress("calibrating");
+  return {clusters, means.trials, means.checker ? means.checker->calibration_examples() : std::vector<Example>()};
+}
+
+std::string_view name_of(LayerType type) { return kLayerTypeNames.at(static_cast<size_t>(type)); }
+
+Report describe_variants(const std::vector<TriedVariant>& variants) {
+  Report described = Report::array();
+  for (const TriedVariant& variant : variants) {
+    Report counts = Report::object();
+    for (const LayerType type : variant.precisions.types) counts[name_of(type)] = counts.value(name_of(type), 0) + 1;
+    described.push_back(
+        {{"layers", counts}, {"error", variant.error}, {"speedup", variant.speedup}, {"kept", variant.is_kept}});
+  }
+  return described;
+}
+
+}  // namespace
+
+Narrowed what_is_narrowed(const CompileOptions& options) {
+  const std::optional<Plan> plan = options.plan.empty() ? std::nullopt : std::optional<Plan>(options.plan);
+  if (!options.narrow && plan && plan->narrows_layers())
+    throw BadInput("--plan {} narrows layers, so give the --precision and --samples that it was made with",
+                   options.plan.string());
+  if (!options.narrow) return Narrowed::Nothing;
+  const NarrowingOptions& narrowing = options.narrowing.options;
+  const bool is_for_cpu = narrowing.device == NarrowingOptions::Device::Cpu;
+  const bool has_layers =
+      backend_named(options.backend).narrows_layers && is_for_cpu && !(plan && plan->narrows_graph());
+  if (narrowing.to != DType::I8) return has_layers ? Narrowed::Layers : Narrowed::Graph;
+  if (!has_layers) {
+    throw BadInput("--precision int8 and auto are for {} on a CPU, so leave out --backend, --device or --plan",
+                   backend_named(kAutomaticBackend).title);
+  }
+  if (!options.optimize.check.enabled && !options.optimize.check.samples.empty())
+    throw BadInput("--samples cannot calibrate with --no-verify");
+  return Narrowed::Layers;
+}
+
+LayerNarrowing::LayerNarrowing(const NarrowingSearch& options, const Selection& clusters, Means means,
+                               const SelectionJudge& judge, const Console& console)
+    : options_(options.options), model_(calibrated_model(clusters, means, console)) {
+  if (means.plan) {
+    follow(*means.plan);
+  } else if (!means.checker) {
+    follow_rule();
+  } else {
+    std::vector<LayerChoices> choices;
+    for (const NarrowableModel::Layer& layer : model_.layers())
+      choices.push_back({layer.weights, allowed_types(layer)});
+    ModelMeter meter(model_, judge);
+    result_ = search_layer_types(choices, meter, options.limits, console.progress);
+    tolerance_ = means.checker->tolerance();
+  }
+}
+
+bool LayerNarrowing::is_kept_wide(const NarrowableModel::Layer& layer) const {
+  return std::ranges::any_of(layer.copies, [&](const auto& copy) { return matches_any(options_.kept, *copy.second); });
+}
+
+LayerTypes LayerNarrowing::allowed_types(const NarrowableModel::Layer& layer) const {
+  const auto is_allowed = [&](LayerType type) {
+    if (type == LayerType::Float32) return true;
+    if (is_kept_wide(layer) || (type >= LayerType::Int8 && options_.weights_only)) return false;
+    if (type == LayerType::CoarseInt8 && !model_.gains_from_coarse_weights()) return false;
+    if (type >= LayerType::Int8Weights) return options_.to == DType::I8;
+    return options_.picks_among_types || options_.to == (type == LayerType::Float16 ? DType::F16 : DType::BF16);
+  };
+  LayerTypes types;
+  std::ranges::copy_if(layer.types, std::back_inserter(types), is_allowed);
+  return types;
+}
+
+void LayerNarrowing::follow(const Plan& plan) {
+  result_.precisions.widens_at_load = plan.widens_at_load();
+  std::map<const Node*, size_t> earlier;
+  for (const NarrowableModel::Layer& layer : model_.layers()) {
+    const auto [cluster, node] = layer.copies.front();
+    const LayerTypes planned = plan.layer_types_of(cluster->region.name, node->name());
+    const size_t position = earlier[node]++;
+    const LayerType type = position < planned.size() && !is_kept_wide(layer) ? planned[position] : LayerType::Float32;
+    if (std::ranges::count(layer.types, type) == 0) {
+      throw BadInput("--plan: layer '{}' cannot be {}; a plan fits the model and the flags that made it", node->name(),
+                     name_of(type));
+    }
+    result_.precisions.types.push_back(type);
+    result_.reasons.emplace_back("the plan leaves it so");
+  }
+}
+
+void LayerNarrowing::follow_rule() {
+  for (const NarrowableModel::Layer& layer : model_.layers()) {
+    LayerTypes types = allowed_types(layer);
+    const LayerType limit = layer.suits_integers ? LayerType::Int8 : LayerType::Int8Weights;
+    std::erase_if(types, [=](LayerType type) { return type > limit; });
+    result_.precisions.types.push_back(types.back());
+    result_.reasons.emplace_back("with --no-verify, its speed in int8 cannot be measured");
+  }
+}
+
+std::string_view LayerNarrowing::reason_for(size_t layer) const {
+  if (result_.precisions.types[layer] != LayerType::Float32) return "its cluster was not kept";
+  if (is_kept_wide(model_.layers()[layer])) return "--keep-float32 names it";
+  if (allowed_types(model_.layers()[layer]).size() == 1) return "its weights are too few, or past the type's range";
+  return result_.reasons[layer];
+}
+
+Report LayerNarrowing::describe(const Selection& written, const ModelFacts& facts) const {
+  std::set<const Cluster*> narrowed;
+  double all_work = 0;
+  for (const Choice& choice : written) {
+    if (choice.narrowed) narrowed.insert(&choice.cluster());
+    all_work += choice.cluster().work;
+  }
+  Report layers = Report::array();
+  std::map<std::string_view, Report> wide;
+  std::set<const Node*> narrow_nodes;
+  double narrow_work = 0;
+  int64_t weights = 0;
+  int64_t weight_bytes = 0;
+  for (size_t i = 0; i < model_.layers().size(); ++i) {
+    const NarrowableModel::Layer& layer = model_.layers()[i];
+    const auto [cluster, node] = layer.copies.front();
+    const LayerType type = narrowed.contains(cluster) ? result_.precisions.types[i] : LayerType::Float32;
+    Report described{{"name", node->name()}, {"op", node->op().str()}, {"function", cluster->region.name}};
+    if (type == LayerType::Float32) wide[reason_for(i)].push_back(described);
+    described.update({{"type", name_of(type)}, {"weights", layer.weights}, {"copies", Report::array()}});
+    if (!result_.error_shares.empty() && type != LayerType::Float32) described["error_share"] = result_.error_shares[i];
+    for (const auto& [own_cluster, copy] : layer.copies) {
+      if (copy != node) described["copies"].push_back(copy->name());
+      if (type != LayerType::Float32 && narrow_nodes.insert(copy).second)
+        narrow_work += facts.of(*own_cluster->region.graph).work(*copy);
+    }
+    layers.push_back(std::move(described));
+    weights += layer.weights;
+    weight_bytes += layer.weights * bytes_of_a_weight(type);
+  }
+  Report in_float32 = Report::array();
+  for (auto& [reason, nodes] : wide) in_float32.push_back({{"reason", reason}, {"nodes", std::move(nodes)}});
+  Report report{{"to", options_.picks_among_types ? "auto" : long_name(options_.to)},
+                {"work_share", all_work > 0 ? narrow_work / all_work : 0},
+                {"nodes_narrowed", narrow_nodes.size()},
+                {"casts", 0},
+                {"search_runs", result_.variants.size()},
+                {"in_float32", std::move(in_float32)},
+                {"weight_bytes", weight_bytes},
+                {"float32_weight_bytes", weights * bytes_of_a_weight(LayerType::Float32)},
+                {"widens_at_load", result_.precisions.widens_at_load},
+                {"layers", std::move(layers)},
+                {"variants", describe_variants(result_.variants)}};
+  if (tolerance_)
+    report.update(
+        {{"metric", kMetricNames.at(static_cast<size_t>(tolerance_->metric))}, {"budget", tolerance_->max_error}});
+  if (tolerance_ && !narrowed.empty()) report["speedup"] = result_.speedup;
+  return report;
+}
+
+}  // namespace tfgraft
