@@ -307,7 +307,34 @@ Outcome fold_into_layer(Node& root, Rewriter& rw) {
   return fold_affine(root, layer, *affine, *dims, rw);
 }
 
+/// A batch norm's shift, offset - mean * scale. The means of a trained model's dead channels decay until they are
+/// subnormal, which plain folding leaves to TensorFlow. Whether it flushes them makes next to no difference here.
+Outcome fold_shift_with_subnormals(Node& root, Rewriter& rw) {
+  constexpr double kNegligible = 1e-36;
+  const Node* product = root.input(1).produced_by(op::Mul);
+  if (!product || root.output().dtype() != DType::F32) return kNoMatch;
+  const Tensor offsets = rw.constant(root.input(0));
+  const Tensor means = rw.constant(product->input(0));
+  const Tensor scales = rw.constant(product->input(1));
+  if (!offsets || !means || !scales || offsets.rank() != 1 || offsets.size() > kMostChannels ||
+      means.dims() != offsets.dims() || scales.dims() != offsets.dims())
+    return kNoMatch;
+  const auto flushed = [](float x) { return std::isnormal(x) || !std::isfinite(x) ? x : std::copysign(0.F, x); };
+  bool is_same = true;
+  const Tensor shifts = Tensor::build<float>(offsets.dims(), [&](std::span<float> out) {
+    for (size_t c = 0; c < out.size(); ++c) {
+      const auto [offset, mean, scale] =
+          std::tuple(offsets.as<float>()[c], means.as<float>()[c], scales.as<float>()[c]);
+      out[c] = flushed(flushed(offset) - flushed(flushed(mean) * flushed(scale)));
+      is_same &= std::abs(out[c] - (offset - (mean * scale))) <= kNegligible;
+    }
+  });
+  return is_same ? rw.replace(root, rw.add_constant(shifts)) : kNoMatch;
+}
+
 constexpr Rule kRules[] = {
+    {"Sub", fold_shift_with_subnormals},
+
     {"Mul RealDiv Add AddV2 Sub BiasAdd FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", fold_into_layer}};
 
 }  // namespace
