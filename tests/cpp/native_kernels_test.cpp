@@ -131,8 +131,9 @@ TEST_P(KernelTest, DepthwiseBands) {
                                                  {7, 1, 1}, {5, 1, 2}, {2, 3, 1}};
   const std::vector<int64_t> lengths = awkward_lengths();
   for (const auto& [window, stride, dilation] : kWindows) {
-    for (int64_t width = 1; width <= 24 * stride; ++width) {
-      const int64_t channels = lengths[(width + window) % lengths.size()];
+    for (int64_t i = 0; i < 24 * stride * std::ssize(lengths); ++i) {
+      const int64_t width = 1 + (i / std::ssize(lengths));
+      const int64_t channels = lengths[i % lengths.size()];
       const WindowAxis down{6, 3, 1, 1 + (width % 2), 1, 6};
       const WindowAxis across{width, window, stride, dilation, window / 2 * dilation, (width + stride - 1) / stride};
       const Floats image = draw(down.input * width * channels);

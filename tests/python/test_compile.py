@@ -91,8 +91,8 @@ def test_a_model_whose_clusters_all_fail_is_exactly_the_optimised_one(cli, model
 
 def test_a_cluster_that_fails_while_it_is_timed_is_not_called_slow(cli, model, faulty, tmp_path):
     flags = [flag for flag in faulty("cannot be loaded") if flag != "--backend=openvino"]
-    # A narrowed model starts from OpenVINO. XLA gets no time to take the cluster over.
-    flags += ["--precision=float16", "--max-error=0.05", "--tune-seconds=0.001"]
+    # A narrowed graph starts from OpenVINO. XLA gets no time to take the cluster over.
+    flags += ["--precision=float16", "--device=gpu", "--max-error=0.05", "--tune-seconds=0.001"]
     offload = cli("compile", model, "-o", tmp_path / "out.pb", *flags)["offload"]
     reasons = {node["name"]: group["reason"] for group in offload["in_tensorflow"] for node in group["nodes"]}
     assert "failed to run: tfgraft: this OpenVINO cannot read" in reasons["squash"]

@@ -125,7 +125,8 @@ def test_shapes(tmp_path, sizes):
 
 MUST_FOLD = """
     Abs Add AddN AddV2 All Any BiasAdd BiasAddV1 BroadcastTo Cast Ceil Concat ConcatV2 Cos Div DynamicStitch Equal Exp
-    ExpandDims FakeQuantWithMinMaxVars Fill Floor FloorDiv FloorMod Gather GatherV2 Greater GreaterEqual Inv Less
+    FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel
+    ExpandDims Fill Floor FloorDiv FloorMod Gather GatherV2 Greater GreaterEqual Inv Less
     LessEqual Log LogicalAnd LogicalNot LogicalOr Max Maximum Mean Min Minimum Mul Neg NotEqual OnesLike Pack Pad Pow
     Prod Range Rank RealDiv Reciprocal Relu Reshape ReverseV2 Rint Rsqrt Select SelectV2 Shape Sigmoid Sin Size Slice
     Split SplitV Sqrt Square SquaredDifference Squeeze StridedSlice Sub Sum Tanh Tile Transpose Unpack ZerosLike

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import tensorflow as tf
 from playwright.sync_api import sync_playwright
@@ -74,6 +75,15 @@ def test_each_command_colours_by_what_it_decides(show, model, tmp_path):
         (["restore", *out], "float32"),
     ):
         assert legend in show(*words, model).inner_text("#legend")
+
+
+def test_layers_show_their_types_and_errors_beside_the_variants_tried(show, model, tmp_path):
+    np.savez(tmp_path / "x.npz", x=normal(32, 40))
+    flags = ["--backend=native", "--precision=auto", "--max-error=0.5", "--samples", tmp_path / "x.npz"]
+    page = show("compile", model, "-o", tmp_path / "out.pb", *flags)
+    assert page.input_value("#colouring") == "layer type"
+    assert page.locator("#plot .kept").count() == 1
+    assert "% of the squared error" in page.inner_text("#layers")
 
 
 def test_a_loop_body_is_a_scope(show, tmp_path):

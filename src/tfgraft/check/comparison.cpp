@@ -46,18 +46,19 @@ struct Differences {
 /// Masked logits hold a huge number, such as -1e9, beside which no error in the others would show. So where a few
 /// elements stand far above all the rest, the rest are also measured by themselves.
 double error_of_floats(Metric metric, const Tensor& actual, const Tensor& expected, double smallest_peak) {
-  constexpr double kSmallestSentinel = 4096;
+  // The bounds on L2 errors are far wider, so smaller masks hide them.
+  const double smallest_sentinel = metric == Metric::Max ? 4096 : 256;
+  const double gap = metric == Metric::Max ? 1000 : 64;
   constexpr double kSpreadOfSentinels = 16;
-  constexpr double kGap = 1000;
   const std::vector<double> got = as_real(actual).doubles();
   const std::vector<double> want = as_real(expected).doubles();
   const Differences all(got, want, kInfinity);
   if (!all.match_where_not_finite) return kInfinity;
   if (all.worst == 0) return 0;
   const double error = all.relative(metric, smallest_peak);
-  if (all.peak < kSmallestSentinel) return error;
+  if (all.peak < smallest_sentinel) return error;
   const Differences rest(got, want, all.peak / kSpreadOfSentinels);
-  return std::max(rest.peak, 1.0) * kGap <= all.peak ? std::max(error, rest.relative(metric, 1)) : error;
+  return std::max(rest.peak, 1.0) * gap <= all.peak ? std::max(error, rest.relative(metric, 1)) : error;
 }
 
 bool are_alike(const Tensor& a, const Tensor& b) { return a.dtype() == b.dtype() && a.dims() == b.dims(); }
@@ -88,7 +89,7 @@ double l2_error(const Tensor& actual, const Tensor& expected, double smallest_pe
 }
 
 Top1Agreement top1_agreement(const Tensor& actual, const Tensor& expected) {
-  if (!are_alike(actual, expected) || !is_float(expected.dtype()) || expected.rank() == 0 || expected.dims().back() < 2)
+  if (!are_alike(actual, expected) || !is_float(expected.dtype()) || expected.rank() < 2 || expected.dims().back() < 2)
     return {};
   const int64_t classes = expected.dims().back();
   const std::vector<double> got = actual.doubles();

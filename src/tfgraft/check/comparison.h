@@ -19,7 +19,8 @@ struct Top1Agreement {
   int64_t rows = 0;
   int64_t agreeing = 0;
 };
-/// On where the largest number of the last axis is. No rows unless both are floats of one shape, with a choice to make.
+/// On where the largest number of the last axis is. No rows unless both are floats of one shape, with rows of
+/// several numbers.
 Top1Agreement top1_agreement(const Tensor& actual, const Tensor& expected);
 
 enum class Metric : uint8_t { Max, L2, Top1 };

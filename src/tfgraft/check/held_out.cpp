@@ -36,19 +36,25 @@ Tensor take_along(const Tensor& tensor, int64_t axis, int64_t first, int64_t end
                     : Tensor::from_bytes(tensor.dtype(), dims, std::move(bytes));
 }
 
-SplitSamples split_samples(const std::vector<Signature>& signatures, const std::vector<Example>& sampled) {
+SplitSamples split_samples(const std::vector<Signature>& signatures, const std::vector<Example>& sampled,
+                           Dealing dealing) {
   SplitSamples split;
   std::map<std::string, int64_t> rows_so_far;
   for (const Example& example : sampled) {
     const std::vector<size_t> cut = inputs_with_rows(signature_named(signatures, example.signature), example);
     const auto rows_of = [&](size_t i) { return example.inputs[i].dims().front(); };
-    const bool has_rows = !cut.empty() && std::ranges::count(cut, rows_of(cut.front()), rows_of) == std::ssize(cut);
+    const bool has_rows = dealing != Dealing::Whole && !cut.empty() &&
+                          std::ranges::count(cut, rows_of(cut.front()), rows_of) == std::ssize(cut);
     const int64_t rows = has_rows ? std::max<int64_t>(rows_of(cut.front()), 1) : 1;
     int64_t& so_far = rows_so_far[example.signature];
     for (int64_t first = 0; first < std::min<int64_t>(rows, 2); ++first) {
       Example& part = ((so_far + first) % 2 == 0 ? split.judging : split.calibrating).emplace_back(example);
       if (rows == 1) break;
-      for (const size_t i : cut) part.inputs[i] = take_along(example.inputs[i], 0, first, rows, 2);
+      for (const size_t i : cut) {
+        part.inputs[i] = dealing == Dealing::InTurn
+                             ? take_along(example.inputs[i], 0, first, rows, 2)
+                             : take_along(example.inputs[i], 0, rows * first / 2, rows * (first + 1) / 2);
+      }
     }
     so_far += rows;
     split.rows = std::max(split.rows, so_far);

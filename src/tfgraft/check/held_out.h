@@ -12,8 +12,17 @@ struct SplitSamples {
   int64_t rows = 0;
 };
 
-/// Deals the rows in turn, the first to `judging`. Where an example's first axes are fixed or differ, it goes whole.
-SplitSamples split_samples(const std::vector<Signature>& signatures, const std::vector<Example>& sampled);
+/// How the rows of an example are shared out.
+enum class Dealing : uint8_t {
+  InTurn,
+  /// For a first axis that may be time, and not a batch.
+  InHalves,
+  Whole,
+};
+
+/// The first row goes to `judging`. Where an example's first axes are fixed or differ, it goes whole.
+SplitSamples split_samples(const std::vector<Signature>& signatures, const std::vector<Example>& sampled,
+                           Dealing dealing);
 
 /// The positions `first`, `first + step` and so on along an axis, up to but without `end`.
 Tensor take_along(const Tensor& tensor, int64_t axis, int64_t first, int64_t end, int64_t step = 1);

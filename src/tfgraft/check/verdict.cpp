@@ -28,6 +28,9 @@ class Judge {
       verdict_.samples_may_help |= unused.made_up;
     }
     for (size_t example = 0; example < reference.examples().size(); ++example) list_outputs(example);
+    verdict_.lacks_a_signature = std::ranges::any_of(reference.original().signatures, [&](const Signature& signature) {
+      return !signature.outputs.empty() && !slots_.contains(signature.name);
+    });
     const ModelFile& original = reference.original().file;
     if (original.optimized) verdict_.notes.emplace_back("the original runs only with Grappler on, and was checked so");
     if (original.as_object)
@@ -201,6 +204,11 @@ class Judge {
 };
 
 }  // namespace
+
+bool Verdict::covers_every_output() const {
+  return status != Status::Unchecked && !lacks_a_signature &&
+         std::ranges::count(outputs, Status::Unchecked, &Output::status) == 0;
+}
 
 bool Verdict::upholds_every_output() const {
   const auto is_lost = [](const Output& output) { return output.too_sensitive && output.status == Status::Unchecked; };

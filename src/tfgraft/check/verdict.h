@@ -47,6 +47,11 @@ struct Verdict {
   double l2_error = 0;
   Top1Agreement top1;
 
+  /// Some signature had no example that the original takes.
+  bool lacks_a_signature = false;
+
+  /// Each output of each signature was judged on some example.
+  bool covers_every_output() const;
   /// Nothing failed, and no output differs on every example by more than can be judged.
   bool upholds_every_output() const;
 };

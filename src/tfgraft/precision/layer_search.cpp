@@ -76,7 +76,9 @@ class LayerSearch {
         const LayerType type = forms[form].types[i];
         // A less exact type must be clearly faster.
         const double handicap = 1 + (kTimingNoise * static_cast<double>(gains_[i].size()));
-        const double seconds = wide.layer_seconds[i] - (handicap * times[form].layer_seconds[i]);
+        double seconds = wide.layer_seconds[i] - (handicap * times[form].layer_seconds[i]);
+        // Narrow weights need lose no time, since they can be widened at load.
+        if (type < LayerType::Int8) seconds = std::max(seconds, 0.0);
         const double weights =
             static_cast<double>(layers_[i].weights) * (1 - (static_cast<double>(bytes_of_a_weight(type)) / 4));
         gains_[i].try_emplace(type, (wide.seconds > 0 ? seconds / wide.seconds : 0) + (weights / all_weights));
@@ -149,7 +151,9 @@ class LayerSearch {
         return give_up("the search ended before it could be narrowed within the budget");
       progress_(fmt::format("searching within the error budget: run {}", result_.variants.size() + 1));
       const Verdict verdict = meter_.judge(precisions);
-      if (verdict.status == Verdict::Status::Unchecked) return give_up("no inputs could be judged; give --samples");
+      if (verdict.status != Verdict::Status::Failed && !verdict.covers_every_output())
+        return give_up(
+            "an output cannot be judged; give --samples for it, or leave it out with --signature or --outputs");
       const std::vector<LayerTimes> times = meter_.time({float32_, precisions});
       result_.variants.push_back(
           {precisions, verdict.error, times[1].seconds > 0 ? times[0].seconds / times[1].seconds : 1});

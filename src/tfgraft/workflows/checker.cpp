@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tfgraft/analysis/batch.h"
 #include "tfgraft/check/held_out.h"
 #include "tfgraft/check/made_up_examples.h"
 #include "tfgraft/check/probe.h"
@@ -60,9 +61,16 @@ Callable Checker::with_setup(Callable callable) const {
   return callable;
 }
 
-std::vector<Example> Checker::set_calibration_aside(const std::vector<Example>& sampled, const Console& console) {
+std::vector<Example> Checker::set_calibration_aside(const Callable& original, const std::vector<Example>& sampled,
+                                                    const Console& console) {
   constexpr int64_t kFewestRows = 32;
-  SplitSamples split = split_samples(opened_.signatures, sampled);
+  const bool has_rows = judge_model(opened_).splittable;
+  SplitSamples split = split_samples(opened_.signatures, sampled, has_rows ? Dealing::InTurn : Dealing::InHalves);
+  try {
+    if (!has_rows && !sampled.empty()) answer_all(tensorflow_, with_setup(original), split.judging);
+  } catch (const RunError&) {
+    split = split_samples(opened_.signatures, sampled, Dealing::Whole);
+  }
   if (sampled.empty()) {
     console.warn(fmt::format(
         "int8 is judged on made-up inputs, and not calibrated; give --samples with at least {} rows", kFewestRows));
@@ -80,7 +88,7 @@ void Checker::prepare(const Source& source, const Console& console) {
   // float16 ends at 65504, and its users know it.
   const std::vector<Example> made_up = made_up_examples(opened_, options_.narrows ? Spread::Large : Spread::Huge);
   std::vector<Example> sampled = sampled_examples(opened_, options_.samples, tensorflow_);
-  if (options_.calibrates) sampled = set_calibration_aside(sampled, console);
+  if (options_.calibrates) sampled = set_calibration_aside(source.original, sampled, console);
   const std::vector<Example> examples = with_made_up(sampled, made_up);
   reference_.emplace(tensorflow_, with_setup(source.original), examples, [this, original = source.original] {
     return with_setup(with_nudged_weights(opened_, original, scratch_.path() / "nudged"));

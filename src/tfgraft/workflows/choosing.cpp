@@ -9,7 +9,7 @@ namespace tfgraft {
 namespace {
 
 /// TensorFlow rounds to 16 bits after every op and a backend need not, so a narrowed cluster is only held to a loose
-/// bound, and the model to the budget.
+/// bound, and the model to the budget. So is one that may land on other steps of a FakeQuant.
 constexpr double kLooseClusterBound = 0.1;
 
 AllowedNodes nodes_of(const Selection& selection) {
@@ -18,6 +18,13 @@ AllowedNodes nodes_of(const Selection& selection) {
     for (const Node* member : selection[index].cluster().members) allowed_nodes[member] = index;
   }
   return allowed_nodes;
+}
+
+bool has_fake_quant(const Model& model) {
+  return std::ranges::any_of(regions_of(model), [](const Region& region) {
+    return std::ranges::any_of(region.graph->nodes(),
+                               [](const Node* node) { return node->op().str().starts_with("FakeQuant"); });
+  });
 }
 
 /// Whether a size other than the number of rows is free, as the length of a sentence is.
@@ -86,16 +93,22 @@ const Backend& Chooser::backend(const BackendEntry& entry) {
   return *made;
 }
 
-OffloadOptions Chooser::offload_options() const {
-  const fs::path folder = options_.workdir.empty() ? scratch_.path() : fs::absolute(options_.workdir);
-  Tolerance tolerance = checker_ ? checker_->tolerance() : Tolerance();
+Tolerance Chooser::cluster_tolerance() const {
+  // A cluster is tried before its layers are narrowed, so the budget is not for it.
+  if (!checker_ || (narrowed_ == Narrowed::Layers && !requantizes_)) return {};
+  Tolerance tolerance = checker_->tolerance();
   // What is largest in a cluster's output says nothing of the model's.
   if (tolerance.metric == Metric::Top1) tolerance.metric = Metric::L2;
   if (options_.narrow) tolerance.max_error = std::max(tolerance.max_error, kLooseClusterBound);
+  return tolerance;
+}
+
+OffloadOptions Chooser::offload_options() const {
+  const fs::path folder = options_.workdir.empty() ? scratch_.path() : fs::absolute(options_.workdir);
   return {.claims = options_.claims,
           .jobs = options_.jobs,
           .timeout = options_.timeout,
-          .tolerance = tolerance,
+          .tolerance = cluster_tolerance(),
           .must_compile = options_.must_compile,
           .folder = rounds_.empty() ? folder : folder / fmt::format("round-{}", rounds_.size() + 1),
           .progress = console_.progress};
@@ -143,8 +156,9 @@ Selection Chooser::choose_by_timing(const Model& model, const Model* plain, Roun
       .first = first.clusters, .has_plain_graph = plain != nullptr, .cores = runtime::thread_count()};
   std::vector<Round*> whole_rounds{&first};
   // A rival would stall at each new shape, or bring back the float32 weights.
-  const bool has_rivals = std::ranges::none_of(
-      first.clusters, [](const Choice& choice) { return has_many_shapes(choice) || choice.narrowed; });
+  const bool has_rivals = std::ranges::none_of(first.clusters, [](const Choice& choice) {
+    return has_many_shapes(choice) || choice.narrowed || !choice.artifact().narrow_weights.empty();
+  });
   for (const BackendEntry* entry : all_backends()) {
     if (entry->role != BackendEntry::Role::Rival || entry == &starting_backend() || !has_rivals) continue;
     const auto compile_rival = [&, entry](const Selection* within) {
@@ -178,6 +192,7 @@ Selection Chooser::with_narrow_layers(const Selection& clusters, const Selection
 }
 
 Selection Chooser::choose(const Model& model, const Model* plain, const SelectionJudge& judge) {
+  requantizes_ = computes_in_int8(options_) && has_fake_quant(model);
   if (checker_) trials_.emplace(checker_->tensorflow(), model, checker_->usable_examples(), scratch_.path());
   if (plan_) return with_narrow_layers(follow_plan(model), judge);
   Round& first = compile(model, starting_backend(), offload_options());

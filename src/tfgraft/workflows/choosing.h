@@ -46,6 +46,7 @@ class Chooser {
   bool is_automatic() const { return options_.backend == kAutomaticBackend; }
   TensorFlow& tensorflow();
   const Backend& backend(const BackendEntry& entry);
+  Tolerance cluster_tolerance() const;
   OffloadOptions offload_options() const;
   Round& compile(const Model& model, const BackendEntry& entry, OffloadOptions options);
   const BackendEntry& starting_backend() const;
@@ -72,6 +73,7 @@ class Chooser {
   Report choice_;
   std::optional<Example> timed_example_;
   bool chose_plain_graph_ = false;
+  bool requantizes_ = false;
 };
 
 }  // namespace tfgraft

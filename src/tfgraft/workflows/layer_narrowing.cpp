@@ -64,6 +64,7 @@ Narrowed what_is_narrowed(const CompileOptions& options) {
 LayerNarrowing::LayerNarrowing(const NarrowingSearch& options, const Selection& clusters, Means means,
                                const SelectionJudge& judge, const Console& console)
     : options_(options.options), model_(calibrated_model(clusters, means, console)) {
+  if (!options_.allowed.empty()) console.warn("--allow has no effect on the native engine, which tries every layer");
   if (means.plan) {
     follow(*means.plan);
   } else if (!means.checker) {
@@ -103,7 +104,9 @@ void LayerNarrowing::follow(const Plan& plan) {
     const LayerTypes planned = plan.layer_types_of(cluster->region.name, node->name());
     const size_t position = earlier[node]++;
     const LayerType type = position < planned.size() && !is_kept_wide(layer) ? planned[position] : LayerType::Float32;
-    if (std::ranges::count(layer.types, type) == 0) {
+    // Coarse weights are right on any machine, though only some gain from them.
+    const LayerType allowed = type == LayerType::CoarseInt8 ? LayerType::Int8 : type;
+    if (std::ranges::count(layer.types, type) == 0 || std::ranges::count(allowed_types(layer), allowed) == 0) {
       throw BadInput("--plan: layer '{}' cannot be {}; a plan fits the model and the flags that made it", node->name(),
                      name_of(type));
     }
@@ -125,7 +128,8 @@ void LayerNarrowing::follow_rule() {
 std::string_view LayerNarrowing::reason_for(size_t layer) const {
   if (result_.precisions.types[layer] != LayerType::Float32) return "its cluster was not kept";
   if (is_kept_wide(model_.layers()[layer])) return "--keep-float32 names it";
-  if (allowed_types(model_.layers()[layer]).size() == 1) return "its weights are too few, or past the type's range";
+  if (allowed_types(model_.layers()[layer]).size() == 1)
+    return "its weights are narrow already, too few, or past the type's range";
   return result_.reasons[layer];
 }
 

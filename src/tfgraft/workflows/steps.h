@@ -74,7 +74,8 @@ class Checker {
 
  private:
   /// Returns the part of the samples that is judged on.
-  std::vector<Example> set_calibration_aside(const std::vector<Example>& sampled, const Console& console);
+  std::vector<Example> set_calibration_aside(const Callable& original, const std::vector<Example>& sampled,
+                                             const Console& console);
 
   CheckOptions options_;
   ScratchFolder scratch_;

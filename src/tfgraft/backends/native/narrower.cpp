@@ -31,6 +31,7 @@ class DraftNarrower : public ClusterNarrower {
       if (step.kind == native::kDequantize.name)
         quantizations_[step.outputs.front()] = step.quantization("quantization");
     }
+    store_narrow_where_exact(draft_);
     list_layers();
   }
 
@@ -60,7 +61,9 @@ class DraftNarrower : public ClusterNarrower {
       for (auto& [layer, statistics] : channels) statistics.add(numbers_of(step_of(uses_[layer]).inputs.front()));
       for (auto& [value, histogram] : histograms) histogram.add(numbers_of(value));
     });
-    for (const auto& [value, histogram] : histograms) calibrated_.try_emplace(value, histogram.best_quantization());
+    for (const auto& [value, histogram] : histograms) {
+      if (const auto quantization = histogram.best_quantization()) calibrated_[value] = *quantization;
+    }
     channels_ = std::move(channels);
     list_layers();
   }
@@ -113,11 +116,11 @@ class DraftNarrower : public ClusterNarrower {
     const float peak = largest_magnitude(use.matrix.weights);
     LayerTypes types{LayerType::Float32};
     if (!(peak <= kLargestBFloat16)) return types;
-    if (draft_.values[use.value].weight) {
-      if (peak <= kLargestFloat16) types.push_back(LayerType::Float16);
-      types.push_back(LayerType::BFloat16);
-      if (use.matrix.depth() >= kLeastDepth) types.push_back(LayerType::Int8Weights);
-    }
+    // What is stored narrow already stays so in float32.
+    const DraftValue& value = draft_.values[use.value];
+    if (value.weight && !value.narrow && peak <= kLargestFloat16) types.push_back(LayerType::Float16);
+    if (value.weight && !value.narrow) types.push_back(LayerType::BFloat16);
+    if (value.weight && use.matrix.depth() >= kLeastDepth) types.push_back(LayerType::Int8Weights);
     if (!can_multiply_integers(use)) return types;
     const bool is_depthwise = LayerGeometry(draft_, use).is_depthwise();
     if (!is_depthwise || reads_bytes(use)) types.push_back(LayerType::Int8);
@@ -158,7 +161,7 @@ class DraftNarrower : public ClusterNarrower {
       const IntegerForm& form = forms_[{i, type}];
       draft.values[use.value].narrow = form.weights;
       if (type < LayerType::Int8) {
-        draft.values[use.value].widens_at_load = precisions.widens_at_load && !use.is_copied;
+        draft.values[use.value].widens_at_load = precisions.widens_at_load && use.is_multiplied;
         continue;
       }
       DraftStep& step = draft.steps[use.readers.front()];

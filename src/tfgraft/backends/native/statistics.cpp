@@ -48,13 +48,14 @@ void Histogram::add(std::span<const float> numbers) {
   for (const float number : numbers) ++counts_[std::bit_cast<uint32_t>(number) >> 16U];
 }
 
-native::Quantization Histogram::best_quantization() const {
+std::optional<native::Quantization> Histogram::best_quantization() const {
   std::vector<Bin> bins;
   double lowest = 0;
   double highest = 0;
   for (uint32_t i = 0; i < counts_.size(); ++i) {
-    // Zero is a step, and so is held exactly.
     const auto middle = std::bit_cast<float>((i << 16U) | 0x8000U);
+    if (counts_[i] > 0 && !std::isfinite(middle)) return std::nullopt;
+    // Zero is a step, and so is held exactly.
     if (counts_[i] == 0 || !std::isnormal(middle)) continue;
     bins.push_back({middle, static_cast<double>(counts_[i])});
     lowest = std::min<double>(lowest, middle);
@@ -75,8 +76,8 @@ native::Quantization Histogram::best_quantization() const {
     low = best_end(lowest, [&](double end) { return squared_error_within(bins, end, high); });
   }
   const auto scale = static_cast<float>((high - low) / UINT8_MAX);
-  if (!std::isnormal(scale)) return {};
-  return {scale, static_cast<int32_t>(std::lround(-low / scale))};
+  if (!std::isnormal(scale)) return native::Quantization();
+  return native::Quantization{scale, static_cast<int32_t>(std::lround(-low / scale))};
 }
 
 std::vector<float> smoothing_factors(const std::vector<double>& inputs, const std::vector<double>& weights) {

@@ -1,6 +1,7 @@
-// What calibration learns of one tensor. Numbers that are not finite are left out.
+// What calibration learns of one tensor.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -8,7 +9,7 @@
 
 namespace tfgraft::lowering {
 
-/// For each position of a row.
+/// For each position of a row. A number that is not finite counts as 0.
 class ChannelStatistics {
  public:
   explicit ChannelStatistics(int64_t channels) : sums_(channels), squares_(channels) {}
@@ -28,8 +29,8 @@ class ChannelStatistics {
 class Histogram {
  public:
   void add(std::span<const float> numbers);
-  /// With the least squared error, of rounding and clipping together.
-  native::Quantization best_quantization() const;
+  /// With the least squared error, of rounding and clipping together. Nothing if a number was not finite.
+  std::optional<native::Quantization> best_quantization() const;
 
  private:
   std::vector<int64_t> counts_ = std::vector<int64_t>(size_t{1} << 16U);

@@ -50,6 +50,7 @@ std::vector<WeightUse> find_weights(const Draft& draft) {
       if (is_new) uses.push_back({input, {constant, *channels}});
       uses[place->second].readers.push_back(i);
       uses[place->second].is_copied |= is_lookup(step);
+      uses[place->second].is_multiplied |= !is_lookup(step);
     }
   }
   for (WeightUse& use : uses) {

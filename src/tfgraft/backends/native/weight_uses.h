@@ -16,6 +16,7 @@ struct WeightUse {
   bool is_of_one_layer = false;
   /// Some step hands its numbers on as they are.
   bool is_copied = false;
+  bool is_multiplied = false;
 };
 
 /// The draft's steps are in order.
