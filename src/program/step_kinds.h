@@ -75,6 +75,7 @@ constexpr StepKind kPlainSteps[] = {
     {"AvgPool3D"},
     {"ResizeBilinear", {1}},
     {"ResizeNearestNeighbor", {1}},
+    // With `has_table`, the first input is ids of rows in a constant table, which is one more input.
     {"TfGraftRecurrence"},
     {"TfGraftMaskedRecurrence"},
     // These have their forget bias and their limit on the cell as two more inputs.

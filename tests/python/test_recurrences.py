@@ -6,6 +6,8 @@ import pytest
 import tensorflow as tf
 from stock import assert_close, dense, graph_file, load_signature, normal, ops, run, v1
 
+from tfgraft._plugin import finish_profile, start_profile
+
 UNITS = 8
 
 
@@ -201,3 +203,25 @@ def test_a_slice_goes_back_only_through_what_keeps_positions_apart(cli, tmp_path
     assert bool(changes(cli("optimize", tmp_path / "in.pb", "-o", tmp_path / "out.pb"), "push-slices")) == fires
     x = normal(2, 16, 32)
     assert_close(run(tmp_path / "out.pb", "y:0", x=x), run(tmp_path / "in.pb", "y:0", x=x))
+
+
+def test_layers_that_read_an_embedding_look_up_its_products(cli, tmp_path):
+    keras.utils.set_random_seed(0)
+    ids = keras.Input([None], dtype="int32", name="x")
+    rows = keras.layers.Embedding(11, 5, mask_zero=True, embeddings_initializer="random_normal")(ids)
+    both_ways = keras.layers.Bidirectional(keras.layers.GRU(UNITS))(rows)
+    unmasked = lstm()(keras.layers.Embedding(11, 6, embeddings_initializer="random_normal")(ids))
+    keras.Model(ids, {"y": keras.layers.Concatenate()([both_ways, unmasked])}).export(
+        str(tmp_path / "in"), verbose=False
+    )
+    cli("compile", tmp_path / "in", "-o", tmp_path / "out", "--backend=native", "--no-verify", "--must-compile")
+    original, compiled = load_signature(tmp_path / "in"), load_signature(tmp_path / "out")
+    start_profile()
+    for shape in ([1, 1], [3, 7], [40, 30]):
+        x = np.random.default_rng(0).integers(-3, 11, shape)
+        assert_close(compiled(x=x), original(x=x))
+    steps = [line.split("\t") for line in finish_profile().splitlines()]
+    # Only the states are left to multiply, for the ten gates of the three layers.
+    assert sum(float(step[4]) for step in steps) == (1 + 3 * 7 + 40 * 30) * 10 * UNITS * UNITS
+    with pytest.raises(tf.errors.InvalidArgumentError, match="index 11 is not in"):
+        compiled(x=[[1, 11]])

@@ -19,11 +19,7 @@ struct Lookup {
 /// Calls `copy(slice of the table, slice of the result)` for each index.
 template <class Index>
 void look_up(const Lookup& lookup, const Index* indices, int threads, const auto& copy) {
-  for (const Index index : std::span(indices, lookup.indices)) {
-    if (index < 0 || index >= lookup.length)
-      throw std::invalid_argument("Gather: index " + std::to_string(index) + " is not in [0, " +
-                                  std::to_string(lookup.length) + ")");
-  }
+  for (const Index index : std::span(indices, lookup.indices)) require_index(index, lookup.length);
   parallel_ranges(threads, lookup.outer * lookup.indices, std::max<int64_t>(lookup.slice_bytes, 16),
                   [&](int64_t begin, int64_t end) {
                     for (int64_t done = begin; done < end;) {

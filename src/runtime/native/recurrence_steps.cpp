@@ -29,30 +29,88 @@ const float* pack_gates(Planner& planner, const Tensor& recurrent, int64_t first
   return planner.weights().find_or_pack<float>(elements, {first_gate, gates}, padded_units * units * gates, pack);
 }
 
+/// What the input adds to each gate at each step: its product with the input weights, and the bias.
+class InputProducts {
+ public:
+  InputProducts(Planner& planner, int64_t width)
+      : has_table_(planner.step().flag("has_table")),
+        x_(has_table_ ? planner.indices(0) : planner.floats(0)),
+        bias_(planner.floats(3, 1)),
+        width_(width) {
+    require(x_.rank() == (has_table_ ? 2 : 3), "an input has the wrong rank");
+    const Tensor weights = planner.stored(1, 2);
+    const Tensor rows = has_table_ ? planner.floats(-1, 2) : x_;
+    require(weights.sizes == Sizes{width, rows.sizes.back()} && bias_.count() >= width,
+            "the weights do not fit the steps");
+    rows_ = count_of(part_of(rows.sizes, 0, rows.rank() - 1));
+    product_.emplace(planner, weights, Layout::dense(weights.sizes).transposed({1, 0}), rows_, width);
+    if (has_table_) {
+      multiply_table(planner, rows, weights);
+    } else {
+      planner.count_multiply_adds({rows_, weights.count()});
+    }
+  }
+
+  /// The steps, and the rows of each.
+  Sizes sizes() const { return part_of(x_.sizes, 0, 2); }
+
+  void run(const Frame& frame, float* out) const {
+    if (!has_table_) return product_->run(frame.threads, frame.data<float>(x_), out, frame.data<float>(bias_), nullptr);
+    parallel_ranges(frame.threads, x_.count(), width_ * bias_.width(), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t id = frame.index(x_, i);
+        require_index(id, rows_);
+        std::copy_n(table_products_ + (id * width_), width_, out + (i * width_));
+      }
+    });
+  }
+
+ private:
+  void multiply_table(Planner& planner, const Tensor& table, const Tensor& weights) {
+    const float* rows = planner.constant_floats(table);
+    const float* bias = planner.constant_floats(bias_);
+    // One table may serve several layers.
+    const Sizes layer{reinterpret_cast<intptr_t>(planner.constant_floats(weights)), reinterpret_cast<intptr_t>(bias),
+                      rows_, width_};
+    table_products_ = planner.weights().find_or_pack<float>(rows, layer, count_of({rows_, width_}), [&](float* out) {
+      product_->run(planner.threads(), rows, out, bias, nullptr);
+    });
+  }
+
+  bool has_table_;
+  /// Ids, if there is a table.
+  Tensor x_;
+  Tensor bias_;
+  int64_t width_;
+  /// Of the table, or of all steps.
+  int64_t rows_ = 0;
+  std::optional<GateProduct> product_;
+  const float* table_products_ = nullptr;
+};
+
 class Recurrence {
  public:
   explicit Recurrence(Planner& planner)
       : is_lstm_(planner.step().text("cell") == "lstm"),
         kernels_(&planner.kernels()),
-        x_(planner.floats(0, 3)),
         bias_(planner.floats(3, 1)),
         first_h_(planner.floats(4, 2)),
-        rows_(x_.sizes[1]),
+        rows_(first_h_.sizes[0]),
         units_(first_h_.sizes[1]),
-        width_((is_lstm_ ? 4 : 3) * units_) {
+        width_((is_lstm_ ? 4 : 3) * units_),
+        inputs_(planner, width_),
+        steps_(inputs_.sizes()[0]) {
     const bool resets_after = planner.step().text("cell") == "gru_reset_after";
-    const Tensor weights = planner.stored(1, 2);
     const Tensor recurrent = planner.floats(2, 2);
-    require(weights.sizes == Sizes{width_, x_.sizes[2]} && recurrent.sizes == Sizes{width_, units_} &&
-                bias_.count() == width_ + (resets_after ? units_ : 0),
+    require(recurrent.sizes == Sizes{width_, units_} && bias_.count() == width_ + (resets_after ? units_ : 0),
             "the weights do not fit the steps");
-    require(first_h_.sizes[0] == rows_ && (!is_lstm_ || planner.floats(5).sizes == first_h_.sizes),
+    require(inputs_.sizes()[1] == rows_ && (!is_lstm_ || planner.floats(5).sizes == first_h_.sizes),
             "the first state does not fit the steps");
-    if (planner.step().kind == "TfGraftMaskedRecurrence") live_ = planner.input(-1);
-    require(!live_ || (live_->type == Type::Bool && live_->sizes == part_of(x_.sizes, 0, 2)),
+    if (planner.step().kind == "TfGraftMaskedRecurrence")
+      live_ = planner.input(planner.step().flag("has_table") ? -2 : -1);
+    require(!live_ || (live_->type == Type::Bool && live_->sizes == inputs_.sizes()),
             "the mask does not fit the steps");
-    projection_.emplace(planner, weights, Layout::dense(weights.sizes).transposed({1, 0}), x_.sizes[0] * rows_, width_);
-    projected_ = planner.allocate(Type::Float32, {x_.sizes[0], rows_, width_});
+    projected_ = planner.allocate(Type::Float32, {steps_, rows_, width_});
     if (is_lstm_) {
       phases_ = {{Cell::Lstm, pack_gates(planner, recurrent, 0, 4)}};
     } else if (resets_after) {
@@ -62,9 +120,9 @@ class Recurrence {
                  {Cell::GruCandidate, pack_gates(planner, recurrent, 2, 1)}};
     }
     between_phases_ = planner.allocate(Type::Float32, {2, rows_, units_});
-    planner.count_multiply_adds({x_.sizes[0], rows_, width_, x_.sizes[2] + units_});
+    planner.count_multiply_adds({steps_, rows_, width_, units_});
     cut_into_parts(planner.threads());
-    outputs_ = {planner.allocate(Type::Float32, {x_.sizes[0], rows_, units_}),
+    outputs_ = {planner.allocate(Type::Float32, {steps_, rows_, units_}),
                 planner.allocate(Type::Float32, {1, rows_, units_})};
     if (!is_lstm_) return;
     outputs_.push_back(planner.allocate(Type::Float32, {1, rows_, units_}));
@@ -74,14 +132,13 @@ class Recurrence {
   const Tensors& outputs() const { return outputs_; }
 
   void operator()(const Frame& frame) const {
+    inputs_.run(frame, frame.data<float>(projected_));
     if (rows_ * units_ == 0) return;
-    projection_->run(frame.threads, frame.data<float>(x_), frame.data<float>(projected_), frame.data<float>(bias_),
-                     nullptr);
     const int64_t phases = std::ssize(phases_);
-    in_lockstep(x_.sizes[0] * phases, static_cast<int>(parts_.size()), [&](int64_t round, int part) {
+    in_lockstep(steps_ * phases, static_cast<int>(parts_.size()), [&](int64_t round, int part) {
       step_part(frame, round / phases, phases_[round % phases], parts_[part]);
     });
-    std::copy_n(state_before(frame, x_.sizes[0]), rows_ * units_, frame.data<float>(outputs_[1]));
+    std::copy_n(state_before(frame, steps_), rows_ * units_, frame.data<float>(outputs_[1]));
   }
 
  private:
@@ -139,7 +196,6 @@ class Recurrence {
 
   bool is_lstm_;
   const Kernels* kernels_;
-  Tensor x_;
   Tensor bias_;
   Tensor first_h_;
   std::optional<Tensor> live_;
@@ -147,7 +203,8 @@ class Recurrence {
   int64_t units_;
   /// Of all gates side by side.
   int64_t width_;
-  std::optional<GateProduct> projection_;
+  InputProducts inputs_;
+  int64_t steps_;
   std::vector<Phase> phases_;
   std::vector<Part> parts_;
   Tensor projected_{};

@@ -13,6 +13,13 @@ inline void require(bool condition, const char* complaint) {
   if (!condition) throw std::invalid_argument(complaint);
 }
 
+/// For a lookup in a table of this length.
+inline void require_index(int64_t index, int64_t length) {
+  if (index < 0 || index >= length)
+    throw std::invalid_argument("Gather: index " + std::to_string(index) + " is not in [0, " + std::to_string(length) +
+                                ")");
+}
+
 /// No size, stride or padding is larger, so sums and products of a few of them cannot overflow.
 constexpr int64_t kLargestSize = INT32_MAX;
 

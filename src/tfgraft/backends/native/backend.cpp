@@ -4,6 +4,7 @@
 #include "tfgraft/backends/chunk_schedules.h"
 #include "tfgraft/backends/native/assembly.h"
 #include "tfgraft/backends/native/claims.h"
+#include "tfgraft/backends/native/embedded_recurrences.h"
 #include "tfgraft/backends/native/fusion.h"
 #include "tfgraft/backends/native/narrower.h"
 #include "tfgraft/backends/native/translation.h"
@@ -56,6 +57,7 @@ class NativeBackend : public Backend {
   static lowering::Draft draft_of(const Job& job) {
     lowering::Draft draft = lowering::translate(job);
     lowering::fuse(draft);
+    lowering::look_up_input_products(draft);
     draft.put_in_order();
     return draft;
   }

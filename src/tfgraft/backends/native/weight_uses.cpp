@@ -18,7 +18,7 @@ std::optional<native::ScaledAxis> channels_of(const Step& step, size_t slot, con
     return native::ScaledAxis{count(begin, end), count(end, rank)};
   };
   if (rank < 2) return std::nullopt;
-  if (is_lookup(step) && slot == 0) return axes(0, 1);
+  if ((is_lookup(step) && slot == 0) || (step.flag("has_table") && slot + 1 == step.inputs.size())) return axes(0, 1);
   if ((step.kind == op::TfGraftRecurrence || step.kind == op::TfGraftMaskedRecurrence) && (slot == 1 || slot == 2))
     return axes(0, 1);
   if ((step.kind == op::BlockLSTM || step.kind == op::BlockLSTMV2) && slot == 4) return axes(1, 2);
