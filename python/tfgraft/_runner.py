@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tfgraft._objects import LoadedObject
+from tfgraft._objects import LoadedMethods, LoadedObject
 from tfgraft._plugin import finish_profile, read_number, seconds_in_clusters, start_profile
 from tfgraft._sessions import load_session
 from tfgraft._tensors import read_tensor, write_tensor
@@ -47,23 +47,41 @@ def open_model(model: Message) -> Any:
     return session
 
 
+def method_for(request: Message) -> Message | None:
+    """The method that takes these feeds and gives these fetches."""
+    for method in request["model"]["methods"]:
+        fetches = set(request["fetches"])
+        if fetches and fetches == set(method["outputs"]) and set(method["inputs"]) <= set(request["feeds"]):
+            return dict(method)
+    return None
+
+
 class Runner:
     def __init__(self) -> None:
-        self.models: dict[str, Loaded] = {}
+        # By path, and by whether it is the copy whose methods are called.
+        self.models: dict[tuple[str, bool], Loaded] = {}
 
-    def load(self, model: Message) -> Loaded:
-        if model["path"] not in self.models:
+    def load(self, request: Message) -> Loaded:
+        model, for_methods = request["model"], method_for(request) is not None
+        if (key := (model["path"], for_methods)) not in self.models:
             start = time.perf_counter()
-            try:
-                session = open_model(model)
-            except Exception as error:
-                raise LoadError(describe(error)) from error
-            self.models[model["path"]] = Loaded(session, time.perf_counter() - start)
-        return self.models[model["path"]]
+            session: Any
+            if for_methods:
+                # A failure here is not a LoadError, since the signatures may still run.
+                session = LoadedMethods(Path(model["path"]), model["tags"], model["optimized"])
+            else:
+                try:
+                    session = open_model(model)
+                except Exception as error:
+                    raise LoadError(describe(error)) from error
+            self.models[key] = Loaded(session, time.perf_counter() - start)
+        return self.models[key]
 
     def call(self, request: Message) -> Callable[[], list[Any]]:
-        session = self.load(request["model"]).session
+        session = self.load(request).session
         feeds = dict(zip(request["feeds"], map(read_tensor, request["values"]), strict=True))
+        if method := method_for(request):
+            return LoadedMethods.bind(session, method, request["fetches"], feeds)
         fetches = request["fetches"] + request.get("targets", [])
         return lambda: session.run(fetches, feeds)[: len(request["fetches"])]
 
@@ -79,8 +97,9 @@ class Runner:
         return self.reply_with(self.call(request)(), request)
 
     def unload(self, request: Message) -> Message:
-        if loaded := self.models.pop(request["path"], None):
-            loaded.session.close()
+        for for_methods in (False, True):
+            if loaded := self.models.pop((request["path"], for_methods), None):
+                loaded.session.close()
         return {}
 
     def read_samples(self, request: Message) -> Message:
@@ -96,7 +115,7 @@ class Runner:
         return {"bytes": int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()}
 
     def time(self, request: Message) -> Message:
-        call, loaded = self.call(request), self.load(request["model"])
+        call, loaded = self.call(request), self.load(request)
 
         def timed_call() -> float:
             start = time.perf_counter()

@@ -59,7 +59,8 @@ void add_interface(CLI::App& command, SourceOptions& source) {
       "Feeds, each with an optional shape: a:0,b=1x?x3,c=scalar. For a SavedModel, shapes by input key");
   add_list(command, "--outputs", interface.outputs,
            "A GraphDef's fetches, or ops to run (default: the nodes that nothing reads)");
-  add_repeated(command, "--signature", interface.signatures, "Keep only this signature; repeatable")->type_name("NAME");
+  add_repeated(command, "--signature", interface.signatures, "Keep only this signature or method; repeatable")
+      ->type_name("NAME");
   add_repeated(command, "--set", interface.constants, "Make an input a constant; repeatable")->type_name("NAME=VALUE");
   add_list(command, "--tags", source.tags, "The meta graph of a SavedModel to take (default: the only one, or serve)");
   command.add_flag("--skip-invalid-edges", source.skip_invalid_edges, "Warn of dangling edges, and drop them");

@@ -37,6 +37,13 @@ std::string commonest(const std::map<std::string, int>& counts, size_t most) {
   return absl::StrJoin(parts, ", ");
 }
 
+std::string some_of(const std::vector<std::string>& names) {
+  constexpr size_t kMostNamed = 12;
+  const std::string first = absl::StrJoin(std::span(names).first(std::min(names.size(), kMostNamed)), ", ");
+  return names.size() <= kMostNamed ? first
+                                    : fmt::format("{} and {} more (see --report)", first, names.size() - kMostNamed);
+}
+
 class Summary {
  public:
   template <class... Args>
@@ -198,24 +205,32 @@ class Summary {
         for (const auto& [key, tensor] : ports.items()) line("{} {}: {} is {}", name, side, key, text(tensor));
       }
     }
+    if (!output["methods"].empty()) line("Methods: {}", some_of(output["methods"]));
+    std::map<std::string, std::vector<std::string>> dropped;
+    for (const Report& each : output["dropped"]) dropped[each["reason"]].push_back(each["name"]);
+    for (const auto& [reason, names] : dropped) line("Dropped {}: {}", some_of(names), reason);
     line("Wrote {}: {} nodes and {}, from {} nodes and {}", text(output["path"]), text(output["nodes"]),
          scaled(output["bytes"], "B"), text(input["nodes"]), scaled(input["bytes"], "B"));
+  }
+
+  void entry_point(const std::string& heading, const Report& described) {
+    line("{}", heading);
+    for (const auto& [side, label] : {std::pair{"inputs", "in "}, {"outputs", "out"}}) {
+      for (const auto& [key, port] : described[side].items()) {
+        const auto append = [](std::string* out, const Report& size) { out->append(text(size)); };
+        line("  {} {}: {}[{}]", label, key, text(port["dtype"]),
+             port["shape"].is_null() ? "*" : absl::StrJoin(port["shape"], ",", append));
+      }
+    }
+    for (const Report& target : described["targets"]) line("  run {}", text(target));
+    if (described.contains("called_by")) line("  called by {}", some_of(described["called_by"]));
   }
 
   void inspection(const Report& report) {
     line("{}: {} nodes, {}", text(report["input"]["path"]), text(report["input"]["nodes"]),
          scaled(report["input"]["bytes"], "B"));
-    for (const auto& [name, signature] : report["signatures"].items()) {
-      line("Signature {}", name);
-      for (const auto& [side, label] : {std::pair{"inputs", "in "}, {"outputs", "out"}}) {
-        for (const auto& [key, port] : signature[side].items()) {
-          const auto append = [](std::string* out, const Report& size) { out->append(text(size)); };
-          line("  {} {}: {}[{}]", label, key, text(port["dtype"]),
-               port["shape"].is_null() ? "*" : absl::StrJoin(port["shape"], ",", append));
-        }
-      }
-      for (const Report& target : signature["targets"]) line("  run {}", text(target));
-    }
+    for (const auto& [name, signature] : report["signatures"].items()) entry_point("Signature " + name, signature);
+    for (const auto& [name, method] : report["methods"].items()) entry_point("Method " + name, method);
     for (const Report& cluster : report["clusters"]) {
       line("Cluster {}: {}, {}, {}", text(cluster["name"]), text(cluster["backend"]),
            cluster["compiled"] ? "compiled" : "no executable", cluster["splittable"] ? "split by rows" : "not split");

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from google.protobuf import text_format
-from stock import all_nodes, assert_close, dense, graph_file, load_signature, normal, run, v1
+from stock import all_nodes, assert_close, dense, graph_file, load_signature, normal, read_graph, run, v1
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tfgraft
@@ -183,7 +183,7 @@ def test_filters_stay_constants_and_other_weights_go_to_the_checkpoint(cli, tmp_
         return {"y": tf.reduce_mean(tf.nn.conv2d(x, normal(3, 3, 8, 64), 1, "SAME"), [1, 2]) @ normal(64, 64)}
 
     cli("optimize", save(tmp_path / "in", network, tf.TensorSpec([None, 6, 6, 8])), "-o", tmp_path / "out")
-    nodes = {node.name: node for node in all_nodes(tmp_path / "out")}
+    nodes = {node.name: node for node in read_graph(tmp_path / "out").node}
     sources = {node.op: nodes[node.input[1]].op for node in nodes.values() if node.op in ("Conv2D", "MatMul")}
     assert sources == {"Conv2D": "Const", "MatMul": "ReadVariableOp"}
 

@@ -125,7 +125,7 @@ def test_batch_norm_keeps_its_second_type_and_a_variable_stays_float32(cli, tmp_
         module, str(tmp_path / "in"), tf.function(serve).get_concrete_function(tf.TensorSpec([2, 4, 4, 4]))
     )
     cli("precision", tmp_path / "in", "-o", tmp_path / "out", "--to=float16", "--no-verify")
-    (norm,) = (node for node in all_nodes(tmp_path / "out") if node.op == "FusedBatchNormV3")
+    (norm,) = (node for node in read_graph(tmp_path / "out").node if node.op == "FusedBatchNormV3")
     assert [norm.attr[key].type for key in "TU"] == [tf.float16.as_datatype_enum, tf.float32.as_datatype_enum]
     ours, theirs = load_signature(tmp_path / "out"), load_signature(tmp_path / "in")
     for _ in range(2):

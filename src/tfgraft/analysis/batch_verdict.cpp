@@ -90,6 +90,8 @@ BatchVerdict try_split(const Model& model, const Function& function, std::vector
 
 BatchVerdict judge_model(const Model& model) {
   for (const Signature& signature : model.signatures) {
+    // A server batches requests for signatures, so methods count only where there is none.
+    if (signature.is_method && !model.signatures.front().is_method) break;
     const std::string reason = judge_signature(model, signature);
     if (!reason.empty())
       return {.reason =

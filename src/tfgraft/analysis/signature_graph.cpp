@@ -18,6 +18,33 @@ std::vector<const Node*> nodes_of_ports(const Graph& graph, const std::vector<Po
 
 }  // namespace
 
+std::vector<Node*> evaluation_order(const Graph& graph, const Signature& signature) {
+  const std::vector<const Node*> inputs = nodes_of_ports(graph, signature.inputs);
+  absl::flat_hash_set<const Node*> seen(inputs.begin(), inputs.end());
+  struct Visit {
+    Node* node;
+    bool is_ready = false;
+  };
+  std::vector<Visit> pending;
+  for (const Node* output : nodes_of_ports(graph, signature.outputs)) pending.push_back({output->output().node});
+  for (const std::string& target : signature.targets) pending.push_back({graph.find(target)});
+  std::ranges::reverse(pending);
+
+  std::vector<Node*> order;
+  while (!pending.empty()) {
+    const auto [node, is_ready] = pending.back();
+    pending.pop_back();
+    if (is_ready) order.push_back(node);
+    if (!seen.insert(node).second) continue;
+    pending.push_back({node, true});
+    std::vector<Node*> controls(node->controls().begin(), node->controls().end());
+    std::ranges::sort(controls, std::greater(), &Node::name);
+    for (Node* control : controls) pending.push_back({control});
+    for (int slot = node->num_inputs() - 1; slot >= 0; --slot) pending.push_back({node->input(slot).node});
+  }
+  return order;
+}
+
 Graph graph_of_signature(const Model& model, const Signature& signature) {
   const std::vector<const Node*> inputs = nodes_of_ports(model.graph, signature.inputs);
   const absl::flat_hash_set<const Node*> fed(inputs.begin(), inputs.end());

@@ -145,7 +145,7 @@ std::vector<Example> made_up_examples(const Model& model, Spread widest) {
   const ModelFacts facts(model);
   std::vector<Example> examples;
   for (const Signature& signature : model.signatures) {
-    if (!signature.name.starts_with("__") && !signature.outputs.empty())
+    if ((signature.is_method || !signature.name.starts_with("__")) && !signature.outputs.empty())
       ExampleMaker(model, facts, signature).add_examples(widest, examples);
   }
   return examples;

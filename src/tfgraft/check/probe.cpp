@@ -1,6 +1,9 @@
 #include "tfgraft/check/probe.h"
 
+#include <algorithm>
+
 #include "tfgraft/check/examples.h"
+#include "tfgraft/check/method_calls.h"
 #include "tfgraft/export/finish.h"
 #include "tfgraft/formats/model_file.h"
 
@@ -9,9 +12,14 @@ namespace tfgraft {
 ModelFile write_probe(Model model, const std::filesystem::path& folder) {
   if (!model.package) model.package = Package{.tags = {"serve"}};
   finish_for_writing(model);
+  // Its methods are called as the original's have to be, so that the two keep state alike and take the same time.
+  if (std::ranges::any_of(model.signatures, &Signature::is_method)) describe_objects(model);
+  const ModelFile file{.path = folder,
+                       .tags = model.package->tags,
+                       .methods = calls_for_methods(calls_of(model.package->written_objects), model.signatures)};
   model.signatures.clear();
   write_model(model, folder);
-  return {folder, model.package->tags};
+  return file;
 }
 
 std::vector<bool> nodes_run_by(const Model& model, const Signature& signature) {

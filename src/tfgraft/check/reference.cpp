@@ -20,19 +20,6 @@ constexpr Seconds kLeastTimeLimit{10};
 /// what the first took.
 constexpr Seconds kLeastAllowance{2};
 
-std::vector<Answer> answer(ModelRunner& runner, const Callable& model, const Example& example) {
-  const Signature& signature = signature_named(model.signatures, example.signature);
-  NamedTensors feeds = feeds_of(signature, example);
-  feeds.insert(model.fixed_feeds.begin(), model.fixed_feeds.end());
-  const std::vector<Tensor> first = runner.run(model.file, feeds, fetches_of(signature), signature.targets);
-  const std::vector<Tensor> second = runner.run(model.file, feeds, fetches_of(signature), signature.targets);
-  std::vector<Answer> answers;
-  answers.reserve(first.size());
-  // Equal tensors share their memory.
-  for (size_t i = 0; i < first.size(); ++i) answers.push_back({first[i], first[i] == second[i] ? first[i] : second[i]});
-  return answers;
-}
-
 /// How the examples of one signature and source have fared.
 struct Tally {
   std::string source;
@@ -71,6 +58,19 @@ std::vector<Example> with_nudged_inputs(std::vector<Example> examples) {
 double relative_error(const Answer& actual, const Answer& expected, double smallest_peak) {
   return std::max(relative_error(actual.first, expected.first, smallest_peak),
                   relative_error(actual.second, expected.second, smallest_peak));
+}
+
+std::vector<Answer> answer(ModelRunner& runner, const Callable& model, const Example& example) {
+  const Signature& signature = signature_named(model.signatures, example.signature);
+  NamedTensors feeds = feeds_of(signature, example);
+  feeds.insert(model.fixed_feeds.begin(), model.fixed_feeds.end());
+  const std::vector<Tensor> first = runner.run(model.file, feeds, fetches_of(signature), signature.targets);
+  const std::vector<Tensor> second = runner.run(model.file, feeds, fetches_of(signature), signature.targets);
+  std::vector<Answer> answers;
+  answers.reserve(first.size());
+  // Equal tensors share their memory.
+  for (size_t i = 0; i < first.size(); ++i) answers.push_back({first[i], first[i] == second[i] ? first[i] : second[i]});
+  return answers;
 }
 
 Answers answer_all(ModelRunner& runner, const Callable& model, const std::vector<Example>& examples) {

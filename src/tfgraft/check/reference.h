@@ -14,6 +14,10 @@ struct Callable {
   NamedTensors fixed_feeds;
   /// The file lists the signatures itself, as a finished SavedModel does.
   bool has_signature_defs = false;
+  /// All the ways to call it from Python.
+  std::vector<MethodCall> python_calls;
+  /// It has variables or tables that a call may change.
+  bool has_state = false;
 };
 
 /// What one output tensor was on two runs in a row. The second shows lost state.
@@ -28,6 +32,8 @@ using Answers = std::vector<std::vector<Answer>>;
 /// The larger relative error of the two runs.
 double relative_error(const Answer& actual, const Answer& expected, double smallest_peak = 0);
 
+/// Runs the example twice on the model as it is loaded now. Throws RunError.
+std::vector<Answer> answer(ModelRunner& runner, const Callable& model, const Example& example);
 /// Loads the model afresh, runs the examples in order, and unloads it. Throws RunError.
 Answers answer_all(ModelRunner& runner, const Callable& model, const std::vector<Example>& examples);
 

@@ -84,13 +84,18 @@ Json TensorFlow::describe_run(const ModelFile& model, const NamedTensors& feeds,
     names.push_back(name);
     values.push_back(value);
   }
+  Json methods = Json::array();
+  for (const MethodCall& call : model.methods)
+    methods.push_back(
+        {{"path", call.path}, {"overload", call.overload}, {"inputs", call.inputs}, {"outputs", call.outputs}});
   return {{"model",
            {{"path", model.path},
             {"tags", model.tags},
             {"setup", model.setup},
             {"optimized", model.optimized},
             {"target", model.target},
-            {"as_object", model.as_object}}},
+            {"as_object", model.as_object},
+            {"methods", methods}}},
           {"feeds", names},
           {"values", write_tensors(folder_ / "feeds.bin", values)},
           {"fetches", fetches}};

@@ -33,6 +33,17 @@ class RunError : public std::runtime_error {
 
 using NamedTensors = std::map<std::string, Tensor>;
 
+/// How to run an entry point by calling a saved overload under tf.saved_model.load.
+struct MethodCall {
+  std::string entry_point;
+  /// The attributes, keys and indices that lead from the loaded object to the method.
+  std::vector<std::string> path;
+  int overload = 0;
+  /// The entry point's tensors, in the order in which the overload takes and gives them.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+};
+
 /// A model on disk.
 struct ModelFile {
   std::filesystem::path path;
@@ -45,6 +56,8 @@ struct ModelFile {
   std::string target;
   /// Loads it with tf.saved_model.load, and not into a Session. Only whole signatures can then be run.
   bool as_object = false;
+  /// A run that feeds the inputs of one of these and fetches its outputs calls it, in a copy of the model apart.
+  std::vector<MethodCall> methods;
 };
 
 struct Timing {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "tfgraft/support/error.h"
 
@@ -48,6 +49,7 @@ class Judge {
         note_failure_to_run(error, served);
       }
     }
+    if (verdict_.status != Status::Failed) judge_python_calls(rewritten);
     return verdict_;
   }
 
@@ -79,6 +81,53 @@ class Judge {
     runner_.run(model.file, {}, {});
     runner_.unload(model.file);
     return {};
+  }
+
+  /// Each call with the example to try it on. With no state, one example shows whether a call reaches its entry point.
+  /// With state, the signatures' examples must come as they did in the reference.
+  std::vector<std::pair<MethodCall, size_t>> plan_python_calls(const Callable& model) const {
+    const std::vector<Example>& examples = reference_.examples();
+    const auto feeds_all = [](const Example& each) {
+      return std::ranges::count(each.inputs, false, &Tensor::operator bool) == 0;
+    };
+    const auto repeats = [](const Answer& each) { return each.first == each.second; };
+    const bool keeps_state = model.has_state || !std::ranges::all_of(reference_.answers() | std::views::join, repeats);
+    std::vector<std::pair<MethodCall, size_t>> plan;
+    if (!keeps_state) {
+      for (const MethodCall& call : model.python_calls) {
+        const auto is_same = [&](const MethodCall& made) {
+          return made.path == call.path && made.overload == call.overload;
+        };
+        const auto example = std::ranges::find_if(
+            examples, [&](const Example& each) { return each.signature == call.entry_point && feeds_all(each); });
+        if (example != examples.end() && std::ranges::none_of(model.file.methods, is_same))
+          plan.emplace_back(call, example - examples.begin());
+      }
+      return plan;
+    }
+    for (size_t i = 0; i < examples.size(); ++i) {
+      if (signature_named(model.signatures, examples[i].signature).is_method) continue;
+      const auto call = std::ranges::find(model.python_calls, examples[i].signature, &MethodCall::entry_point);
+      if (call == model.python_calls.end() || !feeds_all(examples[i])) break;
+      plan.emplace_back(*call, i);
+    }
+    return plan;
+  }
+
+  void judge_python_calls(Callable model) {
+    const auto plan = plan_python_calls(model);
+    if (plan.empty()) return;
+    try {
+      for (const auto& [call, example] : plan) {
+        model.file.methods = {call};
+        const std::vector<Answer> answers = answer(runner_, model, reference_.examples()[example]);
+        for (size_t tensor = 0; tensor < answers.size(); ++tensor) compare(answers[tensor], example, tensor, true);
+      }
+    } catch (const RunError& error) {
+      note_failure_to_run(error, true);
+    }
+    if (verdict_.status == Status::Failed) verdict_.detail += ", under tf.saved_model.load";
+    runner_.unload(model.file);
   }
 
   void note_failure_to_run(const RunError& error, bool served) {

@@ -57,6 +57,7 @@ struct Verdict {
 };
 
 /// Runs the rewritten model with Grappler off, as the reference ran, and then as it will be served, with Grappler on.
+/// Last come those of its `python_calls` that these runs did not make.
 Verdict judge(ModelRunner& runner, Reference& reference, const Callable& rewritten, Tolerance tolerance);
 
 }  // namespace tfgraft

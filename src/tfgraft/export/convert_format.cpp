@@ -46,6 +46,7 @@ void convert_to_graph_def(Model& model, const Warn& warn) {
 void convert_to_saved_model(Model& model) {
   if (!model.package) model.package = Package{.tags = {"serve"}};
   for (Signature& signature : model.signatures) {
+    if (signature.is_method) continue;
     if (!signature.targets.empty())
       throw BadInput("a signature cannot hold '{}', which gives no tensor; leave it out of --outputs",
                      signature.targets.front());

@@ -75,6 +75,8 @@ class SaverBuilder {
     Values handles;
     std::vector<std::string> keys;
     std::vector<DType> dtypes;
+    const std::string suffix =
+        package_.objects.empty() ? "" : fmt::format("{}{}", kAttributeMarker, kVariableAttribute);
     for (Node* node : weights) {
       if (!node->pinned) graph_.rename(*node, "tfgraft_weight_read");
     }
@@ -83,15 +85,15 @@ class SaverBuilder {
       Value& handle = handle_of[weight];
       if (!handle) {
         std::string key = fmt::format("tfgraft_weight_{}", keys.size());
-        while (package_.checkpoint.contains(key) || graph_.find(key)) key += '_';
-        package_.checkpoint[key] = weight;
+        while (package_.checkpoint.contains(key + suffix) || graph_.find(key)) key += '_';
+        package_.checkpoint[key + suffix] = weight;
         handle = editor_
                      .add(key, op::VarHandleOp, {},
                           {{"dtype", weight.dtype()}, {"shape", Shape{weight.dims()}}, {"shared_name", key}})
                      .output();
         handle.node->device = node->device;
         handles.push_back(handle);
-        keys.push_back(key);
+        keys.push_back(key + suffix);
         dtypes.push_back(weight.dtype());
       }
       editor_.become(*node, op::ReadVariableOp, {handle}, {{"dtype", weight.dtype()}});
@@ -101,8 +103,9 @@ class SaverBuilder {
                           strings("tfgraft_saver/slices", std::vector<std::string>(keys.size()))};
     const Node& read = editor_.add("tfgraft_saver/RestoreV2", op::RestoreV2, operands, {{"dtypes", dtypes}});
     for (int i = 0; i < std::ssize(handles); ++i) {
-      graph_.add_control(editor_.add(keys[i] + "/restore", op::AssignVariableOp, {handles[i], read.output(i)}),
-                         restore);
+      graph_.add_control(
+          editor_.add(handles[i].node->name() + "/restore", op::AssignVariableOp, {handles[i], read.output(i)}),
+          restore);
     }
   }
 

@@ -77,6 +77,18 @@ void encode_node(const Graph& graph, const Node& node, DefaultAttrs defaults, vo
   }
 }
 
+/// TensorFlow's runtime reads what a variable holds from these attrs, but Python reads it from the signature.
+void describe_handle(const Node& argument, proto::OpDef::ArgDef& out) {
+  if (!argument.attrs.find("_handle_dtypes") || !argument.attrs.find("_handle_shapes")) return;
+  const std::vector<DType> dtypes = argument.list<DType>("_handle_dtypes");
+  const std::vector<Shape> shapes = argument.list<Shape>("_handle_shapes");
+  for (size_t i = 0; i < std::min(dtypes.size(), shapes.size()); ++i) {
+    auto& data = *out.add_handle_data();
+    data.set_dtype(encode(dtypes[i]));
+    encode(shapes[i], *data.mutable_shape());
+  }
+}
+
 void encode_definition(const std::string& name, const Function& function, DefaultAttrs defaults,
                        proto::FunctionDef& out) {
   if (!function.verbatim.empty()) return parse_into(out, function.verbatim);
@@ -94,6 +106,7 @@ void encode_definition(const std::string& name, const Function& function, Defaul
     auto& def = *signature.add_input_arg();
     def.set_name(*taken.insert(argument->name()).first);
     def.set_type(encode(argument->output().dtype()));
+    describe_handle(*argument, def);
   }
   for (const Node* result : function.results) {
     std::string result_name = result->text("name");

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tfgraft/formats/attr_codec.h"
+#include "tfgraft/formats/saved_objects.h"
 #include "tfgraft/formats/wire.h"
 #include "tfgraft/ops/op_list.h"
 #include "tfgraft/support/error.h"
@@ -150,7 +151,7 @@ std::vector<std::string> tags_of_meta_graph(std::string_view encoded) {
 Model decode_meta_graph(std::string_view encoded, const ReadOptions& options) {
   const SplitMessage split = split_field(encoded, proto::MetaGraphDef::kGraphDefFieldNumber);
   if (split.fields.size() != 1) throw BadInput("it holds no graph");
-  // The object graph describes Python objects whose functions and variables will be gone.
+  // The object graph is read apart, and never passes through: its functions and variables will be gone.
   auto meta = parse<proto::MetaGraphDef>(split_field(split.rest, proto::MetaGraphDef::kObjectGraphDefFieldNumber).rest);
   OpList listed_ops;
   for (const auto& op : meta.meta_info_def().stripped_op_list().op()) declare_listed_op(op, listed_ops);
@@ -204,6 +205,7 @@ std::string encode_meta_graph(const Model& model) {
   }
   put_collections(model, meta);
   for (const Signature& signature : model.signatures) {
+    if (signature.is_method) continue;
     auto& entry = *meta.add_signature_def();
     entry.set_key(signature.name);
     parse_into(*entry.mutable_value(), signature.foreign_fields);
@@ -218,6 +220,8 @@ std::string encode_meta_graph(const Model& model) {
   }
   std::string encoded = meta.SerializeAsString();
   append_field(encoded, proto::MetaGraphDef::kGraphDefFieldNumber, encode_graph_def(model));
+  if (!package.written_objects.empty())
+    append_field(encoded, proto::MetaGraphDef::kObjectGraphDefFieldNumber, encode_object_graph(package));
   return encoded;
 }
 

@@ -6,8 +6,10 @@
 
 #include "schema.pb.h"
 #include "tfgraft/formats/checkpoint.h"
+#include "tfgraft/formats/fingerprint.h"
 #include "tfgraft/formats/meta_graph.h"
 #include "tfgraft/formats/object_graph.h"
+#include "tfgraft/formats/saved_objects.h"
 #include "tfgraft/formats/wire.h"
 #include "tfgraft/support/error.h"
 #include "tfgraft/support/files.h"
@@ -79,16 +81,29 @@ void require_no_links_out(const fs::path& folder, const fs::path& graph_file) {
   }
 }
 
+/// A Session ignores the objects, so a fault in them is no reason to refuse the model.
+void attach_objects(Model& model, std::string_view meta_graph, const Warn& warn) {
+  const std::string object_graph = object_graph_of(meta_graph);
+  if (object_graph.empty()) return;
+  try {
+    model.package->objects = decode_objects(object_graph, meta_graph, *model.package);
+  } catch (const BadInput& error) {
+    warn(fmt::format("the object graph cannot be read, so the model's methods are left out: {}", error.what()));
+  }
+  bind_through_object_graph(model);
+}
+
 Model read_saved_model(const fs::path& folder, const ReadOptions& options) {
   const fs::path file = graph_file_in(folder);
   if (file.empty()) reject_folder(folder);
-  std::string object_graph;
+  std::string encoded;
+  std::string_view meta_graph;
   Model model = naming_the_file(file, [&] {
-    const std::string encoded = read_encoded(file, proto::SavedModel());
+    encoded = read_encoded(file, proto::SavedModel());
     std::vector<std::string_view> graphs = split_field(encoded, proto::SavedModel::kMetaGraphsFieldNumber).fields;
     const size_t chosen = choose_meta_graph(graphs, options.tags);
     Model decoded = decode_meta_graph(graphs[chosen], options);
-    object_graph = object_graph_of(graphs[chosen]);
+    meta_graph = graphs[chosen];
     graphs.erase(graphs.begin() + static_cast<std::ptrdiff_t>(chosen));
     decoded.package->other_graphs.assign(graphs.begin(), graphs.end());
     return decoded;
@@ -97,7 +112,7 @@ Model read_saved_model(const fs::path& folder, const ReadOptions& options) {
   package.folder = folder;
   require_no_links_out(folder, file);
   attach_checkpoint(package, folder / "variables/variables");
-  naming_the_file(file, [&] { bind_through_object_graph(model, object_graph); });
+  naming_the_file(file, [&] { attach_objects(model, meta_graph, options.warn); });
   for (const Asset& asset : package.assets) {
     if (!fs::exists(folder / "assets" / asset.file))
       options.warn(fmt::format("the asset {} is missing", (folder / "assets" / asset.file).string()));
@@ -130,8 +145,14 @@ void write_saved_model(const Model& model, const fs::path& folder) {
     append_field(encoded, proto::SavedModel::kMetaGraphsFieldNumber, other);
   fs::create_directories(folder / "variables");
   write_file(folder / "saved_model.pb", encoded);
-  if (!package.checkpoint.empty() || !package.restore_op.empty())
-    write_checkpoint(folder / "variables/variables", package.checkpoint);
+  Checkpoint checkpoint = package.checkpoint;
+  if (!package.written_objects.empty()) checkpoint[kCheckpointObjectsKey] = encode_checkpoint_objects(package);
+  std::string index;
+  if (!checkpoint.empty() || !package.restore_op.empty()) {
+    write_checkpoint(folder / "variables/variables", checkpoint);
+    index = read_file(folder / "variables/variables.index");
+  }
+  write_file(folder / "fingerprint.pb", encode_fingerprint(encoded, index));
   if (package.folder.empty()) return;
   for (const char* name : kAssetFolders) copy_tree(package.folder / name, folder / name);
   if (package.interface_changed) fs::remove(folder / kWarmUpFile);

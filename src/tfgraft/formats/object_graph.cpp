@@ -10,47 +10,19 @@
 namespace tfgraft {
 namespace {
 
-constexpr const char* kObjectGraphKey = "_CHECKPOINTABLE_OBJECT_GRAPH";
-
 struct Binding {
   Node* handle;
   std::string key;
 };
 
-/// By the number of the object: where the checkpoint holds its value, if it is a variable.
-absl::flat_hash_map<int, std::string> keys_of_variables(const Package& package) {
-  absl::flat_hash_map<int, std::string> keys;
-  const auto found = package.checkpoint.find(kObjectGraphKey);
-  if (found == package.checkpoint.end() || found->second.dtype() != DType::String || found->second.size() != 1)
-    return keys;
-  const auto objects = parse<proto::CheckpointObjectGraph>(found->second.string_at(0));
-  for (int object = 0; object < objects.nodes_size(); ++object) {
-    for (const auto& attribute : objects.nodes(object).attributes()) {
-      if (attribute.name() == "VARIABLE_VALUE" && package.checkpoint.contains(attribute.checkpoint_key()))
-        keys[object] = attribute.checkpoint_key();
-    }
-  }
-  return keys;
-}
-
-/// The last inputs of a call are what its function captured, and the object graph says which object each one is.
-std::vector<Binding> unrestored_variables(const Model& model, const proto::SavedObjectGraph& objects) {
-  absl::flat_hash_map<std::string_view, const proto::SavedObjectGraph::Function*> functions;
-  for (const auto& entry : objects.concrete_functions()) functions[entry.key()] = &entry.value();
-  const auto keys = keys_of_variables(*model.package);
+std::vector<Binding> unrestored_variables(const Model& model) {
   std::vector<bool> restored = ancestors(model.graph, {model.loading_ops().front()});
   std::vector<Binding> bindings;
-  for (const Node* call : model.graph.nodes()) {
-    if (!call->op().is_any({op::PartitionedCall, op::StatefulPartitionedCall})) continue;
-    const auto function = functions.find(call->attr<FunctionRef>("f").name);
-    if (function == functions.end() || function->second->bound_inputs_size() > call->num_inputs()) continue;
-    int slot = call->num_inputs() - function->second->bound_inputs_size();
-    for (const int object : function->second->bound_inputs()) {
-      Node* handle = call->input(slot++).node;
-      if (handle->op() != op::VarHandleOp || restored[handle->id()] || !keys.contains(object)) continue;
-      bindings.push_back({handle, keys.at(object)});
-      restored[handle->id()] = true;
-    }
+  for (const auto& [object, value] : captured_in_main_graph(model)) {
+    const std::vector<std::string>& keys = model.package->objects[object].checkpoint_keys;
+    if (value.node->op() != op::VarHandleOp || restored[value.node->id()] || keys.empty()) continue;
+    bindings.push_back({value.node, keys.front()});
+    restored[value.node->id()] = true;
   }
   return bindings;
 }
@@ -92,13 +64,30 @@ std::string object_graph_of(std::string_view meta_graph) {
   return fields.empty() ? "" : std::string(fields.front());
 }
 
-void bind_through_object_graph(Model& model, std::string_view object_graph) {
+// The last inputs of a call are what its function captured, and the object graph says which object each one is.
+std::vector<std::pair<int, Value>> captured_in_main_graph(const Model& model) {
+  absl::flat_hash_map<std::string, const std::vector<int>*> captures;
+  for (const SavedObject& object : model.package->objects) {
+    for (const Overload& overload : object.overloads) captures[overload.function] = &overload.captures;
+  }
+  std::vector<std::pair<int, Value>> captured;
+  for (const Node* call : model.graph.nodes()) {
+    if (!call->op().is_any({op::PartitionedCall, op::StatefulPartitionedCall})) continue;
+    const auto found = captures.find(call->attr<FunctionRef>("f").name);
+    if (found == captures.end() || std::ssize(*found->second) > call->num_inputs()) continue;
+    int slot = call->num_inputs() - static_cast<int>(found->second->size());
+    for (const int object : *found->second) captured.emplace_back(object, call->input(slot++));
+  }
+  return captured;
+}
+
+void bind_through_object_graph(Model& model) {
   const Package& package = *model.package;
   // A saver that names a missing node is reported when the interface is chosen.
   const bool has_saver = !package.restore_op.empty() && model.loading_ops().front() &&
                          model.graph.find_value(package.checkpoint_prefix_tensor);
-  if (object_graph.empty() || !has_saver) return;
-  const std::vector<Binding> bindings = unrestored_variables(model, parse<proto::SavedObjectGraph>(object_graph));
+  if (package.objects.empty() || !has_saver) return;
+  const std::vector<Binding> bindings = unrestored_variables(model);
   if (!bindings.empty()) restore_too(model, bindings);
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "tfgraft/interface/feeds.h"
+#include "tfgraft/interface/methods.h"
 #include "tfgraft/passes/structure.h"
 #include "tfgraft/rewrite/graph_editor.h"
 #include "tfgraft/rewrite/rewriter.h"
@@ -89,24 +90,43 @@ void keep_signatures(Model& model, const InterfaceOptions& options) {
     throw BadInput("--outputs is for a GraphDef; a SavedModel's outputs are those of its signatures (see --signature)");
   std::vector<std::string> available;
   for (const Signature& signature : model.signatures) available.push_back(signature.name);
-  const std::set<std::string> known(available.begin(), available.end());
+  const std::vector<std::string> methods = method_names(model);
+  std::set<std::string> known(available.begin(), available.end());
+  known.insert(methods.begin(), methods.end());
   const std::set<std::string> wanted(options.signatures.begin(), options.signatures.end());
   for (const std::string& name : wanted) {
-    if (!known.contains(name))
-      throw BadInput("--signature: the model has no signature '{}'; it has {}", name, listed(available));
+    if (known.contains(name)) continue;
+    throw BadInput("--signature: the model has no signature '{}'; it has {}{}", name, listed(available),
+                   methods.empty() ? "" : ", and the methods " + listed(methods));
   }
   if (wanted.empty()) return;
+  for (const std::string& name : available) {
+    if (model.package && !wanted.contains(name)) model.package->omissions.push_back({name, kNotNamed});
+  }
   std::erase_if(model.signatures, [&](const Signature& signature) { return !wanted.contains(signature.name); });
 }
 
+void require_entry_point(const Model& model) {
+  if (!model.signatures.empty()) return;
+  const std::vector<Omission>& omissions = model.package->omissions;
+  throw BadInput("no signature or method is left{}",
+                 omissions.empty()
+                     ? ""
+                     : fmt::format(": '{}' is not kept, since {}", omissions.back().name, omissions.back().reason));
+}
+
+/// Those of methods count only if no signature has the input.
 std::vector<Port*> input_ports(Model& model, const std::string& name, std::string_view flag) {
   std::vector<Port*> ports;
   std::set<std::string_view> keys;
+  bool is_in_signature = false;
   for (Signature& signature : model.signatures) {
+    if (signature.is_method && is_in_signature) break;
     for (Port& port : signature.inputs) {
       if (names_port(port, name)) ports.push_back(&port);
       keys.insert(port.key);
     }
+    is_in_signature = !signature.is_method && !ports.empty();
   }
   if (ports.empty())
     throw BadInput("{}: the model has no input '{}'; it has {}", flag, name, listed({keys.begin(), keys.end()}));
@@ -191,11 +211,14 @@ bool names_port(const Port& port, std::string_view name) {
 }
 
 std::map<std::string, Tensor> select_interface(Model& model, const InterfaceOptions& options, const Warn& warn) {
-  const bool has_signatures = !model.signatures.empty();
+  if (!options.no_methods_because.empty()) drop_objects(model, options.no_methods_because);
+  if (!options.outputs.empty()) drop_objects(model, "--outputs names tensors in their place");
+  const bool has_signatures = !model.signatures.empty() || !method_names(model).empty();
   const size_t signatures_before = model.signatures.size();
   if (has_signatures) {
     keep_signatures(model, options);
   } else {
+    drop_objects(model, "");
     make_signature(model, options, warn);
   }
   if (model.package) {
@@ -203,6 +226,10 @@ std::map<std::string, Tensor> select_interface(Model& model, const InterfaceOpti
     model.package->interface_changed |= model.signatures.size() != signatures_before || !options.constants.empty() ||
                                         std::ranges::any_of(options.inputs, fixes_shape);
   }
+  // This refuses a signature that names a missing node.
+  model.pin_interface();
+  adopt_methods(model, {options.signatures.begin(), options.signatures.end()}, warn);
+  require_entry_point(model);
   if (options.spared) {
     Signature& kept = model.signatures.emplace_back(Signature{.name = "__kept", .targets = *options.spared});
     std::erase_if(kept.targets, [&](const std::string& name) { return !model.graph.find(name); });
@@ -215,6 +242,8 @@ std::map<std::string, Tensor> select_interface(Model& model, const InterfaceOpti
   }
   std::map<std::string, Tensor> fixed;
   for (const std::string& setting : options.constants) set_constant(model, setting, fixed);
+  if (!fixed.empty()) drop_methods_without_inputs(model);
+  require_entry_point(model);
   model.pin_interface();
   prune(model);
   if (!has_signatures) {

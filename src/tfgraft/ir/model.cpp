@@ -136,6 +136,11 @@ std::set<std::string> Model::reachable_functions() const {
     }
   };
   scan(graph);
+  if (package) {
+    for (const SavedObject& object : package->written_objects) {
+      for (const Overload& overload : object.overloads) pending.push_back(overload.function);
+    }
+  }
   while (!pending.empty()) {
     const std::string name = std::move(pending.back());
     pending.pop_back();

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tfgraft/ir/graph.h"
+#include "tfgraft/ir/objects.h"
 
 namespace tfgraft {
 
@@ -45,6 +46,7 @@ struct Port {
   std::string encoding;
 };
 
+/// An entry point of the model.
 struct Signature {
   std::string name;
   std::vector<Port> inputs;
@@ -52,6 +54,8 @@ struct Signature {
   /// Ops to run that give no value.
   std::vector<std::string> targets;
   std::string foreign_fields;
+  /// It stands for a Python method, so the file does not list it as a signature. These come after the others.
+  bool is_method = false;
 };
 
 struct Asset {
@@ -86,7 +90,11 @@ struct Package {
   bool needs_object_graph = false;
   /// Signatures or inputs are gone, or shapes were fixed, so requests that the source took may now be refused.
   bool interface_changed = false;
-  /// These two are made just before the model is written.
+  /// The source's objects. Once the interface is selected, only the overloads that have an entry point are left.
+  SavedObjects objects;
+  std::vector<Omission> omissions;
+  /// These three are made just before the model is written.
+  SavedObjects written_objects;
   std::string save_tensor;
   std::vector<ListedVariable> variables;
   /// The encoded meta graph, less all that the Model holds.
@@ -121,7 +129,7 @@ struct Model {
   std::vector<Node*> loading_ops() const;
   /// The functions that the node runs or names.
   std::vector<std::string> callees(const Node& node) const;
-  /// The functions that the main graph can reach.
+  /// The functions that the main graph, or an object that is written, can reach.
   std::set<std::string> reachable_functions() const;
   /// Nodes of the main graph and of all functions.
   size_t node_count() const;

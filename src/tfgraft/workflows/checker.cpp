@@ -106,6 +106,13 @@ void Checker::prepare(const Source& source, const Console& console) {
 }
 
 Verdict Checker::judge(Callable rewritten) {
+  rewritten.python_calls.clear();
+  return judge_result(std::move(rewritten));
+}
+
+Verdict Checker::judge_result(Callable rewritten) {
+  // What freezing leaves for the checkpoint to fill is what something writes.
+  rewritten.has_state = opened_.package && !opened_.package->restore_op.empty();
   // It is called as the original has to be, if it has signatures to be called by.
   rewritten.file.as_object |= original().file.as_object && rewritten.has_signature_defs;
   return tfgraft::judge(tensorflow_, *reference_, with_setup(std::move(rewritten)), tolerance());

@@ -43,7 +43,7 @@ class Assembler {
     const Callable written = write(clusters);
     if (!checker_) return {};
     console_.progress("checking the result in TensorFlow");
-    return checker_->judge(written);
+    return checker_->judge_result(written);
   }
 
   /// Adds to `kept` those of the suspects that the model's answers can bear. They are known to fail together.
@@ -105,7 +105,7 @@ class Compilation {
         checker_(compile_checker_for(options)),
         chooser_(options, narrowed_, checker(), console),
         exact_(exact || chooser_.plans_exact_passes()),
-        source_(load_source(optimize_.source, console)),
+        source_(load_source(output_.narrow(optimize_.source), console)),
         report_{
             {"command", "compile"}, {"input", describe_source(optimize_.source, source_)}, {"exact_passes", exact_}} {}
 

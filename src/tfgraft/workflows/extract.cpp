@@ -41,7 +41,9 @@ Report extract(const ExtractOptions& options, const Console& console) {
   InterfaceOptions cut = options.source.interface;
   // Any node of a GraphDef may be named, so all that nothing reads is kept for now, and needs no warning.
   select_interface(model,
-                   {.signatures = std::exchange(cut.signatures, {}), .constants = std::exchange(cut.constants, {})},
+                   {.signatures = std::exchange(cut.signatures, {}),
+                    .constants = std::exchange(cut.constants, {}),
+                    .no_methods_because = "a part has only the tensors that it is cut at"},
                    model.signatures.empty() ? Console().warn : console.warn);
   inline_and_freeze(model);
   require_outside_loops(model, cut);

@@ -1,5 +1,8 @@
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 
+#include "tfgraft/check/method_calls.h"
 #include "tfgraft/offload/restore.h"
 #include "tfgraft/ops/unknown_namer.h"
 #include "tfgraft/passes/names.h"
@@ -88,13 +91,21 @@ Report inspect(const InspectOptions& options, const Console& console) {
                                 [](const Pass& each) { return each.exact && !each.reads_weights; }));
   {
     const ModelFacts facts(model);
+    report.update({{"signatures", Report::object()}, {"methods", Report::object()}});
     for (const Signature& signature : model.signatures) {
       UnknownNamer namer;
-      Report& described = report["signatures"][signature.name];
+      Report& described = report[signature.is_method ? "methods" : "signatures"][signature.name];
       described["inputs"] = describe_ports(model, signature.inputs, facts.of(model.graph), namer);
       described["outputs"] = describe_ports(model, signature.outputs, facts.of(model.graph), namer);
       described["targets"] = signature.targets;
     }
+  }
+  for (const MethodCall& call : model.package ? calls_of(model.package->objects) : std::vector<MethodCall>()) {
+    if (call.path.front() == "signatures") continue;
+    const bool is_own = report["methods"].contains(call.entry_point);
+    Report& callers = report[is_own ? "methods" : "signatures"][call.entry_point]["called_by"];
+    const std::string name = absl::StrJoin(call.path, ".");
+    if (callers.empty() || callers.back() != name) callers.push_back(name);
   }
   const Model first = first_signature_only(model);
   report["counted_signature"] = first.signatures.front().name;

@@ -5,7 +5,7 @@ namespace tfgraft {
 Report optimize(const OptimizeOptions& options, const Console& console) {
   Output output(options.output, options.source.path);
   std::optional<Checker> checker = checker_for(options.check);
-  Source source = load_source(options.source, console);
+  Source source = load_source(output.narrow(options.source), console);
   Report report{{"command", "optimize"}, {"input", describe_source(options.source, source)}};
   if (find_faulty_rewrite(source, options.passes, options.check, console, report)) return report;
   if (checker) checker->prepare(source, console);

@@ -1,6 +1,8 @@
 #include "tfgraft/analysis/unfilled_variables.h"
+#include "tfgraft/check/method_calls.h"
 #include "tfgraft/export/finish.h"
 #include "tfgraft/formats/model_file.h"
+#include "tfgraft/interface/methods.h"
 #include "tfgraft/support/error.h"
 #include "tfgraft/workflows/steps.h"
 
@@ -30,6 +32,13 @@ OutputOptions checked_output(OutputOptions options, const fs::path& source) {
   return options;
 }
 
+Report describe_omissions(const Model& model) {
+  Report omissions = Report::array();
+  if (!model.package) return omissions;
+  for (const auto& [name, reason] : model.package->omissions) omissions.push_back({{"name", name}, {"reason", reason}});
+  return omissions;
+}
+
 }  // namespace
 
 bool looks_like_graph_def(const fs::path& path) {
@@ -39,6 +48,13 @@ bool looks_like_graph_def(const fs::path& path) {
 
 Output::Output(const OutputOptions& options, const fs::path& source)
     : options_(checked_output(options, source)), staged_(options.path, options.force) {}
+
+SourceOptions Output::narrow(SourceOptions source) const {
+  if (options_.format == OutputOptions::Format::GraphDef)
+    source.interface.no_methods_because = "a GraphDef has no methods";
+  if (runs_on_servers_) source.interface.no_methods_because = "a partitioned model runs in a Session";
+  return source;
+}
 
 void Output::check_variables(const Model& model, const Console& console) const {
   const Node* variable = find_unfilled_variable(model);
@@ -54,8 +70,9 @@ Callable Output::write(Model& model, const Console& console) {
   console.progress("writing " + options_.path.string());
   check_variables(model, console);
   const bool saved = options_.format == OutputOptions::Format::SavedModel;
-  const bool had_signatures =
-      !model.signatures.front().outputs.empty() && !model.signatures.front().outputs.front().encoding.empty();
+  const Signature& first = model.signatures.front();
+  const bool had_signatures = first.is_method || (!first.outputs.empty() && !first.outputs.front().encoding.empty());
+  const Report omissions = describe_omissions(model);
   if (saved) {
     convert_to_saved_model(model);
   } else {
@@ -72,7 +89,14 @@ Callable Output::write(Model& model, const Console& console) {
     }
   }
   finish_for_writing(model);
-  if (saved) callable.file.tags = model.package->tags;
+  keep_methods_in_functions_only(model, describe_objects(model));
+  written_["methods"] = method_names(model);
+  written_["dropped"] = saved ? describe_omissions(model) : omissions;
+  if (saved) {
+    callable.file.tags = model.package->tags;
+    callable.python_calls = calls_of(model.package->written_objects);
+    callable.file.methods = calls_for_methods(callable.python_calls, callable.signatures);
+  }
   callable.has_signature_defs = saved;
   if (saved && model.package->interface_changed && fs::exists(model.package->folder / kWarmUpFile))
     console.warn(fmt::format("{} is left out, since its requests are for the original's interface", kWarmUpFile));

@@ -35,7 +35,7 @@ Report partition(const PartitionOptions& options, const Console& console) {
   }
   if (!options.subgraph_folder.empty()) subgraphs.emplace(options.subgraph_folder, options.output.force);
   std::optional<Checker> checker = checker_for(options.check);
-  Source source = load_source(options.source, console);
+  Source source = load_source(output.narrow(options.source), console);
   Model& model = source.model;
   Report report{{"command", "partition"}, {"input", describe_source(options.source, source)}};
 

@@ -77,7 +77,7 @@ Report precision(const PrecisionOptions& all_options, const Console& console) {
   check.narrows = true;
   check.reports_only = true;
   std::optional<Checker> checker = checker_for(check);
-  Source source = load_source(options.source, console);
+  Source source = load_source(output.narrow(options.source), console);
   Report report{{"command", "precision"}, {"input", describe_source(options.source, source)}};
   if (find_faulty_rewrite(source, options.passes, options.check, console, report)) return report;
   if (checker) checker->prepare(source, console);
@@ -86,7 +86,7 @@ Report precision(const PrecisionOptions& all_options, const Console& console) {
   console.show(source.model);
   const Callable written = output.write(source.model, console);
   if (checker) {
-    const Verdict verdict = checker->judge(written);
+    const Verdict verdict = checker->judge_result(written);
     checker->require_same_answers(verdict);
     if (!std::isfinite(verdict.error))
       console.warn(fmt::format("the result differs outright, so give --max-error: {}", verdict.detail));

@@ -23,7 +23,7 @@ Report restore(const RestoreCommandOptions& options, const Console& console) {
   std::optional<Model> original;
   if (!options.original.empty()) original = load_original(options.original, options.source.skip_invalid_edges, console);
   // Nothing may wait for these now, but a restored node may.
-  SourceOptions source_options = options.source;
+  SourceOptions source_options = output.narrow(options.source);
   std::vector<std::string>& awaited = source_options.interface.spared.emplace();
   if (original) {
     for (const Node* node : original->graph.nodes()) {

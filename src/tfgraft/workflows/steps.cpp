@@ -1,5 +1,6 @@
 #include "tfgraft/workflows/steps.h"
 
+#include "tfgraft/check/method_calls.h"
 #include "tfgraft/formats/model_file.h"
 #include "tfgraft/formats/text_form.h"
 #include "tfgraft/offload/restore.h"
@@ -31,6 +32,7 @@ Source load_source(const SourceOptions& options, const Console& console) {
   if (source.model.package && !source.model.package->folder.empty()) {
     source.original.file.tags = source.model.package->tags;
     source.original.file.as_object = source.model.package->needs_object_graph;
+    source.original.file.methods = calls_for_methods(calls_of(source.model.package->objects), source.model.signatures);
   }
   return source;
 }
@@ -89,7 +91,7 @@ Report write_checked(Source& source, Output& output, Checker* checker, const Con
   console.show(source.model);
   const Callable written = output.write(source.model, console);
   if (checker) {
-    const Verdict verdict = checker->judge(written);
+    const Verdict verdict = checker->judge_result(written);
     checker->require_same_answers(verdict);
     report["check"] = describe(verdict);
   }

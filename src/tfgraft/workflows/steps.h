@@ -37,6 +37,8 @@ class Output {
 
   /// Servers keep variables between sessions, so a GraphDef for them may read one that another graph fills.
   void set_runs_on_servers() { runs_on_servers_ = true; }
+  /// The source's options, less the methods if OUT cannot hold them.
+  SourceOptions narrow(SourceOptions source) const;
   /// Writes the model to the staging place, in place of any earlier one, and says how to call it there.
   Callable write(Model& model, const Console& console);
   /// Puts OUT in its place, and describes it.
@@ -60,7 +62,10 @@ class Checker {
   /// Runs the original. Call it before the source's model is rewritten, since the inputs are made up for that.
   /// Throws Failure if the original cannot run a samples file.
   void prepare(const Source& source, const Console& console);
+  /// For the models that a search tries.
   Verdict judge(Callable rewritten);
+  /// Also makes each call that Python offers, which takes one more load.
+  Verdict judge_result(Callable rewritten);
   /// Throws Failure if the verdict is a failure, or if a check was asked for and nothing could be judged.
   void require_same_answers(const Verdict& verdict) const;
 
