@@ -69,7 +69,7 @@ def sample_file(sample: Any, path: Path) -> Any:
     return path
 
 
-def spell_shape(sizes: Sequence[int | None]) -> str:
+def spell_shape(sizes: Sequence[int | str | None]) -> str:
     return "x".join("?" if size is None else str(size) for size in sizes) or "scalar"
 
 
@@ -134,7 +134,7 @@ def run(command: str, models: Sequence[Any], options: Mapping[str, Any]) -> Repo
     for line in err.splitlines():
         if line.startswith("tfgraft: warning: "):
             warnings.warn(line.removeprefix("tfgraft: warning: "), stacklevel=3)
-        else:
+        elif not line.startswith("tfgraft: progress: "):
             problems.append(line.removeprefix("tfgraft: error: "))
     message = "\n".join(problems) or f"tfgraft ended with status {status}"
     if status == BAD_INPUT:

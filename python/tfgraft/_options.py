@@ -13,7 +13,7 @@ NarrowType: TypeAlias = Literal["float16", "bfloat16"]
 
 class SourceOptions(TypedDict, total=False):
     # Names, or sizes by name with None for a free one.
-    inputs: Names | Mapping[str, Sequence[int | None]]
+    inputs: Names | Mapping[str, Sequence[int | str | None]]
     outputs: Names
     signature: Names
     set: Mapping[str, Any]

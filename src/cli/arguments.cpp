@@ -56,7 +56,7 @@ void add_interface(CLI::App& command, SourceOptions& source) {
   InterfaceOptions& interface = source.interface;
   add_list(
       command, "--inputs", [&](const std::string& word) { interface.inputs.push_back(parse_input_choice(word)); },
-      "Feeds, each with an optional shape: a:0,b=1x?x3,c=scalar. For a SavedModel, shapes by input key");
+      "Feeds, each with an optional shape: a:0,b=1x?x3,c=scalar,d=BxT. For a SavedModel, shapes by input key");
   add_list(command, "--outputs", interface.outputs,
            "A GraphDef's fetches, or ops to run (default: the nodes that nothing reads)");
   add_repeated(command, "--signature", interface.signatures, "Keep only this signature or method; repeatable")

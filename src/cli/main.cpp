@@ -1,6 +1,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <thread>
@@ -26,6 +28,17 @@ void say(std::string_view label, std::string message, bool transient = false) {
   std::ranges::replace_if(message, [](unsigned char c) { return c < ' '; }, '?');
   if (transient) message.resize(std::min(message.size(), kWidth));
   fmt::print(stderr, "{}{}{}{}", kTerminal ? "\r\033[K" : "", label, message, transient ? "" : "\n");
+}
+
+/// A log gets a line now and then, and none from a short command.
+void show_progress(const std::string& message) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::seconds kInterval{10};
+  static std::atomic<Clock::time_point> last_line = Clock::now();
+  if (isatty(STDERR_FILENO) != 0) return say("", message, true);
+  if (Clock::now() - last_line.load() < kInterval) return;
+  last_line = Clock::now();
+  say("tfgraft: progress: ", message);
 }
 
 /// Ends our children and removes our unfinished files before an interrupt ends us.
@@ -64,7 +77,7 @@ int run(const Invocation& invocation) {
   const auto page_file = stage_side_file("--html", invocation.page_file);
   Report graph = Report::array();
   const Report report = invocation.run({.warn = [](const std::string& message) { say("tfgraft: warning: ", message); },
-                                        .progress = [](const std::string& message) { say("", message, true); },
+                                        .progress = show_progress,
                                         .show =
                                             [&](const Model& model) {
                                               if (page_file) graph = describe_graph(model);

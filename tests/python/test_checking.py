@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from stock import dense, graph_file, normal, v1
+from stock import dense, graph_file, normal, ops, v1
 
 
 def write(path, build):
@@ -112,3 +114,31 @@ def test_nothing_is_imported_from_the_current_folder(cli, tmp_path):
         (tmp_path / f"{name}.py").write_text("open('imported', 'w')")
     subprocess.run(cli.words("optimize", "in.pb", "-o", "out.pb", "--verify"), cwd=tmp_path, check=True)
     assert not (tmp_path / "imported").exists()
+
+
+def test_compile_without_tensorflow_says_what_to_install_and_shows_progress(cli, tmp_path):
+    write(tmp_path / "in.pb", lambda: {"y": dense(feed("x", None, 8), 4)})
+    # An interpreter with no packages, which is slow to start.
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\n[ -e started ] || sleep 10\ntouch started\nexec {sys.executable} -I -S "$@"\n')
+    python.chmod(0o755)
+    environment = os.environ | {"TFGRAFT_PYTHON": str(python)}
+    command = cli.words("compile", "in.pb", "-o", "out.pb")
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+    assert re.search("Unchecked: .*pip install tensorflow", done.stdout)
+    assert done.stderr.count("tfgraft: progress: ") == 1
+    assert b"TfGraftCluster" in (tmp_path / "out.pb").read_bytes()
+
+
+def test_inputs_can_share_named_sizes(cli, tmp_path):
+    def build():
+        ids, mask = feed("ids", None, None), feed("mask", None, None, None)
+        with tf.control_dependencies([tf.assert_equal(tf.shape(ids)[1], tf.shape(mask)[2])]):
+            return {"y": tf.broadcast_to(ids, [tf.shape(mask)[0], tf.shape(mask)[2]]) + 1}
+
+    model, shared = write(tmp_path / "in.pb", build), "--inputs=ids=BxT,mask=Bx?xT"
+    inputs = cli("inspect", model, shared)["signatures"]["serving_default"]["inputs"]
+    assert [port["shape"] for port in inputs.values()] == [["d1", "d2"], ["d1", "d3", "d2"]]
+    check = cli("optimize", model, "-o", tmp_path / "out.pb", shared, "--verify")["check"]
+    assert (check["status"], check["unchecked"]) == ("passed", [])
+    assert "BroadcastTo" not in ops(tmp_path / "out.pb")

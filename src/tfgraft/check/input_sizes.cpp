@@ -121,10 +121,26 @@ InputSizes::InputSizes(const Model& model, const Signature& signature)
       assumptions[input] = Fact::of(declared_.emplace_back(declared_shape_of(port, input)));
     }
   }
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (!inputs_[i].node->attrs.find(kSizeNamesAttr)) continue;
+    const std::vector<std::string> names = inputs_[i].node->list<std::string>(kSizeNamesAttr);
+    const Ints sizes = declared_[i].dims.value_or(Ints());
+    for (size_t axis = 0; axis < std::min(names.size(), sizes.size()); ++axis) {
+      if (!names[axis].empty() && sizes[axis] < 0) named_sizes_[names[axis]].emplace_back(i, axis);
+    }
+  }
   Facts facts(model_, graph_, std::move(assumptions));
   facts.infer_all(order_);
   for (const Node* node : order_) always_malformed_.push_back(facts.is_malformed(*node));
   own_sizes_ = sizes_beside_free_ones(order_, facts);
+}
+
+void InputSizes::set_size(Choice& sizes, size_t input, size_t axis, int64_t size) const {
+  sizes[input][axis] = size;
+  for (const auto& [name, places] : named_sizes_) {
+    if (std::ranges::count(places, std::pair(input, axis)) == 0) continue;
+    for (const auto& [other, other_axis] : places) sizes[other][other_axis] = size;
+  }
 }
 
 Facts InputSizes::infer(const Choice& sizes) const {
@@ -163,7 +179,7 @@ std::vector<InputSizes::Choice> InputSizes::repairs(const Choice& sizes, const M
   std::vector<Choice> choices;
   for (const auto& [input, axis, size] : changes) {
     if (size > 0 && size <= kLargestFreeSize && choices.size() < kMostRepairs)
-      choices.emplace_back(sizes)[input][axis] = size;
+      set_size(choices.emplace_back(sizes), input, axis, size);
   }
   return choices;
 }
@@ -174,6 +190,10 @@ std::vector<InputSizes::Choice> InputSizes::repairs(const Choice& sizes, const M
 InputSizes::Choice InputSizes::choose(const WantedSizes& wanted) const {
   Choice sizes;
   for (size_t i = 0; i < inputs_.size(); ++i) sizes.push_back(first_guess(inputs_[i], declared_[i], wanted));
+  for (const auto& [name, places] : named_sizes_) {
+    const auto [input, axis] = places.front();
+    set_size(sizes, input, axis, sizes[input][axis]);
+  }
   std::vector<bool> ignored = always_malformed_;
   auto tries = static_cast<int64_t>(kMostInferredNodes / std::max<size_t>(order_.size(), 1));
   Misfit misfit = first_misfit(sizes, 0, ignored);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "tfgraft/analysis/facts.h"
 
 namespace tfgraft {
@@ -43,6 +45,8 @@ class InputSizes {
     std::vector<std::pair<int64_t, int64_t>> clashes;
   };
 
+  /// Also sets the sizes that have the same name.
+  void set_size(Choice& sizes, size_t input, size_t axis, int64_t size) const;
   Facts infer(const Choice& sizes) const;
   Misfit first_misfit(const Choice& sizes, size_t from, const std::vector<bool>& ignored) const;
   std::vector<Choice> repairs(const Choice& sizes, const Misfit& misfit) const;
@@ -52,6 +56,8 @@ class InputSizes {
   std::vector<Node*> order_;
   Values inputs_;
   std::vector<Shape> declared_;
+  /// For each name that --inputs gave to free sizes, their inputs and axes.
+  std::map<std::string, std::vector<std::pair<size_t, size_t>>> named_sizes_;
   /// By position in `order_`: the nodes that fail at any sizes, as one in a branch that is never taken may.
   std::vector<bool> always_malformed_;
   Ints own_sizes_;

@@ -12,7 +12,10 @@ constexpr Seconds kStartUp{120};
 
 /// Python puts the current folder first on its path, as an empty entry, and would import a user's json.py from there.
 constexpr const char* kRunnerProgram =
-    "import sys; sys.path[:] = filter(None, sys.path); from tfgraft._runner import main; main()";
+    "import sys; sys.path[:] = filter(None, sys.path)\n"
+    "from importlib.util import find_spec\n"
+    "if not find_spec('tensorflow'): sys.exit('it has no TensorFlow; pip install tensorflow, or tensorflow-cpu')\n"
+    "from tfgraft._runner import main; main()";
 
 }  // namespace
 

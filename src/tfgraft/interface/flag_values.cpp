@@ -4,10 +4,23 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
+#include <algorithm>
+
 #include "tfgraft/ir/literal.h"
 #include "tfgraft/support/error.h"
 
 namespace tfgraft {
+namespace {
+
+/// Capitals, and digits after the first.
+bool is_size_name(const std::string& word) {
+  constexpr size_t kLongestName = 8;
+  const auto fits = [](unsigned char c) { return absl::ascii_isupper(c) || absl::ascii_isdigit(c); };
+  return !word.empty() && word.size() <= kLongestName && absl::ascii_isupper(word.front()) &&
+         std::ranges::all_of(word, fits);
+}
+
+}  // namespace
 
 std::string trimmed(std::string_view text) {
   std::string result(text);
@@ -19,16 +32,20 @@ InputChoice parse_input_choice(std::string_view text) {
   const size_t equals = text.find('=');
   InputChoice choice{trimmed(text.substr(0, equals))};
   if (equals == std::string_view::npos) return choice;
-  const std::string sizes = absl::AsciiStrToLower(trimmed(text.substr(equals + 1)));
+  const std::string sizes = trimmed(text.substr(equals + 1));
   Ints& dims = choice.shape.emplace().dims.emplace();
-  if (sizes == "scalar") return choice;
-  for (const auto part : absl::StrSplit(sizes, 'x')) {
+  if (absl::AsciiStrToLower(sizes) == "scalar") return choice;
+  std::vector<std::string> names;
+  for (const auto part : absl::StrSplit(sizes, absl::ByAnyChar("xX"))) {
     int64_t& size = dims.emplace_back(-1);
-    const auto word = absl::StripAsciiWhitespace(part);
-    if (word != "?" && word != "none" && (!absl::SimpleAtoi(word, &size) || size < -1)) {
-      throw BadInput("--inputs: '{}' is not a shape; write one like 1x?x3, or scalar", text.substr(equals + 1));
+    const std::string word(absl::StripAsciiWhitespace(part));
+    const bool is_free = word == "?" || absl::AsciiStrToLower(word) == "none";
+    names.push_back(!is_free && is_size_name(word) ? word : "");
+    if (!is_free && names.back().empty() && (!absl::SimpleAtoi(word, &size) || size < -1)) {
+      throw BadInput("--inputs: '{}' is not a shape; write one like 1x?x3, BxT or scalar", text.substr(equals + 1));
     }
   }
+  if (!std::ranges::all_of(names, &std::string::empty)) choice.size_names = std::move(names);
   return choice;
 }
 

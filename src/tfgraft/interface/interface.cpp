@@ -145,7 +145,9 @@ Shape declared_shape(const Graph& graph, const Port& port) {
   return placeholder && placeholder->attr<Shape>("shape").dims ? placeholder->attr<Shape>("shape") : port.shape;
 }
 
-void fix_shape(Model& model, const std::vector<Port*>& ports, const std::string& name, const Ints& sizes) {
+void fix_shape(Model& model, const std::vector<Port*>& ports, const InputChoice& input) {
+  const std::string& name = input.name;
+  const Ints& sizes = *input.shape->dims;
   for (Port* port : ports) {
     Node* placeholder = placeholder_of(model.graph, *port);
     if (!placeholder)
@@ -161,6 +163,7 @@ void fix_shape(Model& model, const std::vector<Port*>& ports, const std::string&
                      to_string(Shape{sizes}));
     port->shape = {merged};
     placeholder->attrs.set("shape", port->shape);
+    if (!input.size_names.empty()) placeholder->attrs.set(kSizeNamesAttr, input.size_names);
   }
 }
 
@@ -238,7 +241,7 @@ std::map<std::string, Tensor> select_interface(Model& model, const InterfaceOpti
   cut_at_feeds(model);
   for (const InputChoice& input : options.inputs) {
     const std::vector<Port*> ports = input_ports(model, input.name, "--inputs");
-    if (input.shape) fix_shape(model, ports, input.name, *input.shape->dims);
+    if (input.shape) fix_shape(model, ports, input);
   }
   std::map<std::string, Tensor> fixed;
   for (const std::string& setting : options.constants) set_constant(model, setting, fixed);

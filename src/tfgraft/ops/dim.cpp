@@ -61,6 +61,13 @@ Dim Dim::fresh() {
 
 Dim Dim::batch() { return named("B"); }
 
+Dim Dim::shared(std::string_view name) {
+  // In digits, as fresh unknowns are, since letters mean something in the text of a Dim. No fresh one starts with 0.
+  std::string digits = "d0";
+  for (const unsigned char letter : name) digits += std::to_string(100 + letter);
+  return named(digits);
+}
+
 bool Dim::non_negative() const {
   return known_ && offset_ >= 0 &&
          (!symbolic_ || std::ranges::all_of(symbolic_->terms, [](const auto& term) { return term.second > 0; }));

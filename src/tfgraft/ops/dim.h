@@ -22,6 +22,8 @@ class Dim {
   static Dim fresh();
   /// The number of rows, "B".
   static Dim batch();
+  /// The same unknown for the same name.
+  static Dim shared(std::string_view name);
 
   bool known() const { return known_; }
   bool is_number() const { return known_ && !symbolic_; }
@@ -57,6 +59,9 @@ class Dim {
   int64_t offset_ = 0;
   std::shared_ptr<const Symbolic> symbolic_;
 };
+
+/// On a placeholder, a name for each axis, or an empty string. Free sizes with one name are equal.
+inline constexpr std::string_view kSizeNamesAttr = "_tfgraft_size_names";
 
 using Dims = std::vector<Dim>;
 

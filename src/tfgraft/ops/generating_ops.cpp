@@ -8,6 +8,12 @@ namespace {
 
 void declared_shape(const Site& site) {
   if (site.node.attrs.find("shape")) site.outputs[0] = Fact::of(site.node.attr<Shape>("shape"));
+  if (!site.node.attrs.find(kSizeNamesAttr) || !site.outputs[0].dims) return;
+  const std::vector<std::string> names = site.node.list<std::string>(kSizeNamesAttr);
+  Dims& dims = *site.outputs[0].dims;
+  for (size_t axis = 0; axis < std::min(names.size(), dims.size()); ++axis) {
+    if (!names[axis].empty() && !dims[axis].is_number()) dims[axis] = Dim::shared(names[axis]);
+  }
 }
 
 /// A uniform constant costs one element however large it is, so it is known as soon as its shape is.
