@@ -8,7 +8,6 @@ import tensorflow as tf
 from native import as_functions, compile_whole, conv
 from plugin import Counters
 from stock import assert_close, dense, graph_file, normal, ops, run, v1
-
 from tfgraft._plugin import finish_profile, start_profile
 
 
@@ -125,7 +124,7 @@ def test_calibrated_layers_hand_on_the_same_bytes_everywhere_and_saturate(cli, t
     far, infinite = x.copy(), x.copy()
     far[0, 3, 3], infinite[0, 3, 3] = [100, -100, 1e30], [np.inf, -np.inf, np.inf]
     np.testing.assert_array_equal(ours(far), ours(infinite))
-    with pytest.raises(tf.errors.InvalidArgumentError, match="Conv2D.*has a NaN"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"Conv2D.*has a NaN"):
         ours(x * np.float32("nan"))
 
 

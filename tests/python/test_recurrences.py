@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from stock import assert_close, dense, graph_file, load_signature, normal, ops, run, v1
-
 from tfgraft._plugin import finish_profile, start_profile
 
 UNITS = 8
