@@ -32,7 +32,7 @@ struct PackedIntegers {
   /// For each column of each matrix.
   const float* scales;
   const float* weight_sums;
-  SumLength sum_length;
+  SumLength sum_length = SumLength::One;
 };
 
 /// For int8 weights with a scale for each column. Their depth is a multiple of `segment_length`.

@@ -82,7 +82,7 @@ class ByteFeeder {
   }
 
   /// What it is made from has its bytes already. A new step runs just after the one that makes the floats.
-  int make_bytes(int floats, native::Quantization quantization, std::string reader) {
+  int make_bytes(int floats, native::Quantization quantization, const std::string& reader) {
     const int maker = origins_.producer(floats);
     DraftStep step = maker < 0 ? DraftStep() : draft_.steps[maker];
     if (step.kind == native::kDequantize.name) return step.inputs.front();
@@ -96,7 +96,7 @@ class ByteFeeder {
       step.kind = op::PadV2;
       step.inputs.push_back(draft_.add({Type::UInt8, {}, Tensor::scalar(DType::U8, quantization.zero_point)}));
     }
-    step.texts.try_emplace("node", std::move(reader));
+    step.texts.try_emplace("node", reader);
     step.outputs = {draft_.add({Type::UInt8, draft_.values[floats].dims})};
     return draft_.steps.emplace_back(std::move(step)).outputs.front();
   }
