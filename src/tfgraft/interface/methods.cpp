@@ -74,7 +74,8 @@ class MethodAdopter {
     std::ranges::stable_partition(candidates, &Candidate::is_named);
     // The calls that no entry point names in the end are pruned.
     ComputationNumbering numbering(model_);
-    warns_of_writes_ = !model_.signatures.empty();
+    has_signatures_ = !model_.signatures.empty();
+    warns_of_writes_ = has_signatures_;
     for (const Signature& signature : model_.signatures) {
       const std::optional<Computation> computation = numbering.of(signature);
       remember(signature.name, computation);
@@ -170,6 +171,9 @@ class MethodAdopter {
     const bool is_of_keras = objects_[candidate.path->owners.back()].kind == SavedObject::Kind::KerasLayer;
     if (!candidate.is_named && candidate.overload->is_for_training && (changes_state || is_of_keras))
       return omit(candidate, "it is the trace for training=True; --signature can name its method");
+    // Its batch is free even where the state has a fixed one.
+    if (!candidate.is_named && is_of_keras && changes_state && has_signatures_)
+      return omit(candidate, "Keras 2 traced it unasked, and it changes state; --signature can name its method");
     if (!candidate.is_named && changes_state && warns_of_writes_) {
       warn_(fmt::format(
           "the method '{}' changes variables or tables, so they are not frozen; --signature can leave it out",
@@ -186,6 +190,7 @@ class MethodAdopter {
   Captures captures_;
   const std::set<std::string>& wanted_;
   const Warn& warn_;
+  bool has_signatures_ = false;
   /// The model has signatures, and they alone would leave everything to be frozen.
   bool warns_of_writes_ = false;
   /// The entry points so far, by `Computation::context`.
