@@ -1,11 +1,14 @@
 cmake_minimum_required(VERSION 3.22)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "Flags of the release build")
-project(tfgraft VERSION 0.1.0 LANGUAGES C CXX)
+project(tfgraft VERSION 0.1.0 LANGUAGES NONE)
+include(cmake/require_packages.cmake)
+enable_language(C CXX)
 
 option(TFGRAFT_TESTS "Build the C++ tests" ON)
 # Most of a file's time goes on templates that its neighbours use too, so this is faster from cold, and slower after an edit.
 option(TFGRAFT_UNITY "Compile each folder as one unit" ON)
 set(TFGRAFT_SANITIZE OFF CACHE STRING "ON for Clang's ASan and UBSan, and for fuzzing; `threads` for its TSan")
+set(TFGRAFT_MANYLINUX "" CACHE PATH "For the wheel: the folder of a toolchain for glibc 2.28")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -43,6 +46,11 @@ find_package(OpenVINO REQUIRED COMPONENTS Runtime)
 find_package(absl REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+set(fmt_library fmt::fmt)
+if(TFGRAFT_MANYLINUX)
+  include(cmake/manylinux.cmake)
+endif()
+include(cmake/licenses.cmake)
 
 include_directories(src)
 add_subdirectory(src/program)

@@ -98,7 +98,7 @@ def values_of(name: str, value: Any, scratch: Path) -> list[Any]:
 
 def flags(command: str, options: Mapping[str, Any], scratch: Path) -> Iterator[str]:
     for name, value in options.items():
-        flag = name.replace("_", "-")
+        flag = name.rstrip("_").replace("_", "-")
         if isinstance(value, bool):
             if value and name != "fuse":
                 yield f"--{flag}"

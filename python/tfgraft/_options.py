@@ -76,6 +76,7 @@ class CompileOptions(PrecisionOptions, BackendOptions, total=False):
     must_compile: bool
     precision: NarrowType | Literal["int8", "auto"]
     strip: bool
+    for_: Literal["serving"]
 
 
 class PartitionOptions(RewriteOptions, total=False):

@@ -18,13 +18,6 @@ target_include_directories(tfgraft_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tfgraft_cli PRIVATE ${MIMALLOC_LIBRARY} tfgraft CLI11::CLI11)
 # Parsing flags takes no time, and optimising the parser would take a minute.
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
-# An RPATH, unlike a RUNPATH, also serves the libraries that the bundled ones need.
-target_link_options(tfgraft_cli PRIVATE LINKER:--disable-new-dtags LINKER:--as-needed)
-set_target_properties(tfgraft_cli PROPERTIES
-  OUTPUT_NAME tfgraft RUNTIME_OUTPUT_DIRECTORY ${TFGRAFT_PACKAGE_DIR}/bin INSTALL_RPATH "$ORIGIN/../lib/bundled")
-
-# The wheel brings every library but those that any Linux has.
-install(TARGETS tfgraft_cli RUNTIME_DEPENDENCY_SET libraries RUNTIME DESTINATION tfgraft/bin)
-install(RUNTIME_DEPENDENCY_SET libraries PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|z|pthread|gcc_s|stdc[+][+])[.]so"
-        LIBRARY DESTINATION tfgraft/lib/linked)
-install(SCRIPT flatten_libraries.cmake)
+target_link_options(tfgraft_cli PRIVATE LINKER:--as-needed)
+set_target_properties(tfgraft_cli PROPERTIES OUTPUT_NAME tfgraft RUNTIME_OUTPUT_DIRECTORY ${TFGRAFT_PACKAGE_DIR}/bin)
+install(TARGETS tfgraft_cli RUNTIME DESTINATION tfgraft/bin)

@@ -252,6 +252,7 @@ class Parser {
     add_verify();
     add_extract();
     add_bench();
+    add_runtime();
   }
 
   std::variant<Invocation, int> parse(int argc, char** argv) {
@@ -278,7 +279,7 @@ class Parser {
     command.add_option("--report", invocation_.report_file, "Write every decision and its reason")
         ->type_name("FILE.json")
         ->group("Reporting");
-    if (name != "verify") {
+    if (name != "verify" && name != "runtime") {
       command
           .add_option("--html", invocation_.page_file,
                       "Write a page that shows the graph, with each node's shapes and reasons")
@@ -333,6 +334,11 @@ class Parser {
     add_narrowing(command, "--precision", {"int8", "float16", "bfloat16", "auto"}, options.narrowing)
         ->each([&narrow = options.narrow](const std::string&) { narrow = true; });
     command.add_flag("--strip", options.backend_options.strip, "Leave out what `restore` needs");
+    command
+        .add_option_function<std::string>(
+            "--for", [&for_serving = options.for_serving](const std::string&) { for_serving = true; },
+            "Keep to what TensorFlow Serving runs by default, and write warm-up requests from --samples")
+        ->transform(CLI::IsMember({"serving"}, CLI::ignore_case));
     add_passes(command, options.optimize);
     add_default_check(command, options.optimize.check);
   }
@@ -424,6 +430,13 @@ class Parser {
     command.parse_complete_callback([this, &models = options.models] {
       for (const fs::path& path : bench_paths_) models.emplace_back(bench_source_).path = path;
     });
+  }
+
+  void add_runtime() {
+    const auto [command, options] =
+        add_command("runtime", "Write what a server without Python needs, with a Dockerfile", write_runtime);
+    command.add_option("-o,--output", options.folder, "The folder to write")->required()->type_name("DIR");
+    command.add_flag("--force", options.force, "Replace DIR if it holds a runtime");
   }
 
   CLI::App app_{"An ahead-of-time compiler for TensorFlow graphs.", "tfgraft"};

@@ -46,6 +46,8 @@ std::string some_of(const std::vector<std::string>& names) {
 
 class Summary {
  public:
+  explicit Summary(Detail detail) : is_brief_(detail == Detail::Brief) {}
+
   template <class... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
     std::string content = fmt::format(format, std::forward<Args>(args)...);
@@ -60,16 +62,22 @@ class Summary {
     for (const Report& pass : passes) {
       if (pass["changes"] > 0) changes[pass["name"]] = pass["changes"];
     }
-    line("Rewrites: {}", changes.empty() ? "none" : commonest(changes, changes.size()));
+    line("Rewrites: {}", changes.empty() ? "none" : commonest(changes, is_brief_ ? kMostListed : changes.size()));
+  }
+
+  static std::string ops_in(const std::vector<Report>& groups) {
+    std::map<std::string, int> ops;
+    for (const Report& group : groups) {
+      for (const Report& node : group["nodes"]) ++ops[node["op"]];
+    }
+    return commonest(ops, kMostListed);
   }
 
   void reasons(std::string_view heading, const Report& groups) {
-    if (!groups.empty()) line("{}:", heading);
-    for (const Report& group : groups) {
-      std::map<std::string, int> ops;
-      for (const Report& node : group["nodes"]) ++ops[node["op"]];
-      line("  {}: {}", commonest(ops, kMostListed), text(group["reason"]));
-    }
+    if (groups.empty()) return;
+    if (is_brief_) return line("{}: {} (--html or --report says why)", heading, ops_in(groups));
+    line("{}:", heading);
+    for (const Report& group : groups) line("  {}: {}", ops_in({group}), text(group["reason"]));
   }
 
   void layer_precision(const Report& precision, const Report& check) {
@@ -131,7 +139,7 @@ class Summary {
          absl::StrJoin(backends, " and "), 100 * offload["work_share"].get<double>(), text(offload["nodes_offloaded"]),
          text(offload["nodes_total"]), counted(clusters.size(), "cluster"));
     for (size_t shown = 0; const Report& cluster : clusters) {
-      if (cluster["batch"]["splittable"] || shown == kMostListed) continue;
+      if (is_brief_ || cluster["batch"]["splittable"] || shown == kMostListed) continue;
       ++shown;
       line("  cluster '{}' is not split by rows: {}", text(cluster["name"]), text(cluster["batch"]["reason"]));
     }
@@ -213,6 +221,19 @@ class Summary {
          scaled(output["bytes"], "B"), text(input["nodes"]), scaled(input["bytes"], "B"));
   }
 
+  void serving(const Report& serving) {
+    if (serving["warm_up_requests"] > 0)
+      return line("For Serving: {}", counted(serving["warm_up_requests"], "warm-up request"));
+    line("For Serving: {}", serving["has_warm_up_file"] ? "the original's warm-up requests are kept"
+                                                        : "no warm-up requests; they are made from --samples");
+  }
+
+  void runtime(const Report& runtime) {
+    line("Wrote {}: {}, for glibc {} or later", text(runtime["path"]), scaled(runtime["bytes"], "B"),
+         text(runtime["glibc"]));
+    line("Build its Dockerfile, or start the server with LD_PRELOAD={}", text(runtime["preload"]));
+  }
+
   void entry_point(const std::string& heading, const Report& described) {
     line("{}", heading);
     for (const auto& [side, label] : {std::pair{"inputs", "in "}, {"outputs", "out"}}) {
@@ -283,14 +304,16 @@ class Summary {
   }
 
  private:
+  bool is_brief_;
   std::string text_;
 };
 
 }  // namespace
 
-std::string summarize(const Report& report) {
-  Summary summary;
+std::string summarize(const Report& report, Detail detail) {
   const bool inspection = report["command"] == "inspect";
+  // The reasons are what `inspect` is asked for.
+  Summary summary(inspection ? Detail::Full : detail);
   if (inspection) summary.inspection(report);
   if (report.contains("models")) summary.timings(report["models"]);
   if (report.contains("bisect")) summary.bisection(report["bisect"]);
@@ -310,6 +333,8 @@ std::string summarize(const Report& report) {
   if (report.contains("offload")) summary.offload(report["offload"], inspection ? "Would offload" : "Offloaded");
   if (report.contains("partition")) summary.partition(report["partition"]);
   if (report.contains("check")) summary.check(report["check"]);
+  if (report.contains("serving")) summary.serving(report["serving"]);
+  if (report.contains("runtime")) summary.runtime(report["runtime"]);
   if (report.contains("output")) summary.output(report["input"], report["output"]);
   return summary.take();
 }

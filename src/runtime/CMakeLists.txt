@@ -32,4 +32,10 @@ set_target_properties(tfgraft_threads tfgraft_engine tfgraft_runtime tfgraft_plu
 set_target_properties(tfgraft_plugin PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${TFGRAFT_PACKAGE_DIR}/lib INSTALL_RPATH ${TFGRAFT_OPENVINO_RPATH}
   BUILD_RPATH ${openvino_package}/libs)
-install(TARGETS tfgraft_plugin LIBRARY DESTINATION tfgraft/lib)
+
+add_library(tfgraft_preload MODULE preload.c)
+target_compile_definitions(tfgraft_preload PRIVATE _GNU_SOURCE)
+target_link_libraries(tfgraft_preload PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(tfgraft_preload PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TFGRAFT_PACKAGE_DIR}/lib)
+
+install(TARGETS tfgraft_plugin tfgraft_preload LIBRARY DESTINATION tfgraft/lib)

@@ -250,7 +250,14 @@ TEST_P(KernelTest, ApproximationsAreWithinAFewLastBitsAndKeepSpecialValues) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, KernelTest, testing::ValuesIn(available_kernels().begin(), available_kernels().end()),
+/// VNNI's float kernels are AVX-512's.
+std::vector<const Kernels*> distinct_float_kernels() {
+  std::vector<const Kernels*> sets(available_kernels().begin(), available_kernels().end());
+  std::erase_if(sets, [](const Kernels* set) { return std::string_view(set->isa) == "vnni"; });
+  return sets;
+}
+
+INSTANTIATE_TEST_SUITE_P(, KernelTest, testing::ValuesIn(distinct_float_kernels()),
                          [](const auto& each) { return std::string(each.param->isa); });
 
 }  // namespace

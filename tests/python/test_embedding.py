@@ -1,29 +1,19 @@
-"""The Python API, the installed C++ API, and a host that has only TensorFlow's C API."""
+"""The Python API and the installed C++ API."""
 
 import inspect
-import os
 import re
-import subprocess
 import sys
-from pathlib import Path
 
 import keras
-import numpy as np
 import pytest
 import tensorflow as tf
-from stock import assert_close, dense, graph_file, load_signature, normal, ops, read_graph, run, v1
+from hosts import ROOT, output_of
+from stock import assert_close, graph_file, load_signature, normal, ops, read_graph, run, v1
 
 import tfgraft
 from tfgraft import _options
 
-ROOT = Path(__file__).parents[2]
 X = normal(3, 40)
-
-
-def output_of(*words, **options):
-    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_a_keras_model_and_numpy_samples(tmp_path):
@@ -68,7 +58,7 @@ def test_errors_and_warnings_carry_their_messages(tmp_path):
 @pytest.mark.parametrize("command", ["compile", "optimize", "precision", "partition", "restore", "inspect", "verify"])
 def test_the_typed_options_are_the_flags(cli, command):
     flags = set(re.findall(r"^  (?:-\w,)?--(?:no-)?([a-z0-9-]+)", cli.attempt(command, "--help").stdout, re.MULTILINE))
-    keywords = set(getattr(_options, f"{command.title()}Options").__annotations__)
+    keywords = {name.rstrip("_") for name in getattr(_options, f"{command.title()}Options").__annotations__}
     keywords |= {"output", "to", "cluster"} & set(inspect.signature(getattr(tfgraft, command)).parameters)
     assert keywords == {flag.replace("-", "_") for flag in flags} - {"help", "json", "list_passes"}
 
@@ -80,24 +70,6 @@ def test_it_imports_before_or_after_tensorflow(imports):
         output_of(sys.executable, "-c", f"import {imports}; print({call}(x=tensorflow.ones([2, 32]))['y'].shape)")
         == "(2, 4)\n"
     )
-
-
-def test_a_c_host_loads_the_plugin_either_way(cli, tmp_path):
-    with graph_file(tmp_path / "in.pb"):
-        tf.identity(dense(v1.placeholder(tf.float32, [None, 40], "x"), 40), "y")
-    cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out", "--format=savedmodel", "--no-verify")
-    libraries = tf.sysconfig.get_lib()
-    flags = [f"-I{tf.sysconfig.get_include()}", f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
-    flags += ["-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2", "-Wl,--allow-shlib-undefined"]
-    output_of("cc", ROOT / "examples/serve.c", "-o", tmp_path / "serve", *flags)
-    words = [tmp_path / "serve", tmp_path / "out", "x", "y", "40"]
-    assert "TfGraftCluster" in subprocess.run(words, capture_output=True, text=True).stderr
-    expected = run(tmp_path / "in.pb", "y:0", x=np.ones([1, 40]))[0]
-    for printed in (
-        output_of(*words, tfgraft.plugin_path()),
-        output_of(*words, env={**os.environ, "LD_PRELOAD": tfgraft.plugin_path()}),
-    ):
-        assert_close(np.array(printed.split(), "float32"), expected)
 
 
 def test_a_pass_outside_the_tree_builds_against_the_installed_library(tmp_path):

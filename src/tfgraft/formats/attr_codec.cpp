@@ -61,24 +61,6 @@ Tensor decode_tensor(proto::TensorProto& tensor) {
   return Tensor::from_bytes(dtype, std::move(dims), std::move(bytes));
 }
 
-void encode_tensor(const Tensor& tensor, proto::TensorProto& out) {
-  if (tensor.is_opaque()) return parse_into(out, tensor.stored());
-  out.set_dtype(encode(tensor.dtype()));
-  auto& shape = *out.mutable_tensor_shape();
-  for (const int64_t size : tensor.dims()) shape.add_dim()->set_size(size);
-  if (tensor.dtype() == DType::String) {
-    for (const std::string& text : tensor.stored_strings()) out.add_string_val(text);
-    return;
-  }
-  const Tensor uniform = tensor.size() == 1 ? tensor : tensor.uniform();
-  const std::string_view bytes = uniform ? uniform.bytes() : tensor.stored();
-  if (!uniform && std::ssize(bytes) == tensor.dense_bytes()) return out.set_tensor_content(bytes.data(), bytes.size());
-  with_value_field(out, tensor.dtype(), [&]<class Element>(auto& field, Element) {
-    const auto* first = reinterpret_cast<const Element*>(bytes.data());
-    field.Add(first, first + (bytes.size() / sizeof(Element)));
-  });
-}
-
 FunctionRef decode_function_ref(proto::NameAttrList& function) {
   return {function.name(), decode(*function.mutable_attr())};
 }
@@ -108,7 +90,7 @@ void encode_list(const Attr::List& items, proto::AttrValue::List& out) {
     if (const auto* flag = item.get_if<bool>()) out.add_b(*flag);
     if (const auto* type = item.get_if<DType>()) out.add_type(encode(*type));
     if (const auto* shape = item.get_if<Shape>()) encode(*shape, *out.add_shape());
-    if (const auto* tensor = item.get_if<Tensor>()) encode_tensor(*tensor, *out.add_tensor());
+    if (const auto* tensor = item.get_if<Tensor>()) encode(*tensor, *out.add_tensor());
     if (const auto* function = item.get_if<FunctionRef>()) encode_function_ref(*function, *out.add_func());
   }
 }
@@ -133,6 +115,24 @@ void encode(const Shape& shape, proto::TensorShape& out) {
   out.Clear();
   out.set_unknown_rank(!shape.dims);
   for (const int64_t size : shape.dims.value_or(Ints())) out.add_dim()->set_size(size);
+}
+
+void encode(const Tensor& tensor, proto::TensorProto& out) {
+  if (tensor.is_opaque()) return parse_into(out, tensor.stored());
+  out.set_dtype(encode(tensor.dtype()));
+  auto& shape = *out.mutable_tensor_shape();
+  for (const int64_t size : tensor.dims()) shape.add_dim()->set_size(size);
+  if (tensor.dtype() == DType::String) {
+    for (const std::string& text : tensor.stored_strings()) out.add_string_val(text);
+    return;
+  }
+  const Tensor uniform = tensor.size() == 1 ? tensor : tensor.uniform();
+  const std::string_view bytes = uniform ? uniform.bytes() : tensor.stored();
+  if (!uniform && std::ssize(bytes) == tensor.dense_bytes()) return out.set_tensor_content(bytes.data(), bytes.size());
+  with_value_field(out, tensor.dtype(), [&]<class Element>(auto& field, Element) {
+    const auto* first = reinterpret_cast<const Element*>(bytes.data());
+    field.Add(first, first + (bytes.size() / sizeof(Element)));
+  });
 }
 
 Attr decode(proto::AttrValue& value) {
@@ -163,7 +163,7 @@ void encode(const NamedAttr& attr, proto::AttrEntry& out) {
   out.set_key(attr.name.str());
   proto::AttrValue& value = *out.mutable_value();
   if (const auto* type = attr.value.get_if<DType>()) return value.set_type(encode(*type));
-  if (const auto* tensor = attr.value.get_if<Tensor>()) return encode_tensor(*tensor, *value.mutable_tensor());
+  if (const auto* tensor = attr.value.get_if<Tensor>()) return encode(*tensor, *value.mutable_tensor());
   if (const auto* text = attr.value.get_if<std::string>()) return value.set_s(*text);
   if (const auto* integer = attr.value.get_if<int64_t>()) return value.set_i(*integer);
   if (const auto* real = attr.value.get_if<float>()) return value.set_f(*real);

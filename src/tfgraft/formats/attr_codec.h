@@ -11,6 +11,7 @@ DType decode(proto::DataType type);
 inline proto::DataType encode(DType type) { return static_cast<proto::DataType>(type); }
 Shape decode(const proto::TensorShape& shape);
 void encode(const Shape& shape, proto::TensorShape& out);
+void encode(const Tensor& tensor, proto::TensorProto& out);
 
 /// These take the bulk of the data out of their argument.
 Attr decode(proto::AttrValue& value);

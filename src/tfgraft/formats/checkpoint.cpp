@@ -1,7 +1,6 @@
 #include "tfgraft/formats/checkpoint.h"
 
 #include <google/protobuf/io/coded_stream.h>
-#include <isa-l/crc.h>
 #include <leveldb/env.h>
 #include <leveldb/table.h>
 #include <leveldb/table_builder.h>
@@ -11,6 +10,7 @@
 #include <fstream>
 
 #include "tfgraft/formats/attr_codec.h"
+#include "tfgraft/formats/checksum.h"
 #include "tfgraft/formats/wire.h"
 #include "tfgraft/ops/kernels.h"
 #include "tfgraft/support/error.h"
@@ -18,25 +18,6 @@
 
 namespace tfgraft {
 namespace {
-
-/// CRC-32C, masked as LevelDB and TensorFlow store it.
-class Checksum {
- public:
-  Checksum& add(std::string_view bytes) {
-    constexpr size_t kChunk = size_t{1} << 30;
-    for (size_t at = 0; at < bytes.size(); at += kChunk) {
-      auto* data = reinterpret_cast<unsigned char*>(const_cast<char*>(bytes.data() + at));
-      state_ = crc32_iscsi(data, static_cast<int>(std::min(kChunk, bytes.size() - at)), state_);
-    }
-    return *this;
-  }
-  uint32_t masked() const { return std::rotr(~state_, 15) + 0xa282ead8U; }
-
- private:
-  uint32_t state_ = ~0U;
-};
-
-std::string raw(uint32_t number) { return {reinterpret_cast<const char*>(&number), sizeof number}; }
 
 fs::path shard_path(const fs::path& prefix, int shard, int shards) {
   return fmt::format("{}.data-{:05}-of-{:05}", prefix.string(), shard, shards);

@@ -10,6 +10,7 @@
 #include "tfgraft/formats/meta_graph.h"
 #include "tfgraft/formats/object_graph.h"
 #include "tfgraft/formats/saved_objects.h"
+#include "tfgraft/formats/warm_up.h"
 #include "tfgraft/formats/wire.h"
 #include "tfgraft/support/error.h"
 #include "tfgraft/support/files.h"

@@ -6,9 +6,6 @@
 
 namespace tfgraft {
 
-/// Requests that TensorFlow Serving replays on loading. It refuses the model if one of them fails.
-constexpr const char* kWarmUpFile = "assets.extra/tf_serving_warmup_requests";
-
 /// Reads a SavedModel folder, a GraphDef, or a .meta file with its checkpoint. Only a SavedModel brings signatures.
 Model read_model(const std::filesystem::path& path, const ReadOptions& options = {});
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 
 #include "tfgraft/check/tensorflow.h"
@@ -84,6 +85,9 @@ class Backend;
 class ClusterReader;
 struct BackendSetup;
 
+/// Files and folders to copy, by their place in the folder that `runtime` writes.
+using RuntimeFiles = std::map<std::filesystem::path, std::filesystem::path>;
+
 /// What is known of a backend before one is made. Each has a folder in backends/, and a line in its registry.
 struct BackendEntry {
   /// What `--backend auto` does with it.
@@ -101,6 +105,8 @@ struct BackendEntry {
   Role role = Role::Unused;
   /// Whether what it installs can run on this machine.
   bool runs_here = true;
+  /// Whether TensorFlow Serving runs it with no flags, once it has the plugin.
+  bool runs_in_serving = true;
   /// Otherwise it is given the stock ops that composites stand for.
   bool takes_composites = false;
   /// Whether functions marked `jit_compile` are inlined for it, where they mean the same without XLA.
@@ -112,6 +118,8 @@ struct BackendEntry {
   /// Throws BadInput if the backend cannot be used with these options.
   std::unique_ptr<Backend> (*make)(const BackendSetup&) = nullptr;
   const ClusterReader* reader = nullptr;
+  /// What its clusters need on a server, besides the plugin. Null if nothing.
+  RuntimeFiles (*runtime_files)() = nullptr;
 };
 
 struct BackendSetup {

@@ -87,6 +87,8 @@ TensorFlow& Chooser::tensorflow() {
 const Backend& Chooser::backend(const BackendEntry& entry) {
   std::unique_ptr<Backend>& made = backends_[&entry];
   if (made) return *made;
+  if (!is_allowed(entry))
+    throw BadInput("--for serving: TensorFlow Serving does not run {} clusters by default", entry.title);
   BackendOptions options = options_.backend_options;
   options.may_requantize = entry.narrows_layers && computes_in_int8(options_);
   made = entry.make({entry, std::move(options), scratch_.path(), [this]() -> TensorFlow& { return tensorflow(); }});
@@ -161,6 +163,7 @@ Selection Chooser::choose_by_timing(const Model& model, const Model* plain, Roun
   });
   for (const BackendEntry* entry : all_backends()) {
     if (entry->role != BackendEntry::Role::Rival || entry == &starting_backend() || !has_rivals) continue;
+    if (!is_allowed(*entry)) continue;
     const auto compile_rival = [&, entry](const Selection* within) {
       OffloadOptions options = offload_options();
       options.must_compile = false;

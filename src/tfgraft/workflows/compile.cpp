@@ -5,6 +5,7 @@
 #include "tfgraft/rewrite/decompose.h"
 #include "tfgraft/support/error.h"
 #include "tfgraft/workflows/choosing.h"
+#include "tfgraft/workflows/serving.h"
 
 namespace tfgraft {
 namespace {
@@ -111,6 +112,8 @@ class Compilation {
 
   /// Nothing if the passes alone change the answers, and they were not the exact ones.
   std::optional<Report> run() {
+    if (options_.for_serving && !output_.is_saved_model())
+      throw BadInput("--for serving: Serving loads only SavedModels; give --format savedmodel");
     if (count_clusters(source_.model, cluster_readers()) > 0) restore_source();
     PipelineOptions passes =
         narrowed_ == Narrowed::Graph ? optimize_.passes : passes_before(backend_, optimize_.passes);
@@ -137,6 +140,7 @@ class Compilation {
     if (narrowed_ == Narrowed::Layers) report_["precision"] = chooser_.describe_precision(written->clusters);
     report_["offload"] = chooser_.describe(written->clusters);
     if (checker_) report_["check"] = describe(written->verdict);
+    if (options_.for_serving) add_warm_up_requests();
     report_["output"] = output_.publish();
     return report_;
   }
@@ -162,7 +166,22 @@ class Compilation {
       report_["passes"] = run_reported_passes(source_.model, passes, optimize_.dump_folder, console_);
     }
     if (!backend_.takes_composites) decompose_composites(source_.model);
+    if (options_.for_serving) {
+      require_servable(source_.model, console_.warn);
+      if (plain_ && find_node_needing_xla(*plain_)) plain_.reset();
+    }
     console_.show(source_.model);
+  }
+
+  /// Only from samples that the check has run, since Serving refuses the model if a request fails.
+  void add_warm_up_requests() {
+    std::vector<WarmUpRequest> requests;
+    if (checker_)
+      requests =
+          warm_up_requests(source_.model, output_.written_signatures(), checker_->usable_examples(), console_.warn);
+    if (!requests.empty()) write_warm_up_requests(output_.staged_path(), requests);
+    report_["serving"] = {{"warm_up_requests", requests.size()},
+                          {"has_warm_up_file", fs::exists(output_.staged_path() / kWarmUpFile)}};
   }
 
   /// Writes the model with as many of the clusters as give the right answers. Nothing if it is to be compiled again.

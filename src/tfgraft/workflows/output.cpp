@@ -2,6 +2,7 @@
 #include "tfgraft/check/method_calls.h"
 #include "tfgraft/export/finish.h"
 #include "tfgraft/formats/model_file.h"
+#include "tfgraft/formats/warm_up.h"
 #include "tfgraft/interface/methods.h"
 #include "tfgraft/support/error.h"
 #include "tfgraft/workflows/steps.h"
@@ -50,8 +51,7 @@ Output::Output(const OutputOptions& options, const fs::path& source)
     : options_(checked_output(options, source)), staged_(options.path, options.force) {}
 
 SourceOptions Output::narrow(SourceOptions source) const {
-  if (options_.format == OutputOptions::Format::GraphDef)
-    source.interface.no_methods_because = "a GraphDef has no methods";
+  if (!is_saved_model()) source.interface.no_methods_because = "a GraphDef has no methods";
   if (runs_on_servers_) source.interface.no_methods_because = "a partitioned model runs in a Session";
   return source;
 }
@@ -69,7 +69,7 @@ void Output::check_variables(const Model& model, const Console& console) const {
 Callable Output::write(Model& model, const Console& console) {
   console.progress("writing " + options_.path.string());
   check_variables(model, console);
-  const bool saved = options_.format == OutputOptions::Format::SavedModel;
+  const bool saved = is_saved_model();
   const Signature& first = model.signatures.front();
   const bool had_signatures = first.is_method || (!first.outputs.empty() && !first.outputs.front().encoding.empty());
   const Report omissions = describe_omissions(model);
@@ -90,6 +90,7 @@ Callable Output::write(Model& model, const Console& console) {
   }
   finish_for_writing(model);
   keep_methods_in_functions_only(model, describe_objects(model));
+  written_signatures_ = callable.signatures;
   written_["methods"] = method_names(model);
   written_["dropped"] = saved ? describe_omissions(model) : omissions;
   if (saved) {
@@ -99,14 +100,14 @@ Callable Output::write(Model& model, const Console& console) {
   }
   callable.has_signature_defs = saved;
   if (saved && model.package->interface_changed && fs::exists(model.package->folder / kWarmUpFile))
-    console.warn(fmt::format("{} is left out, since its requests are for the original's interface", kWarmUpFile));
+    console.warn(fmt::format("the original's {} is left out, since the interface has changed", kWarmUpFile));
   fs::remove_all(staged_.path());
   write_model(model, staged_.path());
-  written_["bytes"] = size_on_disk(staged_.path());
   return callable;
 }
 
 Report Output::publish() {
+  written_["bytes"] = size_on_disk(staged_.path());
   staged_.publish();
   return written_;
 }

@@ -37,10 +37,15 @@ class Output {
 
   /// Servers keep variables between sessions, so a GraphDef for them may read one that another graph fills.
   void set_runs_on_servers() { runs_on_servers_ = true; }
+  bool is_saved_model() const { return options_.format == OutputOptions::Format::SavedModel; }
   /// The source's options, less the methods if OUT cannot hold them.
   SourceOptions narrow(SourceOptions source) const;
   /// Writes the model to the staging place, in place of any earlier one, and says how to call it there.
   Callable write(Model& model, const Console& console);
+  /// Where the model is until it is published.
+  fs::path staged_path() const { return staged_.path(); }
+  /// Those of the last model written. A GraphDef's get new keys when it becomes a SavedModel.
+  const std::vector<Signature>& written_signatures() const { return written_signatures_; }
   /// Puts OUT in its place, and describes it.
   Report publish();
 
@@ -50,6 +55,7 @@ class Output {
   OutputOptions options_;
   StagedOutput staged_;
   Report written_;
+  std::vector<Signature> written_signatures_;
   bool runs_on_servers_ = false;
 };
 

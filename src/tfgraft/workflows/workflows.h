@@ -118,9 +118,19 @@ struct CompileOptions {
   bool must_compile = false;
   /// Keeps the compiler's files here, if given.
   std::filesystem::path workdir;
+  /// Keeps to what TensorFlow Serving runs with no flags, and writes warm-up requests from the samples.
+  bool for_serving = false;
 };
 
 Report compile(const CompileOptions& options, const Console& console = {});
+
+struct RuntimeOptions {
+  std::filesystem::path folder;
+  bool force = false;
+};
+
+/// Writes the libraries that a server without Python needs, and a Dockerfile.
+Report write_runtime(const RuntimeOptions& options, const Console& console = {});
 
 struct RestoreCommandOptions {
   SourceOptions source;

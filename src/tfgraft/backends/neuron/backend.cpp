@@ -138,6 +138,7 @@ const BackendEntry& neuron_backend() {
   static const BackendEntry kEntry{.name = "neuron",
                                    .title = "Neuron",
                                    .runs_here = false,
+                                   .runs_in_serving = false,
                                    .make = make_instance<NeuronBackend>,
                                    .reader = &neuron_reader()};
   return kEntry;

@@ -12,11 +12,35 @@
 #include "tfgraft/offload/plugin_cluster.h"
 #include "tfgraft/support/error.h"
 #include "tfgraft/support/files.h"
+#include "tfgraft/support/installation.h"
 
 namespace tfgraft {
 namespace {
 
-fs::path own_worker() { return fs::read_symlink("/proc/self/exe").parent_path() / "tfgraft-openvino"; }
+/// The launcher sets it to the `libs` folder of the `openvino` package.
+constexpr const char* kLibrariesVariable = "TFGRAFT_OPENVINO_LIBS";
+
+fs::path own_worker() { return own_package() / "bin/tfgraft-openvino"; }
+
+/// The libraries that run IR on a CPU, where the plugin looks for them, and their licences.
+RuntimeFiles openvino_runtime_files() {
+  constexpr std::array kPrefixes{"libopenvino.so",          "libopenvino_c.so", "libopenvino_intel_cpu_plugin",
+                                 "libopenvino_ir_frontend", "libtbb",           "libhwloc"};
+  const char* variable = std::getenv(kLibrariesVariable);
+  if (!variable) throw BadInput("{} does not name OpenVINO's libraries; run the `tfgraft` command", kLibrariesVariable);
+  const fs::path libraries = variable;
+  RuntimeFiles files;
+  for (const fs::path& library : fs::directory_iterator(libraries)) {
+    const std::string name = library.filename();
+    if (std::ranges::any_of(kPrefixes, [&](const char* prefix) { return name.starts_with(prefix); }))
+      files["openvino/libs/" + name] = library;
+  }
+  for (const fs::path& package : fs::directory_iterator(libraries / "../..")) {
+    if (package.filename().string().starts_with("openvino-") && fs::exists(package / "licenses"))
+      files["openvino/licenses"] = package / "licenses";
+  }
+  return files;
+}
 
 /// The Placeholders that stand for weights, which follow the cluster's inputs.
 absl::flat_hash_map<Value, Tensor> weights_by_placeholder(const Model& model, const std::vector<Tensor>& weights) {
@@ -66,7 +90,7 @@ class OpenVinoBackend : public Backend {
     write_file(job.folder / "request.json", to_json_text(request, 1));
     Command command{.words = {*worker, "request.json"}};
     command.words.insert(command.words.end(), options().compiler_arguments.begin(), options().compiler_arguments.end());
-    if (const char* libraries = std::getenv("TFGRAFT_OPENVINO_LIBS"))
+    if (const char* libraries = std::getenv(kLibrariesVariable))
       command.environment = {fmt::format("LD_LIBRARY_PATH={}", libraries)};
     return command;
   }
@@ -93,7 +117,8 @@ const BackendEntry& openvino_backend() {
                                    .role = BackendEntry::Role::Rival,
                                    .takes_composites = true,
                                    .make = make_instance<OpenVinoBackend>,
-                                   .reader = &plugin_cluster_reader()};
+                                   .reader = &plugin_cluster_reader(),
+                                   .runtime_files = openvino_runtime_files};
   return kEntry;
 }
 

@@ -125,6 +125,7 @@ const BackendEntry& xla_backend() {
   static const BackendEntry kEntry{.name = kName,
                                    .title = "XLA",
                                    .role = BackendEntry::Role::Rival,
+                                   .runs_in_serving = false,
                                    .takes_composites = true,
                                    .make = make_instance<XlaBackend>,
                                    .reader = &kReader};

@@ -1,4 +1,3 @@
-# Static, since the wheel bundles no libraries for the worker.
 find_library(PUGIXML_LIBRARY libpugixml.a REQUIRED)
 
 add_executable(tfgraft_worker conversion.cpp main.cpp recurrence.cpp workarounds.cpp)

@@ -1,0 +1,17 @@
+# Names all that is missing at once, where each find_package would stop at its own.
+file(STRINGS ${PROJECT_SOURCE_DIR}/build-packages.txt lines REGEX "^[^#]")
+set(missing)
+foreach(line IN LISTS lines)
+  string(REGEX MATCH "^([^ ]+) +([^ ]+)$" _ ${line})
+  set(package ${CMAKE_MATCH_1})
+  unset(found)
+  find_file(found ${CMAKE_MATCH_2} PATHS ${CMAKE_PREFIX_PATH} /usr/local /usr NO_DEFAULT_PATH NO_CACHE)
+  if(NOT found)
+    list(APPEND missing ${package})
+  endif()
+endforeach()
+if(missing)
+  list(JOIN missing " " missing)
+  message(FATAL_ERROR "Building tfgraft needs packages that are not installed. On Debian or Ubuntu:\n"
+                      "  sudo apt-get install ${missing}\n")
+endif()

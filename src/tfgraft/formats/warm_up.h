@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include "tfgraft/ir/tensor.h"
+
+namespace tfgraft {
+
+/// Requests that TensorFlow Serving replays on loading. It refuses the model if one of them fails.
+constexpr const char* kWarmUpFile = "assets.extra/tf_serving_warmup_requests";
+/// It also refuses a file with more than these.
+constexpr size_t kMostWarmUpRequests = 1000;
+
+struct WarmUpRequest {
+  std::string signature;
+  /// By input key.
+  std::map<std::string, Tensor> inputs;
+};
+
+/// Writes the file into a SavedModel's folder, in place of any that is there.
+void write_warm_up_requests(const std::filesystem::path& model, const std::vector<WarmUpRequest>& requests);
+
+}  // namespace tfgraft
