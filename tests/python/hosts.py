@@ -10,9 +10,9 @@ SOURCE = ROOT / "examples/serve.c"
 # Each function jumps through a pointer, which a constructor of the executable fills.
 FORWARDER = """
 #include <dlfcn.h>
-#define FORWARD(name) void* real_##name; __asm__(".globl " #name "\\n" #name ": jmp *real_" #name "(%rip)");
+#define FORWARD(name) void* real_##name; \\
+  __asm__(".pushsection .text; .globl " #name "; " #name ": jmp *real_" #name "(%rip); .popsection");
 #define FIND(name) real_##name = dlsym(library, #name);
-__asm__(".text");
 NAMES(FORWARD)
 __attribute__((constructor)) static void start_tensorflow(void) {
   void* library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
@@ -40,7 +40,5 @@ def build_exporting_host(path, headers, library, plugin):
     forwarder = path.with_suffix(".c")
     calls = " ".join(f"EACH({name})" for name in sorted(names))
     forwarder.write_text(f'#define LIBRARY "{library}"\n#define NAMES(EACH) {calls}\n{FORWARDER}')
-    output_of(
-        "cc", SOURCE, forwarder, "-o", path, f"-I{headers}", "-D_GNU_SOURCE", "-rdynamic", "-fno-toplevel-reorder"
-    )
+    output_of("cc", SOURCE, forwarder, "-o", path, f"-I{headers}", "-D_GNU_SOURCE", "-rdynamic")
     return path

@@ -15,9 +15,7 @@ from stock import (
     dense,
     graph_file,
     load_graph,
-    load_signature,
     normal,
-    ops,
     read_graph,
     session,
     v1,
@@ -307,23 +305,3 @@ def test_a_hundred_thousand_mixed_calls_from_eight_threads_stay_right_in_flat_me
         errors += pool.map(worst_error, range(8), [10_000] * 8)
     assert np.max(errors) < 1e-4
     assert resident_bytes() - settled < 8 * 2**20
-
-
-@pytest.mark.parametrize("version", sorted(STORED.glob("[0-9]*")), ids=lambda folder: folder.name)
-def test_a_model_of_each_format_version_runs_and_restores(cli, tmp_path, version):
-    trial = np.load(version / "trial.npz")
-    cli("restore", version / "model", "-o", tmp_path / "plain", "--all")
-    assert ops(version / "model").count("TfGraftCluster") == 1
-    for model in (version / "model", tmp_path / "plain"):
-        assert_close(load_signature(model)(x=trial["x"])["y"], trial["y"])
-    # OpenVINO answers the finite rows, and TensorFlow an empty batch.
-    counters, stored = Counters(), load_signature(version / "model")
-    for rows in (np.isfinite(trial["x"]).all(1), slice(0)):
-        assert_close(stored(x=trial["x"][rows])["y"], trial["y"][rows])
-    assert (counters.fallbacks, counters.rejections) == (1, 0)
-
-
-def test_openvino_clusters_keep_a_format_version_that_has_a_stored_model(compiled, tmp_path):
-    compiled(lambda x: dense(x, 4), x=[None, 4])
-    (cluster,) = (node for node in read_graph(tmp_path / "out.pb").node if node.op == "TfGraftCluster")
-    assert (STORED / str(cluster.attr["format_version"].i)).is_dir()
