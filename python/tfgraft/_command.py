@@ -100,10 +100,9 @@ def flags(command: str, options: Mapping[str, Any], scratch: Path) -> Iterator[s
     for name, value in options.items():
         flag = name.rstrip("_").replace("_", "-")
         if isinstance(value, bool):
-            if value and name != "fuse":
-                yield f"--{flag}"
-            if not value and (name == "fuse" or (name == "verify" and command in CHECKED_BY_DEFAULT)):
-                yield f"--no-{flag}"
+            on_by_default = name == "fuse" or (name == "verify" and command in CHECKED_BY_DEFAULT)
+            if value != on_by_default:
+                yield f"--{flag}" if value else f"--no-{flag}"
         elif value is not None:
             yield from (f"--{flag}={each}" for each in values_of(name, value, scratch))
 

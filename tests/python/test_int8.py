@@ -190,6 +190,25 @@ def test_every_mode_of_dequantize_is_read_as_tensorflow_reads_it(cli, tmp_path):
     assert_close(ours(normal(3, 50)), theirs(normal(3, 50)), 1e-5)
 
 
+def test_tied_weights_stay_wide_if_any_reader_is_kept(cli, tmp_path):
+    with graph_file(tmp_path / "in.pb"):
+        table = tf.constant(normal(100, 64))
+        tf.matmul(tf.gather(table, v1.placeholder(tf.int32, [None], "ids")), table, transpose_b=True, name="logits")
+    words = ["compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--force", "--precision=int8", "--no-verify"]
+    for flags, expected in [([], "int8 weights"), (["--keep-float32=logits"], "float32")]:
+        assert [layer["type"] for layer in cli(*words, *flags)["precision"]["layers"]] == [expected]
+
+
+def test_a_nan_among_weights_that_fit_a_byte_is_kept(cli, tmp_path):
+    weights = on_steps(64, 64)
+    weights[:, 0] = 0
+    weights[1, 0] = np.nan
+    with graph_file(tmp_path / "in.pb"):
+        tf.matmul(v1.placeholder(tf.float32, [None, 64], "x"), weights, name="y")
+    cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--backend=native", "--no-verify", "--must-compile")
+    assert np.isnan(run(tmp_path / "out.pb", "y:0", x=normal(1, 64))[0]).tolist() == [True] + [False] * 63
+
+
 def test_the_search_keeps_a_sensitive_layer_wide_and_its_plan_gives_the_same_bytes(cli, tmp_path):
     with graph_file(tmp_path / "in.pb"):
         x = dense(v1.placeholder(tf.float32, [None, 256], "x"), 256, name="kept")

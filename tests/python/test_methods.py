@@ -1,6 +1,7 @@
 """A rewritten SavedModel is called from Python as its source was."""
 
 import gc
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -25,12 +26,17 @@ def count_in_main_graph(folder, op):
     return sum(node.op == op for node in read_graph(folder).node)
 
 
+class Heads(NamedTuple):
+    empty: tf.Module
+    pooling: dict
+
+
 class Encoder(tf.Module):
     def __init__(self):
         self.w = tf.Variable(normal(64, 32))
         self.inner = tf.Module()
         self.inner.halve = function(ROWS, jit_compile=True)(lambda x: x @ self.w / 2)
-        self.heads = [tf.Module(), {"sum": function(ROWS)(lambda x: tf.reduce_sum(x))}]
+        self.heads = Heads(tf.Module(), {"sum": function(ROWS)(lambda x: tf.reduce_sum(x))})
 
     @function()
     def __call__(self, x, scale=1.0, *, shift=None):
@@ -119,6 +125,9 @@ def test_a_keras_export_shares_its_signatures_work_and_can_be_wrapped(cli, tmp_p
     tf.saved_model.save(outer, str(tmp_path / "outer"))
     again = tf.saved_model.load(tmp_path / "outer")
     assert_close(again.twice(x), 2 * expected)
+    cli("restore", tmp_path / "outer", "-o", tmp_path / "plain", "--all")
+    inner = tf.saved_model.load(tmp_path / "plain").inner
+    assert_close(inner.signatures["serve"](x)["output_0"], expected)
     read = tf.saved_model.experimental.read_fingerprint
     assert len({read(str(tmp_path / name)).singleprint() for name in ("in", "once", "fast")}) == 3
 

@@ -107,6 +107,14 @@ def test_the_samples_become_requests_that_the_model_answers(tmp_path):
         )
 
 
+def test_calibration_takes_no_rows_from_a_request(tmp_path):
+    with graph_file(tmp_path / "in.pb"):
+        tf.identity(dense(v1.placeholder(tf.float32, [None, 40], "x"), 40), "y")
+    options = {"format": "savedmodel", "for_": "serving", "precision": "int8", "samples": {"x": normal(32, 40)}}
+    tfgraft.compile(tmp_path / "in.pb", tmp_path / "out", backend="native", outputs="y:0", **options)
+    assert [inputs["x"].shape for _, inputs in warm_up_requests(tmp_path / "out")] == [(32, 40)]
+
+
 def test_a_request_that_would_change_state_is_not_written(tmp_path):
     total = tf.Variable(0.0)
     add = tf.function(

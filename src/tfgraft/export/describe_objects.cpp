@@ -23,7 +23,8 @@ std::vector<bool> objects_to_keep(const SavedObjects& objects) {
     for (const SavedObject::Child& child : objects[i].children) owners[child.object].push_back(i);
     if (!objects[i].overloads.empty()) pending.push_back(i);
   }
-  if (const int signatures = objects.front().child("signatures"); signatures >= 0) pending.push_back(signatures);
+  if (const int signatures = objects.front().child(kSignaturesAttribute); signatures >= 0)
+    pending.push_back(signatures);
   std::vector<bool> kept(objects.size());
   while (!pending.empty()) {
     const int object = pending.back();
@@ -73,7 +74,7 @@ class ObjectDescriber {
 
  private:
   bool is_under_signatures(int object) const {
-    const int signatures = source_.front().child("signatures");
+    const int signatures = source_.front().child(kSignaturesAttribute);
     return signatures >= 0 && !source_[object].overloads.empty() &&
            std::ranges::count(source_[signatures].children, object, &SavedObject::Child::object) > 0;
   }

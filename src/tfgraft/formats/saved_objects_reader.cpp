@@ -1,4 +1,6 @@
+#include <absl/algorithm/container.h>
 #include <absl/container/flat_hash_map.h>
+#include <absl/strings/ascii.h>
 
 #include <algorithm>
 
@@ -165,6 +167,10 @@ class ObjectReader {
       object.kind = ObjectKind::Resource;
     }
     for (const auto& child : node.children()) object.children.push_back({child.local_name(), checked(child.node_id())});
+    // A named tuple lists each member by its field too, which a list cannot take.
+    if (object.kind == ObjectKind::List)
+      std::erase_if(object.children,
+                    [](const auto& child) { return !absl::c_all_of(child.name, absl::ascii_isdigit); });
     return object;
   }
 

@@ -164,10 +164,11 @@ void encode_children(const SavedObject& object, google::protobuf::RepeatedPtrFie
 std::string encode_object_graph(const Package& package) {
   const SavedObjects& objects = package.written_objects;
   std::vector<MethodRole> roles(objects.size(), MethodRole::Ordinary);
+  for (const MethodPath& path : methods_of(objects)) {
+    if (path.is_signature() && package.interface_changed) roles[path.method] = MethodRole::ChangedSignature;
+  }
   for (const SavedObject& object : objects) {
     for (const auto& [name, child] : object.children) {
-      if (object.kind == SavedObject::Kind::Signatures && package.interface_changed)
-        roles[child] = MethodRole::ChangedSignature;
       if (is_saver(object, name)) roles[child] = MethodRole::Saver;
     }
   }

@@ -11,10 +11,6 @@
 namespace tfgraft {
 namespace {
 
-bool is_signature_function(const SavedObjects& objects, const MethodPath& path) {
-  return objects[path.owners.back()].kind == SavedObject::Kind::Signatures;
-}
-
 /// Keras traces each inner model for a default signature, and Keras 2 each layer so as to rebuild it from the file.
 bool is_for_keras_alone(const SavedObjects& objects, const MethodPath& path) {
   const auto is_layer = [&](int object) { return objects[object].kind == SavedObject::Kind::KerasLayer; };
@@ -57,13 +53,13 @@ class MethodAdopter {
   void run() {
     std::vector<Candidate> candidates;
     for (const MethodPath& path : paths_) {
-      if (is_signature_function(objects_, path) && !signature_for(path)) continue;
+      if (path.is_signature() && !signature_for(path)) continue;
       std::vector<Overload>& overloads = objects_[path.method].overloads;
       for (Overload& overload : overloads) {
         Candidate candidate{.path = &path,
                             .overload = &overload,
                             .name = overload_name(path, overload, overloads.size() > 1),
-                            .is_named = wanted_.contains(path.text()) || is_signature_function(objects_, path)};
+                            .is_named = wanted_.contains(path.text()) || path.is_signature()};
         if (const std::string reason = add_call(candidate); reason.empty()) {
           candidates.push_back(std::move(candidate));
         } else {
@@ -151,7 +147,7 @@ class MethodAdopter {
   bool share(const Candidate& candidate, const Computation& own) {
     const MethodPath& path = *candidate.path;
     for (const auto& [name, other] : known_[own.context]) {
-      if (!own.is_same_as(other) || (is_signature_function(objects_, path) && name != path.names.back())) continue;
+      if (!own.is_same_as(other) || (path.is_signature() && name != path.names.back())) continue;
       std::map<std::string, std::string> paired;
       for (size_t i = 0; i < own.arguments.size(); ++i) paired[own.arguments[i]] = other.arguments[i];
       for (Parameter& argument : candidate.overload->arguments) argument.tensor = paired.at(argument.tensor);
@@ -203,7 +199,7 @@ std::vector<std::string> method_names(const Model& model) {
   if (!model.package) return {};
   std::vector<std::string> names;
   for (const MethodPath& path : methods_of(model.package->objects)) {
-    if (!is_signature_function(model.package->objects, path)) names.push_back(path.text());
+    if (!path.is_signature()) names.push_back(path.text());
   }
   return names;
 }
@@ -226,7 +222,7 @@ void drop_methods_without_inputs(Model& model) {
     const bool is_overloaded = overloads.size() > 1;
     std::erase_if(overloads, [&](const Overload& overload) {
       // A signature loses the input, but Python would go on passing it to a method.
-      if (is_signature_function(objects, path) || std::ranges::none_of(overload.arguments, is_gone)) return false;
+      if (path.is_signature() || std::ranges::none_of(overload.arguments, is_gone)) return false;
       model.package->omissions.push_back({overload_name(path, overload, is_overloaded), "--set takes away its input"});
       return true;
     });

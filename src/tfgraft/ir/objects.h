@@ -64,6 +64,7 @@ struct SavedObject {
 
 using SavedObjects = std::vector<SavedObject>;
 
+inline constexpr std::string_view kSignaturesAttribute = "signatures";
 /// The methods by which TensorFlow itself makes, fills, saves and restores a resource.
 inline constexpr std::string_view kCreateResource = "_create_resource";
 inline constexpr std::string_view kInitializeResource = "_initialize";
@@ -83,6 +84,8 @@ struct MethodPath {
 
   /// "encoder.encode"
   std::string text() const;
+  /// Whether it is one of the model's signatures. Those of a loaded model inside it are methods like any other.
+  bool is_signature() const { return names.front() == kSignaturesAttribute; }
 };
 
 /// The methods that a user can call, nearest first. The functions under `signatures` are among them.

@@ -54,6 +54,8 @@ struct NarrowableLayer {
   LayerTypes types;
   /// Whether its integer form should be faster on any CPU, with nothing measured.
   bool suits_integers = false;
+  /// Every member that reads it.
+  std::vector<std::string> readers;
 };
 
 struct LayerTimes {

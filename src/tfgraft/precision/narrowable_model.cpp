@@ -33,6 +33,21 @@ Inputs some_rows(Inputs inputs, const BatchVerdict& batch, int64_t first, int64_
   return inputs;
 }
 
+/// Evenly spaced, if there are too many: samples often come sorted by class.
+std::vector<Inputs> batches_from_all_over(const std::vector<Inputs>& wholes, const BatchVerdict& batch, int64_t rows) {
+  std::vector<std::pair<const Inputs*, int64_t>> starts;
+  for (const Inputs& whole : wholes) {
+    for (int64_t first = 0; first < rows_in(whole, batch); first += rows) starts.emplace_back(&whole, first);
+  }
+  const size_t count = std::min(starts.size(), kMostCalibrationBatches);
+  std::vector<Inputs> batches;
+  for (size_t i = 0; i < count; ++i) {
+    const auto [whole, first] = starts[i * starts.size() / count];
+    batches.push_back(some_rows(*whole, batch, first, rows));
+  }
+  return batches;
+}
+
 }  // namespace
 
 LayerPrecisions NarrowableModel::Group::part_of(const LayerPrecisions& all) const {
@@ -51,9 +66,13 @@ NarrowableModel::NarrowableModel(Selection selection, Trials* trials, const std:
     const std::vector<Node*>& members = compiled.job.cluster.members;
     for (const NarrowableLayer& own : group.narrower->layers()) {
       Layer& layer = layers_.emplace_back(Layer{own});
-      const auto position = std::ranges::find(members, own.node, &Node::name) - members.begin();
-      for (const Choice& choice : group.clusters)
-        layer.copies.emplace_back(&choice.cluster(), choice.cluster().members.at(position));
+      for (const Choice& choice : group.clusters) {
+        const auto copy_of = [&](const std::string& name) {
+          return choice.cluster().members.at(std::ranges::find(members, name, &Node::name) - members.begin());
+        };
+        layer.copies.emplace_back(&choice.cluster(), copy_of(own.node));
+        std::ranges::transform(own.readers, std::back_inserter(layer.reading_nodes), copy_of);
+      }
     }
   }
 }
@@ -81,11 +100,7 @@ void NarrowableModel::find_batches(Group& group, Trials& trials, const std::vect
     rows *= 4;
     seconds = seconds_on(rows);
   }
-  for (const Inputs& whole : wholes) {
-    for (int64_t first = 0; first < rows_in(whole, batch) && group.batches.size() < kMostCalibrationBatches;
-         first += rows)
-      group.batches.push_back(some_rows(whole, batch, first, rows));
-  }
+  group.batches = batches_from_all_over(wholes, batch, rows);
   if (calibrates) group.narrower->calibrate(group.batches);
   const double affordable = kSecondsForErrors / seconds / static_cast<double>(group.narrower->layers().size());
   group.batches.resize(

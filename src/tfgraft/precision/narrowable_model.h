@@ -10,6 +10,8 @@ class NarrowableModel {
   struct Layer : NarrowableLayer {
     /// Its node in each of some equal clusters.
     std::vector<std::pair<const Cluster*, const Node*>> copies;
+    /// All that read the weights, in all of those clusters.
+    std::vector<const Node*> reading_nodes;
   };
 
   /// Calibrates on the examples, where they reach a cluster. `trials` is null if nothing is to be run.

@@ -88,11 +88,16 @@ void Checker::prepare(const Source& source, const Console& console) {
   // float16 ends at 65504, and its users know it.
   const std::vector<Example> made_up = made_up_examples(opened_, options_.narrows ? Spread::Large : Spread::Huge);
   std::vector<Example> sampled = sampled_examples(opened_, options_.samples, tensorflow_);
-  if (options_.calibrates) sampled = set_calibration_aside(source.original, sampled, console);
+  if (options_.calibrates) {
+    split_samples_ = std::move(sampled);
+    sampled = set_calibration_aside(source.original, split_samples_, console);
+  }
   const std::vector<Example> examples = with_made_up(sampled, made_up);
   reference_.emplace(tensorflow_, with_setup(source.original), examples, [this, original = source.original] {
     return with_setup(with_nudged_weights(opened_, original, scratch_.path() / "nudged"));
   });
+  // An original that is known beforehand to need Python only has a checkpoint that a Session cannot fill from.
+  calls_result_as_object_ = original().file.as_object && !source.original.file.as_object && !options_.needs_session;
   for (const fs::path& file : options_.samples) {
     const auto has_file = [&](const std::vector<Example>& some) {
       return std::ranges::count(some, file.string(), &Example::source) > 0;
@@ -114,8 +119,18 @@ Verdict Checker::judge_result(Callable rewritten) {
   // What freezing leaves for the checkpoint to fill is what something writes.
   rewritten.has_state = opened_.package && !opened_.package->restore_op.empty();
   // It is called as the original has to be, if it has signatures to be called by.
-  rewritten.file.as_object |= original().file.as_object && rewritten.has_signature_defs;
+  rewritten.file.as_object |= calls_result_as_object_ && rewritten.has_signature_defs;
   return tfgraft::judge(tensorflow_, *reference_, with_setup(std::move(rewritten)), tolerance());
+}
+
+std::vector<Example> Checker::whole_examples_run_on(const Callable& result) {
+  if (!options_.calibrates) return usable_examples();
+  try {
+    answer_all(tensorflow_, with_setup(result), split_samples_);
+  } catch (const RunError& error) {
+    throw Failure("the result fails on the whole of --samples, so nothing was written: {}", error.what());
+  }
+  return split_samples_;
 }
 
 void Checker::require_same_answers(const Verdict& verdict) const {

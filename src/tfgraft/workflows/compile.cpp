@@ -90,6 +90,7 @@ std::optional<Checker> compile_checker_for(const CompileOptions& options) {
   check.narrows = options.narrow;
   check.quantizes = options.narrow && options.narrowing.options.to == DType::I8;
   check.calibrates = computes_in_int8(options);
+  check.needs_session = options.for_serving;
   return checker_for(check);
 }
 
@@ -176,10 +177,17 @@ class Compilation {
   /// Only from samples that the check has run, since Serving refuses the model if a request fails.
   void add_warm_up_requests() {
     std::vector<WarmUpRequest> requests;
-    if (checker_)
-      requests =
-          warm_up_requests(source_.model, output_.written_signatures(), checker_->usable_examples(), console_.warn);
-    if (!requests.empty()) write_warm_up_requests(output_.staged_path(), requests);
+    if (checker_) {
+      requests = warm_up_requests(source_.model, output_.written_signatures(), checker_->whole_examples_run_on(result_),
+                                  console_.warn);
+    } else if (!optimize_.check.samples.empty()) {
+      console_.warn("with --no-verify the samples are not run, so no warm-up requests are made from them");
+    }
+    if (!requests.empty()) {
+      if (fs::exists(output_.staged_path() / kWarmUpFile))
+        console_.warn("the original's warm-up requests are replaced by the samples");
+      write_warm_up_requests(output_.staged_path(), requests);
+    }
     report_["serving"] = {{"warm_up_requests", requests.size()},
                           {"has_warm_up_file", fs::exists(output_.staged_path() / kWarmUpFile)}};
   }
@@ -190,7 +198,8 @@ class Compilation {
     const Verdict verdict = assembler.write_and_check(clusters);
     if (verdict.upholds_every_output()) {
       if (checker_) checker_->require_same_answers(verdict);
-      chooser_.measure(assembler.last_written());
+      result_ = assembler.last_written();
+      chooser_.measure(result_);
       return CheckedSelection{clusters, verdict};
     }
     CheckedSelection kept{.verdict = clusters.empty() ? verdict : assembler.write_and_check({})};
@@ -201,7 +210,8 @@ class Compilation {
     if (!clusters.empty()) assembler.keep_harmless(clusters, kept, verdict);
     assembler.write(kept.clusters);
     checker_->require_same_answers(kept.verdict);
-    chooser_.measure(assembler.last_written());
+    result_ = assembler.last_written();
+    chooser_.measure(result_);
     return kept;
   }
 
@@ -225,6 +235,7 @@ class Compilation {
   bool exact_;
   Source source_;
   std::optional<Model> plain_;
+  Callable result_;
   Report report_;
 };
 

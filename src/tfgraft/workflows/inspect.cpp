@@ -101,7 +101,7 @@ Report inspect(const InspectOptions& options, const Console& console) {
     }
   }
   for (const MethodCall& call : model.package ? calls_of(model.package->objects) : std::vector<MethodCall>()) {
-    if (call.path.front() == "signatures") continue;
+    if (call.path.front() == kSignaturesAttribute) continue;
     const bool is_own = report["methods"].contains(call.entry_point);
     Report& callers = report[is_own ? "methods" : "signatures"][call.entry_point]["called_by"];
     const std::string name = absl::StrJoin(call.path, ".");

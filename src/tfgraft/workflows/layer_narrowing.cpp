@@ -80,7 +80,7 @@ LayerNarrowing::LayerNarrowing(const NarrowingSearch& options, const Selection& 
 }
 
 bool LayerNarrowing::is_kept_wide(const NarrowableModel::Layer& layer) const {
-  return std::ranges::any_of(layer.copies, [&](const auto& copy) { return matches_any(options_.kept, *copy.second); });
+  return std::ranges::any_of(layer.reading_nodes, [&](const Node* node) { return matches_any(options_.kept, *node); });
 }
 
 LayerTypes LayerNarrowing::allowed_types(const NarrowableModel::Layer& layer) const {

@@ -11,8 +11,9 @@ namespace {
 
 /// Empty if nothing speaks against replaying it.
 std::string objection_to(const Example& example, const Signature& signature, ComputationNumbering& numbering) {
-  if (std::ranges::any_of(signature.inputs, [](const Port& port) { return port.tensors.size() != 1; }))
-    return "a request cannot hold a sparse or ragged input";
+  const auto is_composite = [](const Port& port) { return port.tensors.size() != 1; };
+  if (std::ranges::any_of(signature.inputs, is_composite) || std::ranges::any_of(signature.outputs, is_composite))
+    return "Serving cannot take or give a sparse or ragged tensor";
   if (std::ranges::any_of(example.inputs, [](const Tensor& input) { return !input; }))
     return "a request must give every input";
   const std::optional<Computation> computation = numbering.of(signature);
@@ -35,8 +36,8 @@ void require_servable(const Model& model, const Warn& warn) {
     throw BadInput("--for serving: the model has only Python methods, and Serving calls signatures; save it with one");
   if (const Node* node = find_node_needing_xla(model)) {
     throw BadInput(
-        "--for serving: '{}' ({}) needs XLA, which Serving has off; save the model without jit_compile, or leave out "
-        "--for and start Serving with --xla_cpu_compilation_enabled",
+        "--for serving: '{}' ({}) needs XLA, which Serving has off; save the model without jit_compile, leave its "
+        "method out with --signature, or leave out --for and start Serving with --xla_cpu_compilation_enabled",
         node->name(), node->op().str());
   }
   if (model.package && model.package->tags != std::vector<std::string>{"serve"})

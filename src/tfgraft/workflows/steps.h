@@ -72,6 +72,8 @@ class Checker {
   Verdict judge(Callable rewritten);
   /// Also makes each call that Python offers, which takes one more load.
   Verdict judge_result(Callable rewritten);
+  /// The examples as they were given, and not only the rows that were judged on. Throws Failure if one does not run.
+  std::vector<Example> whole_examples_run_on(const Callable& result);
   /// Throws Failure if the verdict is a failure, or if a check was asked for and nothing could be judged.
   void require_same_answers(const Verdict& verdict) const;
 
@@ -94,6 +96,9 @@ class Checker {
   /// The original, inlined and frozen.
   Model opened_;
   std::optional<Reference> reference_;
+  bool calls_result_as_object_ = false;
+  /// The samples, if they were split, and their part for calibrating.
+  std::vector<Example> split_samples_;
   std::vector<Example> calibration_;
 };
 

@@ -40,11 +40,11 @@ std::vector<MethodCall> match_methods(Source& source, const Model& rewritten, co
     bool is_lacking = false;
     for (Overload& overload : objects[path.method].overloads) {
       const Overload* other = counterpart_of(overload, path, rewritten);
-      if (other && path.names.front() != "signatures") {
+      if (other && !path.is_signature()) {
         overload.position = other->position;
       } else {
         overload.entry_point.clear();
-        is_lacking = path.names.front() != "signatures";
+        is_lacking = !path.is_signature();
       }
     }
     if (is_lacking)

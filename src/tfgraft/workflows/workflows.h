@@ -63,6 +63,8 @@ struct CheckOptions {
   bool quantizes = false;
   /// Half of the samples are for that, and are not judged on.
   bool calibrates = false;
+  /// The result must run in a Session, even if the original runs only as a Python object.
+  bool needs_session = false;
   /// Without `max_error`, any error passes.
   bool reports_only = false;
 

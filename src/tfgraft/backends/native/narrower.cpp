@@ -134,6 +134,7 @@ class DraftNarrower : public ClusterNarrower {
       const DraftStep& step = step_of(use);
       layers_.push_back(
           {step.text("node"), use.matrix.weights.size(), types_of(use), step.kind == native::kDense.name});
+      for (const int reader : use.readers) layers_.back().readers.push_back(draft_.steps[reader].text("node"));
     }
   }
 

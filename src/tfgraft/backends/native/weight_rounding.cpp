@@ -70,7 +70,7 @@ float exact_scale_of(const std::vector<float>& column) {
   // Folding a batch norm into them moves their last bits.
   constexpr float kLastBits = 4e-7F;
   const float peak = std::abs(std::ranges::max(column, {}, [](float weight) { return std::abs(weight); }));
-  if (peak == 0) return 1;
+  if (std::ranges::all_of(column, [](float weight) { return weight == 0; })) return 1;
   for (int steps = 1; steps <= -INT8_MIN; ++steps) {
     const float scale = peak / static_cast<float>(steps);
     const auto is_on_a_step = [=](float weight) {
