@@ -14,6 +14,19 @@ TFGRAFT_INLINE Vector normal_distribution(Vector x) {
   return x > 0 ? 1.F - tail : tail;
 }
 
+/// x / (1 + 2^exponent). AVX-512 divides slowly, so there a step of Newton's method refines a rough reciprocal.
+TFGRAFT_INLINE Vector times_sigmoid(Vector x, Vector exponent) {
+  const Vector divisor = 1.F + power_of_two(exponent);
+#ifdef __AVX512F__
+  const Vector rough = _mm512_maskz_rcp14_ps(0xffff, divisor);
+  // An infinite divisor makes this a NaN, which the minimum replaces.
+  const Vector error = at_most(broadcast(1), multiply_add(-divisor, rough, broadcast(1)));
+  return x * multiply_add(rough, error, rough);
+#else
+  return x / divisor;
+#endif
+}
+
 void replace_each(float* values, int64_t rows, int64_t columns, int64_t stride, auto function) {
   if (stride == columns) {
     columns *= rows;
@@ -35,9 +48,8 @@ void activate(const GatedActivation& activation, float* values, int64_t rows, in
   const Vector linear = broadcast(-kLog2OfE * activation.linear);
   const Vector cubic = broadcast(-kLog2OfE * activation.cubic);
   if (activation.cubic == 0)
-    return replace([=](Vector x) TFGRAFT_INLINE_LAMBDA { return x / (1.F + power_of_two(x * linear)); });
-  replace([=](Vector x)
-              TFGRAFT_INLINE_LAMBDA { return x / (1.F + power_of_two(x * multiply_add(x * x, cubic, linear))); });
+    return replace([=](Vector x) TFGRAFT_INLINE_LAMBDA { return times_sigmoid(x, x * linear); });
+  replace([=](Vector x) TFGRAFT_INLINE_LAMBDA { return times_sigmoid(x, x * multiply_add(x * x, cubic, linear)); });
 }
 
 }  // namespace tfgraft::native::TFGRAFT_ISA

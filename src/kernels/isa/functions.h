@@ -66,16 +66,22 @@ TFGRAFT_INLINE Vector exponential(Vector x) {
 #endif
 }
 
-/// 2^n 2^r, for a whole n and |r| <= 1/2. It is 0 from -126.5 down, and may be infinite from 127.5 up.
+/// 2^n 2^r, for a whole n and |r| <= 1/2. It may be 0 from -126.5 down, and infinite from 127.5 up.
 TFGRAFT_INLINE Vector power_of_two(Vector x) {
+  const auto near_zero = [](Vector r) TFGRAFT_INLINE_LAMBDA {
+    return polynomial(r, 0.00132647423F, 0.00967151798F, 0.0555073376F, 0.24022242F, 0.693146978F, 1.F);
+  };
+#ifdef __AVX512F__
+  const Vector r = _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT);
+  return _mm512_maskz_scalef_ps(0xffff, near_zero(r), x - r);
+#else
   // Adding 1.5 * 2^23 rounds to a whole number, which is then in the low bits, with the bias of a float's exponent.
   constexpr float kRounder = 12582912 + 127;
   x = clamped(x, {-127, 128});
   const Vector shifted = x + kRounder;
-  const Vector r = x - (shifted - kRounder);
   using Bits = uint32_t __attribute__((vector_size(sizeof(Vector))));
-  return reinterpret_cast<Vector>(reinterpret_cast<Bits>(shifted) << 23) *
-         polynomial(r, 0.00132647423F, 0.00967151798F, 0.0555073376F, 0.24022242F, 0.693146978F, 1.F);
+  return reinterpret_cast<Vector>(reinterpret_cast<Bits>(shifted) << 23) * near_zero(x - (shifted - kRounder));
+#endif
 }
 
 TFGRAFT_INLINE Vector sigmoid(Vector x) { return 1.F / (1.F + exponential(-x)); }

@@ -17,38 +17,52 @@ namespace {
 struct Prefetcher {
   const char* next;
   int64_t step;
+
+  TFGRAFT_INLINE void fetch() {
+    __builtin_prefetch(next, 0, 2);
+    next += step;
+  }
 };
 
 template <int Rows, int Vectors>
 struct Tile {
   Vector sums[Rows][Vectors];
 
-  /// Calls `visit(sum, row, column)`.
   TFGRAFT_INLINE void for_each(auto visit) {
     TFGRAFT_UNROLL
     for (int i = 0; i < Rows; ++i) {
       TFGRAFT_UNROLL
-      for (int j = 0; j < Vectors; ++j) visit(sums[i][j], i, j * kLanes);
+      for (Vector& sum : sums[i]) visit(sum);
+    }
+  }
+
+  /// Calls `visit(sum, its place in a matrix)`.
+  TFGRAFT_INLINE void for_each_place(auto* row, int64_t stride, auto visit) {
+    TFGRAFT_UNROLL
+    for (int i = 0; i < Rows; ++i, row += stride) {
+      // Or g++ 12 keeps a counter on the stack for each place, and steps them all for every tile.
+      asm("" : "+r"(row));
+      TFGRAFT_UNROLL
+      for (int j = 0; j < Vectors; ++j) visit(sums[i][j], row + (j * kLanes));
     }
   }
 
   TFGRAFT_INLINE void add(const float* corner, int64_t stride) {
-    for_each([=](Vector& sum, int row, int column)
-                 TFGRAFT_INLINE_LAMBDA { sum += load(corner + (row * stride) + column); });
+    for_each_place(corner, stride, [](Vector& sum, const float* place) TFGRAFT_INLINE_LAMBDA { sum += load(place); });
   }
 
   TFGRAFT_INLINE void write(float* corner, int64_t stride) {
-    for_each([=](Vector& sum, int row, int column)
-                 TFGRAFT_INLINE_LAMBDA { store(corner + (row * stride) + column, sum); });
+    for_each_place(corner, stride, [](Vector& sum, float* place) TFGRAFT_INLINE_LAMBDA { store(place, sum); });
   }
 
   /// Asks for lines that the tile needs when its sums are done.
-  TFGRAFT_INLINE static void prefetch(const float* corner, int64_t stride) {
+  TFGRAFT_INLINE static void prefetch(const float* row, int64_t stride) {
     TFGRAFT_UNROLL
-    for (int i = 0; i < Rows; ++i) {
+    for (int i = 0; i < Rows; ++i, row += stride) {
+      asm("" : "+r"(row));
       TFGRAFT_UNROLL
       for (int column = 0; column < Vectors * kLanes; column += kCacheLine / sizeof(float))
-        __builtin_prefetch(corner + (i * stride) + column);
+        __builtin_prefetch(row + column);
     }
   }
 
@@ -73,16 +87,14 @@ struct Tile {
     for (const Segment* segment = product.segments; segment < product.segments + product.segment_count; ++segment) {
       const int64_t end = segment->offset + segment->length;
       int64_t k = segment->offset;
-      // With the odd step after the loop instead, g++ 12 moves the sums about inside it.
-      while (k < end) {
-        step(left, k++, right);
-        right += kRowOfPanel;
-        if (k == end) break;
-        __builtin_prefetch(prefetcher.next, 0, 2);
-        prefetcher.next += prefetcher.step;
-        step(left, k++, right);
-        right += kRowOfPanel;
+      for (; k + 4 <= end; k += 4, right += 4 * kRowOfPanel) {
+        TFGRAFT_UNROLL
+        for (int ahead = 0; ahead < 4; ++ahead) {
+          if (ahead % 2 == 0) prefetcher.fetch();
+          step(left, k + ahead, right + (ahead * kRowOfPanel));
+        }
       }
+      for (; k < end; ++k, right += kRowOfPanel) step(left, k, right);
     }
   }
 };
@@ -97,7 +109,7 @@ void multiply_tiles(const PanelProduct& product, int64_t first_row, int64_t tile
     Tile<Rows, Vectors> tile;
     tile.prefetch(product.out + (row * stride), stride);
     if (product.residual) tile.prefetch(product.residual + (row * stride), stride);
-    tile.for_each([](Vector& sum, int, int) TFGRAFT_INLINE_LAMBDA { sum = Vector{}; });
+    tile.for_each([](Vector& sum) TFGRAFT_INLINE_LAMBDA { sum = Vector{}; });
     tile.add_products(product, row, prefetcher);
     if (product.columns < Vectors * kLanes) {
       float sums[Rows * Vectors * kLanes];
@@ -109,10 +121,10 @@ void multiply_tiles(const PanelProduct& product, int64_t first_row, int64_t tile
     if (product.bias) tile.add(product.bias, 0);
     if (product.residual) tile.add(product.residual + (row * stride), stride);
     if (has_low)
-      tile.for_each([low = broadcast(product.clamp.low)](Vector& sum, int, int)
+      tile.for_each([low = broadcast(product.clamp.low)](Vector& sum)
                         TFGRAFT_INLINE_LAMBDA { sum = at_least(sum, low); });
     if (has_high)
-      tile.for_each([high = broadcast(product.clamp.high)](Vector& sum, int, int)
+      tile.for_each([high = broadcast(product.clamp.high)](Vector& sum)
                         TFGRAFT_INLINE_LAMBDA { sum = at_most(sum, high); });
     tile.write(product.out + (row * stride), stride);
   }

@@ -16,20 +16,38 @@ struct Lookup {
   int64_t indices;
 };
 
-/// Calls `copy(slice of the table, slice of the result)` for each index.
+/// Calls `copy(first slice of a table, some indices into it, first slice of the result)` until all are copied.
 template <class Index>
 void look_up(const Lookup& lookup, const Index* indices, int threads, const auto& copy) {
   for (const Index index : std::span(indices, lookup.indices)) require_index(index, lookup.length);
   parallel_ranges(threads, lookup.outer * lookup.indices, std::max<int64_t>(lookup.slice_bytes, 16),
                   [&](int64_t begin, int64_t end) {
                     for (int64_t done = begin; done < end;) {
-                      const int64_t start = done / lookup.indices * lookup.length;
                       const int64_t first = done % lookup.indices;
                       const int64_t count = std::min(end - done, lookup.indices - first);
-                      for (int64_t i = 0; i < count; ++i) copy(start + indices[first + i], done + i);
+                      copy(done / lookup.indices * lookup.length, std::span(indices + first, count), done);
                       done += count;
                     }
                   });
+}
+
+/// A copy of a fixed size is one instruction.
+void copy_words(const char* table, auto indices, char* out) {
+  for (const int64_t index : indices) {
+    std::memcpy(out, table + (index * sizeof(float)), sizeof(float));
+    out += sizeof(float);
+  }
+}
+
+/// The rows of a large table are seldom in the cache, so later ones are asked for early.
+void copy_slices(const char* table, auto indices, int64_t bytes, char* out) {
+  constexpr size_t kSlicesAhead = 12;
+  constexpr int64_t kMostBytesAhead = 4 * kAlignment;
+  for (size_t i = 0; i < indices.size(); ++i, out += bytes) {
+    const char* later = table + (indices[std::min(i + kSlicesAhead, indices.size() - 1)] * bytes);
+    for (int64_t at = 0; at < std::min(bytes, kMostBytesAhead); at += kAlignment) __builtin_prefetch(later + at);
+    std::memcpy(out, table + (indices[i] * bytes), bytes);
+  }
 }
 
 /// `narrow` is null unless the table is stored so.
@@ -37,20 +55,17 @@ template <class Index>
 void gather(const Lookup& lookup, const char* table, const NarrowWeights* narrow, const Index* indices, char* out,
             int threads) {
   const int64_t bytes = lookup.slice_bytes;
-  if (narrow) {
-    const int64_t floats = bytes / width_of(Type::Float32);
-    look_up(lookup, indices, threads, [=](int64_t from, int64_t to) {
-      narrow->widen(from * floats, std::span(reinterpret_cast<float*>(out) + (to * floats), floats));
-    });
-  } else if (bytes == sizeof(float)) {
-    // A copy of a fixed size is one instruction.
-    look_up(lookup, indices, threads, [=](int64_t from, int64_t to) {
-      std::memcpy(out + (to * sizeof(float)), table + (from * sizeof(float)), sizeof(float));
-    });
-  } else {
-    look_up(lookup, indices, threads,
-            [=](int64_t from, int64_t to) { std::memcpy(out + (to * bytes), table + (from * bytes), bytes); });
-  }
+  look_up(lookup, indices, threads, [=](int64_t from, std::span<const Index> some, int64_t to) {
+    if (narrow) {
+      const int64_t floats = bytes / width_of(Type::Float32);
+      for (const Index index : some)
+        narrow->widen((from + index) * floats, std::span(reinterpret_cast<float*>(out) + (to++ * floats), floats));
+    } else if (bytes == sizeof(float)) {
+      copy_words(table + (from * bytes), some, out + (to * bytes));
+    } else {
+      copy_slices(table + (from * bytes), some, bytes, out + (to * bytes));
+    }
+  });
 }
 
 Tensors plan_gather(Planner& planner) {

@@ -67,6 +67,20 @@ void reduce_floats(Planner& planner, Operation operation, const Tensor& x, Colum
   });
 }
 
+/// Tall columns are first reduced in equal bands, so that each thread reads the rows that it wrote.
+void reduce_floats_in_bands(Planner& planner, Operation operation, const Tensor& x, Columns columns,
+                            const Tensor& result) {
+  constexpr int64_t kMostBands = 16;
+  constexpr int64_t kLeastBandRows = 96;
+  const auto [outer, length, inner] = columns;
+  int64_t bands = std::min(length / kLeastBandRows, kMostBands);
+  while (bands > 1 && length % bands != 0) --bands;
+  if (bands < 2 || inner == 1 || inner >= length) return reduce_floats(planner, operation, x, columns, result);
+  const Tensor partial = planner.allocate(Type::Float32, {outer, bands, inner});
+  reduce_floats(planner, operation, x, {outer * bands, length / bands, inner}, partial);
+  reduce_floats(planner, operation, partial, {outer, bands, inner}, result);
+}
+
 /// For bools, Max is Any and Min is All.
 template <Operation Kind, class T>
 void reduce_integers(Planner& planner, const Tensor& x, Columns columns, const Tensor& result, T lowest, T highest) {
@@ -119,7 +133,7 @@ Tensors plan_reduction(Planner& planner) {
   require(x.type != Type::UInt8 && (x.type == Type::Float32 || Kind != Operation::Mean),
           "the step is not for this type");
   if (result.count() == 0) return {result};
-  if (x.type == Type::Float32) reduce_floats(planner, Kind, x, columns, result);
+  if (x.type == Type::Float32) reduce_floats_in_bands(planner, Kind, x, columns, result);
   if (x.type == Type::Int32) reduce_integers<Kind, int32_t>(planner, x, columns, result, INT32_MIN, INT32_MAX);
   if (x.type == Type::Int64) reduce_integers<Kind, int64_t>(planner, x, columns, result, INT64_MIN, INT64_MAX);
   if (x.type == Type::Bool) reduce_integers<Kind, uint8_t>(planner, x, columns, result, 0, 1);
