@@ -184,8 +184,7 @@ Node& EditableGraph::add(const NodeRequest& request) {
 }
 
 Node& EditableGraph::add_placeholder(std::string_view name, DType dtype, const Shape& shape) {
-  const std::string_view kind = shape == Shape{Ints()} ? op::PlaceholderV2 : op::Placeholder;
-  Node& node = editor_.add(name, kind, {}, {{"dtype", dtype}, {"shape", shape}});
+  Node& node = editor_.add(name, op::Placeholder, {}, {{"dtype", dtype}, {"shape", shape}});
   order_.add(node);
   return node;
 }
@@ -204,7 +203,7 @@ void EditableGraph::replace(Node& node, const NodeRequest& request) {
   require_ordinary_op(node);
   if (node.fed) throw BadInput("'{}' is fed by the caller, so it cannot change", node.name());
   Draft draft(graph());
-  const Node& trial = build(draft, request, editor_.place_of(node, ""));
+  const Node& trial = build(draft, request, editor_.place_of(node, "/new"));
   if (trial.output_types() != node.output_types()) {
     throw BadInput("{} gives {}, but this {} would give {}", quoted_with_op(node), type_names(node.output_types()),
                    request.op, type_names(trial.output_types()));
