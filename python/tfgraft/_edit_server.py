@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import threading
 import warnings
@@ -48,6 +49,8 @@ class EditServer:
         self.requests, self.replies = self.process.stdin, self.process.stdout
         self.lock = threading.Lock()
         self.closed_because = ""
+        # A forked copy of this process has the same pipes, and must leave them alone.
+        self.owner = os.getpid()
 
     def close(self, reason: str = "the model is closed") -> None:
         self.closed_because = self.closed_because or reason
@@ -86,6 +89,8 @@ class EditServer:
             message = pack([json.dumps(request).encode(), *blobs])
         except TypeError as error:
             raise BadInputError(f"an argument is of the wrong kind: {error}") from None
+        if os.getpid() != self.owner:
+            raise StaleHandleError("the model was opened before this process was forked; open it again")
         with self.lock:
             text, *reply_blobs = unpack(self.exchange(message))
         reply = json.loads(text)

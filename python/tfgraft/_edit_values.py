@@ -17,9 +17,12 @@ INT64 = np.iinfo(np.int64)
 
 def dtype_from(value: Any) -> Any:
     try:
-        return tf.as_dtype(value)
+        dtype = tf.as_dtype(value)
     except (TypeError, ValueError):
         raise BadInputError(f"{value!r} is not a type of TensorFlow's") from None
+    if dtype != dtype.base_dtype:
+        raise BadInputError(f"{dtype.name} is only for references to variables; use {dtype.base_dtype.name}")
+    return dtype
 
 
 def integer_from(value: Any) -> int:
@@ -81,7 +84,9 @@ def encode_tensor(value: Any, dtype: Any, blobs: list[bytes]) -> dict[str, Any]:
         strings = np.asarray(value, dtype=object).ravel().tolist()
         for item in strings:
             if not isinstance(item, str | bytes):
-                raise BadInputError(f"a tensor holds numbers or strings, not {type(item).__name__}")
+                raise BadInputError(
+                    f"a constant holds only strings, or only numbers of up to 64 bits, not {value!r:.80}"
+                )
         if wanted != tf.string:
             raise BadInputError(f"a constant of type {wanted.name} is needed, not string")
         blobs.append(pack([tf.compat.as_bytes(item) for item in strings]))

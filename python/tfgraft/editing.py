@@ -29,7 +29,7 @@ from tfgraft._sessions import load_session
 
 # A tf.DType, or whatever tf.as_dtype takes.
 DType: TypeAlias = Any
-# A number, or an expression in unknown sizes such as "2*x[0]".
+# A number, or an expression in unknown sizes such as "x[0]*2".
 Size: TypeAlias = int | str
 # A node stands for its only output, and anything else for a new constant.
 Operand: TypeAlias = "Value | Node | ArrayLike"
@@ -363,7 +363,7 @@ class EditableModel(Graph):
     def __init__(self, server: EditServer, scratch: Path) -> None:
         self._server = server
         self._definitions: dict[str, OpDefinition] = {}
-        self._finalizer = weakref.finalize(self, release, server, scratch, os.getpid())
+        self._finalizer = weakref.finalize(self, release, server, scratch)
 
     def __enter__(self) -> EditableModel:
         return self
@@ -457,6 +457,8 @@ class EditableModel(Graph):
     def _encode_operand(self, operand: Operand, dtype: DType, blobs: list[bytes]) -> Any:
         if isinstance(operand, Value | Node):
             return self._own_value(operand)._reference
+        if isinstance(operand, list | tuple) and any(isinstance(item, Value | Node) for item in operand):
+            raise BadInputError("give the values one by one, as in add('ConcatV2', a, b, axis), and not in a list")
         return encode_tensor(operand, dtype, blobs)
 
     def _encode_node(
@@ -481,9 +483,8 @@ class EditableModel(Graph):
         return {"op": op, "inputs": encoded_inputs, "name": name, "attrs": encoded_attrs}
 
 
-def release(server: EditServer, scratch: Path, owner: int) -> None:
-    # A forked copy of the process must leave these to its parent.
-    if os.getpid() == owner:
+def release(server: EditServer, scratch: Path) -> None:
+    if os.getpid() == server.owner:
         server.close()
         shutil.rmtree(scratch, ignore_errors=True)
 

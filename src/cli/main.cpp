@@ -10,6 +10,7 @@
 #include "cli/arguments.h"
 #include "cli/page.h"
 #include "cli/summary.h"
+#include "tfgraft/editing/server.h"
 #include "tfgraft/support/error.h"
 #include "tfgraft/support/files.h"
 #include "tfgraft/support/json.h"
@@ -68,10 +69,23 @@ std::unique_ptr<StagedOutput> stage_side_file(std::string_view flag, const fs::p
   return std::make_unique<StagedOutput>(path, true);
 }
 
-int run(const Invocation& invocation) {
+void set_up_signals() {
   clean_up_on_interrupt();
   // A limit on file size is then an error like a full disk, which we clean up after.
   std::signal(SIGXFSZ, SIG_IGN);
+}
+
+/// Only Python's `tfgraft.edit` asks for this, so it is not among the commands.
+int run_edit_server() {
+  set_up_signals();
+  // If Python ends first, the next read finds no request, and we clean up as usual.
+  std::signal(SIGPIPE, SIG_IGN);
+  serve_edits(stdin, stdout);
+  return 0;
+}
+
+int run(const Invocation& invocation) {
+  set_up_signals();
   require_no_overlap(invocation.paths);
   const auto report_file = stage_side_file("--report", invocation.report_file);
   const auto page_file = stage_side_file("--html", invocation.page_file);
@@ -106,6 +120,7 @@ int fail(int status, const std::string& message) {
 int main(int argc, char** argv) {
   using namespace tfgraft::cli;
   try {
+    if (argc == 2 && std::string_view(argv[1]) == "--serve-edits") return run_edit_server();
     const auto parsed = parse_arguments(argc, argv);
     return std::holds_alternative<int>(parsed) ? std::get<int>(parsed) : run(std::get<Invocation>(parsed));
   } catch (const tfgraft::BadInput& error) {

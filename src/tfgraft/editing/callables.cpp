@@ -46,7 +46,8 @@ void rebind_signature(Model& model, const Signature& signature, const Warn& warn
   if (are_dense(signature.inputs) && are_dense(signature.outputs)) {
     *function = signature_function(signature);
   } else {
-    drop_all_methods(model, fmt::format("the changed signature '{}' has a sparse or ragged tensor", signature.name), warn);
+    drop_all_methods(model, fmt::format("the changed signature '{}' has a sparse or ragged tensor", signature.name),
+                     warn);
   }
 }
 

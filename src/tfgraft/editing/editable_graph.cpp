@@ -74,7 +74,8 @@ void require_attrs_fit(const Node& node, const NodeRequest& request) {
     for (const Attr& item : attr->items()) {
       const auto* type = item.get_if<DType>();
       if (type && std::ranges::count(allowed, *type) == 0)
-        throw BadInput("{} does not take {} for '{}', only {}", request.op, long_name(*type), name, type_names(allowed));
+        throw BadInput("{} does not take {} for '{}', only {}", request.op, long_name(*type), name,
+                       type_names(allowed));
     }
   }
 }
@@ -131,7 +132,8 @@ std::vector<EditableGraph*> EditableGraph::bodies_of(Node& node) {
 
 Place EditableGraph::place_for(const NodeRequest& request) {
   Place place;
-  const auto first = std::ranges::find_if(request.inputs, [](const Operand& each) { return std::get_if<Value>(&each); });
+  const auto first =
+      std::ranges::find_if(request.inputs, [](const Operand& each) { return std::get_if<Value>(&each); });
   if (first != request.inputs.end()) place = editor_.place_of(*std::get<Value>(*first).node);
   if (request.name.empty()) {
     place.name = request.op.substr(request.op.starts_with('_') ? 1 : 0);
@@ -220,7 +222,8 @@ void EditableGraph::replace(Node& node, const NodeRequest& request) {
 void EditableGraph::make_way_for_edge(const Node& source, const Node& target) {
   if (order_.put_before(source, target)) return;
   if (&source == &target) throw BadInput("that would make a cycle: '{}' would depend on itself", source.name());
-  throw BadInput("that would make a cycle: '{}' would depend on '{}', which depends on it", target.name(), source.name());
+  throw BadInput("that would make a cycle: '{}' would depend on '{}', which depends on it", target.name(),
+                 source.name());
 }
 
 /// Checks an edge, and makes way for it. Making way changes no edge, and stays good while others are prepared.
@@ -272,8 +275,12 @@ bool EditableGraph::is_fetched(Value value) const {
   if (function_ || !value.node->pinned) return false;
   for (const Signature& signature : model_.signatures) {
     for (const Port& port : signature.outputs) {
-      const auto is_value = [&](const std::string& tensor) { return graph().find_value(tensor) == value; };
-      if (std::ranges::any_of(port.tensors, is_value)) return true;
+      // Whoever fetches "split" from a GraphDef can fetch "split:1" too.
+      const bool gives_all_outputs = port.encoding.empty() && !is_switch(*value.node);
+      for (const std::string& tensor : port.tensors) {
+        const Value given = graph().find_value(tensor);
+        if (given == value || (gives_all_outputs && given.node == value.node)) return true;
+      }
     }
   }
   return false;
@@ -286,6 +293,8 @@ void EditableGraph::hand_on_fetches(Value value, Value replacement) {
   Node& old = *value.node;
   if (old.fed)
     throw BadInput("'{}' is both fed and fetched, so its name cannot move; remove that output first", value.name());
+  if (is_switch(old))
+    throw BadInput("'{}' is fetched from a Switch, whose name cannot move; remove that output first", value.name());
   require_same_loop(*replacement.node, 0, old.name());
   Values values = old.outputs();
   values[value.index] = replacement;

@@ -1,7 +1,6 @@
 #include "tfgraft/editing/edited_model.h"
 
 #include "tfgraft/editing/callables.h"
-#include "tfgraft/editing/finishing.h"
 #include "tfgraft/editing/opening.h"
 
 namespace tfgraft {
@@ -14,11 +13,10 @@ EditedModel::EditedModel(const SourceOptions& options, Console console)
 }
 
 void EditedModel::adopt(Model model) {
-  Faults faults = find_faults(model, ModelFacts(model));
+  baseline_ = baseline_of(model);
   for (const Located& each : located_) retired_names_.push_back(each.node->name());
   located_.clear();
   handles_.clear();
-  tolerated_ = std::move(faults);
   model_ = std::make_unique<Model>(std::move(model));
   main_graph_ = std::make_unique<EditableGraph>(*model_);
 }
@@ -33,7 +31,8 @@ EditedModel::Located EditedModel::locate(int64_t handle) const {
   const int64_t retired = std::ssize(retired_names_);
   if (handle < 0 || handle >= retired + std::ssize(located_)) throw BadInput("{} is not a handle", handle);
   if (handle < retired)
-    throw StaleHandle("the handle of '{}' is stale: passes have run since; find the node again", retired_names_[handle]);
+    throw StaleHandle("the handle of '{}' is stale: passes have run since; find the node again",
+                      retired_names_[handle]);
   const Located located = located_[handle - retired];
   if (located.node->erased()) throw StaleHandle("the handle of '{}' is stale: it was deleted", located.node->name());
   if (located.graph->is_erased())
@@ -43,7 +42,7 @@ EditedModel::Located EditedModel::locate(int64_t handle) const {
 
 Model EditedModel::finished_copy() const {
   Model copy = model_->clone();
-  finish_edits(copy, tolerated_, console_.warn);
+  finish_edits(copy, baseline_, console_.warn);
   return copy;
 }
 

@@ -3,7 +3,8 @@
 #include <absl/container/flat_hash_map.h>
 
 #include "tfgraft/editing/editable_graph.h"
-#include "tfgraft/editing/faults.h"
+#include "tfgraft/editing/finishing.h"
+#include "tfgraft/support/error.h"
 #include "tfgraft/workflows/steps.h"
 
 namespace tfgraft {
@@ -47,8 +48,7 @@ class EditedModel {
   Console console_;
   std::unique_ptr<Model> model_;
   std::unique_ptr<EditableGraph> main_graph_;
-  /// Those that the model had before it was edited, such as in a branch that never runs.
-  Faults tolerated_;
+  Baseline baseline_;
   /// The handles from before the last passes come first, and only their names are left.
   std::vector<std::string> retired_names_;
   std::vector<Located> located_;

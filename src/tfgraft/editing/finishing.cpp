@@ -16,32 +16,32 @@ namespace {
 
 using NodeSet = absl::flat_hash_set<const Node*>;
 
+std::vector<std::string> output_tensors(const Model& model) {
+  std::vector<std::string> tensors;
+  for (const Signature& signature : model.signatures) {
+    for (const Port& port : signature.outputs) tensors.insert(tensors.end(), port.tensors.begin(), port.tensors.end());
+  }
+  return tensors;
+}
+
 /// One IdentityN carries all the outputs of a signature, so it would go on computing one that was removed. That place
 /// gets a constant, which leaves the others their numbers.
-void stub_removed_outputs(Model& model) {
+void blank_removed_outputs(Model& model, const Baseline& before) {
   absl::flat_hash_set<Value> fetched;
-  for (const Signature& signature : model.signatures) {
-    for (const Port& port : signature.outputs) {
-      for (const std::string& tensor : port.tensors) fetched.insert(model.graph.find_value(tensor));
-    }
-  }
+  for (const std::string& tensor : output_tensors(model)) fetched.insert(model.graph.find_value(tensor));
   const auto is_spare = [&](Value value) {
-    const Node* carrier = value.produced_by(op::IdentityN);
     const bool has_constant_form = byte_width(value.dtype()) > 0 || value.dtype() == DType::String;
-    return carrier && !carrier->attrs.find("T")->is_in_source() && has_constant_form && value.uses().empty() &&
-           !fetched.contains(value);
+    return value.produced_by(op::IdentityN) && has_constant_form && value.uses().empty() && !fetched.contains(value);
   };
   GraphEditor editor(model.graph);
-  for (const Node* node : model.graph.nodes()) {
-    if (!node->pinned) continue;
-    for (Value value : node->outputs()) {
-      while (is_spare(value)) {
-        const Value input = value.node->input(value.index);
-        const DType dtype = value.dtype();
-        const Tensor blank = dtype == DType::String ? Tensor::from_strings({}, {""}) : Tensor::from_bytes(dtype, {}, "");
-        model.graph.set_input(*value.node, value.index, editor.beside(*value.node).constant(blank));
-        value = input;
-      }
+  for (const std::string& tensor : before.outputs) {
+    Value value = model.graph.find_value(tensor);
+    while (value && is_spare(value)) {
+      const Value input = value.node->input(value.index);
+      const DType dtype = value.dtype();
+      const Tensor blank = dtype == DType::String ? Tensor::from_strings({}, {""}) : Tensor::from_bytes(dtype, {}, "");
+      model.graph.set_input(*value.node, value.index, editor.beside(*value.node).constant(blank));
+      value = input;
     }
   }
 }
@@ -122,13 +122,15 @@ void declare_shapes(Model& model, const ModelFacts& facts, const Warn& warn) {
 
 }  // namespace
 
-void finish_edits(Model& model, const Faults& tolerated, const Warn& warn) {
-  stub_removed_outputs(model);
+Baseline baseline_of(const Model& model) { return {find_faults(model, ModelFacts(model)), output_tensors(model)}; }
+
+void finish_edits(Model& model, const Baseline& before, const Warn& warn) {
+  blank_removed_outputs(model, before);
   prune(model);
   verify(model);
   const ModelFacts facts(model);
   for (const auto& [key, message] : find_faults(model, facts)) {
-    if (!tolerated.contains(key)) throw BadInput("{}", message);
+    if (!before.faults.contains(key)) throw BadInput("{}", message);
   }
   declare_shapes(model, facts, warn);
 }

@@ -1,7 +1,8 @@
 #pragma once
 
-// What the editor's server and its Python client send each other. A message is its length in 8 bytes, and then sections,
-// each with its own length: JSON first, and then any blobs of raw bytes, which the JSON names by their positions.
+// What the editor's server and its Python client send each other. A message is its length in 8 bytes, and then
+// sections, each with its own length: JSON first, and then any blobs of raw bytes, which the JSON names by their
+// positions.
 //
 //   type:    TensorFlow's number for it
 //   shape:   [2, -1], or null for an unknown rank

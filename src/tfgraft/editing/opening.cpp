@@ -23,7 +23,8 @@ bool pair_tensors(const std::vector<Port>& from, const std::vector<Port>& to, Te
 }
 
 /// The tensor of `original` for each one of `twin`, if the two give the same outputs from the same inputs, key by key.
-std::optional<TensorNames> pair_twins(const Signature& twin, const Signature& original, ComputationNumbering& numbering) {
+std::optional<TensorNames> pair_twins(const Signature& twin, const Signature& original,
+                                      ComputationNumbering& numbering) {
   TensorNames paired;
   if (!pair_tensors(twin.inputs, original.inputs, paired) || !pair_tensors(twin.outputs, original.outputs, paired))
     return std::nullopt;
@@ -94,7 +95,8 @@ void learn_output_types(Graph& graph) {
     for (const Value output : node->outputs()) {
       for (const Use use : output.uses()) {
         const OpSignature* signature = signature_of(*use.user);
-        if (signature && !is_ref(types[output.index])) types[output.index] = signature->input_types(*use.user)[use.slot];
+        if (signature && !is_ref(types[output.index]))
+          types[output.index] = signature->input_types(*use.user)[use.slot];
       }
     }
     graph.mutate(*node, node->op(), types);

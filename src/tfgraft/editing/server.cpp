@@ -11,6 +11,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <set>
 
 #include "tfgraft/editing/edited_model.h"
 #include "tfgraft/editing/message.h"
@@ -224,7 +225,8 @@ class EditServer {
         given.resize(dims.size());
         for (size_t axis = 0; axis < dims.size(); ++axis) {
           if (dims[axis].is_number()) continue;
-          names[to_string(dims[axis])] = given[axis].empty() ? fmt::format("{}[{}]", shown_key(port), axis) : given[axis];
+          names[to_string(dims[axis])] =
+              given[axis].empty() ? fmt::format("{}[{}]", shown_key(port), axis) : given[axis];
         }
       }
     }
@@ -234,11 +236,13 @@ class EditServer {
   // The requests.
 
   Json open() {
-    SourceOptions source{.path = field("path").get<std::string>(),
-                         .tags = field("tags"),
-                         .skip_invalid_edges = field("skip_invalid_edges"),
-                         .interface = {.outputs = field("outputs"), .signatures = field("signature"), .constants = field("set")}};
-    for (const Json& input : field("inputs")) source.interface.inputs.push_back(parse_input_choice(input.get<std::string>()));
+    SourceOptions source{
+        .path = field("path").get<std::string>(),
+        .tags = field("tags"),
+        .skip_invalid_edges = field("skip_invalid_edges"),
+        .interface = {.outputs = field("outputs"), .signatures = field("signature"), .constants = field("set")}};
+    for (const Json& input : field("inputs"))
+      source.interface.inputs.push_back(parse_input_choice(input.get<std::string>()));
     edited_.emplace(source, Console{.warn = warn_});
     return {};
   }
@@ -259,7 +263,8 @@ class EditServer {
     EditableGraph& graph = graph_from(field("graph"));
     const std::string name = field("name");
     Node* node = graph.graph().find(name);
-    if (!node) throw BadInput("{} has no node '{}'; find() takes wildcards, and looks into bodies", title_of(graph), name);
+    if (!node)
+      throw BadInput("{} has no node '{}'; find() takes wildcards, and looks into bodies", title_of(graph), name);
     return describe(graph, *node);
   }
 
@@ -358,12 +363,15 @@ class EditServer {
 
   Json shape() {
     const auto [graph, value] = subject_value();
+    // First, since inferring a new input can rename every unknown.
+    const Json names = names_of_input_sizes();
     const Facts& facts = graph->facts_up_to(*value.node);
     if (facts.is_malformed(*value.node)) throw BadInput("{}", describe_misfit(*value.node, facts));
     if (!facts[value].dims) return {};
     Json sizes = Json::array();
-    for (const Dim& dim : *facts[value].dims) sizes.push_back(dim.is_number() ? Json(dim.number()) : Json(to_string(dim)));
-    return {{"sizes", sizes}, {"names", names_of_input_sizes()}};
+    for (const Dim& dim : *facts[value].dims)
+      sizes.push_back(dim.is_number() ? Json(dim.number()) : Json(to_string(dim)));
+    return {{"sizes", sizes}, {"names", names}};
   }
 
   Weight subject_weight() {
@@ -398,7 +406,8 @@ class EditServer {
 
   Json set_attrs() {
     const auto [graph, node] = subject_node();
-    NodeRequest changed{.op = node->op().str(), .attrs = node->attrs, .allowed_types = &allowed_types_[node->op().str()]};
+    NodeRequest changed{
+        .op = node->op().str(), .attrs = node->attrs, .allowed_types = &allowed_types_[node->op().str()]};
     changed.inputs.assign(node->inputs().begin(), node->inputs().end());
     for (const auto& [name, attr] : request_.attrs_from(field("attrs"))) changed.attrs.set(name, attr);
     graph->replace(*node, changed);

@@ -12,7 +12,8 @@ namespace tfgraft {
 namespace {
 
 bool are_same_ports(const std::vector<Port>& a, const std::vector<Port>& b) {
-  return std::ranges::equal(a, b, [](const Port& x, const Port& y) { return x.key == y.key && x.tensors == y.tensors; });
+  return std::ranges::equal(a, b,
+                            [](const Port& x, const Port& y) { return x.key == y.key && x.tensors == y.tensors; });
 }
 
 void require_passable(DType dtype, const std::string& key) {
@@ -144,7 +145,8 @@ void SignatureEditor::remove_output(const std::string& key) {
 void SignatureEditor::commit() {
   std::vector<std::string> changed;
   for (Signature& each : model_.signatures) {
-    if (each.is_method || !are_same_ports(each.inputs, before_.inputs) || !are_same_ports(each.outputs, before_.outputs))
+    if (each.is_method || !are_same_ports(each.inputs, before_.inputs) ||
+        !are_same_ports(each.outputs, before_.outputs))
       continue;
     each.inputs = edited_.inputs;
     each.outputs = edited_.outputs;
