@@ -75,7 +75,8 @@ void reduce_floats_in_bands(Planner& planner, Operation operation, const Tensor&
   const auto [outer, length, inner] = columns;
   int64_t bands = std::min(length / kLeastBandRows, kMostBands);
   while (bands > 1 && length % bands != 0) --bands;
-  if (bands < 2 || inner == 1 || inner >= length) return reduce_floats(planner, operation, x, columns, result);
+  if (bands < 2 || inner == 1 || inner >= length || operation == Operation::Prod)
+    return reduce_floats(planner, operation, x, columns, result);
   const Tensor partial = planner.allocate(Type::Float32, {outer, bands, inner});
   reduce_floats(planner, operation, x, {outer * bands, length / bands, inner}, partial);
   reduce_floats(planner, operation, partial, {outer, bands, inner}, result);
