@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from native import as_functions, compile_whole, conv
-from stock import assert_close, dense, load_graph, normal
+from stock import assert_close, dense, load_graph, normal, run
 
 
 def flat_join(tensors):
@@ -60,6 +60,16 @@ def test_a_layer_takes_on_what_follows_it_across_any_reshapes(cli, tmp_path, res
 
 def depthwise(x, side, stride, padding="SAME"):
     return tf.nn.depthwise_conv2d(x, normal(side, side, x.shape[-1], 1) / side, [1, stride, stride, 1], padding)
+
+
+def test_tall_columns_are_reduced_in_bands(cli, tmp_path):
+    kinds = [tf.reduce_sum, tf.reduce_mean, tf.reduce_max, tf.reduce_min]
+    ours, theirs = compile_whole(cli, tmp_path, lambda x: tf.stack([kind(x, 1) for kind in kinds]), x=[None] * 3)
+    # Lengths that divide into many bands, into few, and into none.
+    for shape in [(2, 3136, 70), (1, 995, 3), (3, 997, 20), (1, 192, 2)]:
+        x = normal(*shape)
+        x[0, -1, 0] = np.inf
+        assert_close(run(ours, "y:0", x=x), run(theirs, "y:0", x=x), 1e-5)
 
 
 def inverted_residuals(x):
