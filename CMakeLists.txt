@@ -43,6 +43,10 @@ execute_process(
   OUTPUT_VARIABLE openvino_package OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 set(OpenVINO_DIR "${openvino_package}/cmake")
 find_package(OpenVINO REQUIRED COMPONENTS Runtime)
+if(TFGRAFT_MANYLINUX)
+  # That compiler does not tell CMake where Debian keeps its packages.
+  set(CMAKE_LIBRARY_ARCHITECTURE x86_64-linux-gnu)
+endif()
 find_package(absl REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
