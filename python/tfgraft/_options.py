@@ -84,6 +84,8 @@ class PartitionOptions(RewriteOptions, total=False):
     memory_limit: int | str
     worker: int
     fuse: bool
+    distinct_ids: Literal["auto", "always", "never"]
+    compile: bool
     emit_subgraphs: Path
     bisect: bool
 

@@ -376,6 +376,15 @@ class Parser {
     command.add_option("--worker", options.worker, "Write the graph of this worker, of several that share the servers")
         ->type_name("N");
     command.add_flag("!--no-fuse", options.fuse, "Send every tensor on its own");
+    const auto choose_lookups = [&which = options.distinct_ids](const std::string& name) {
+      which = name == "never" ? DistinctIds::Never : DistinctIds::WhenLarge;
+      if (name == "always") which = DistinctIds::Always;
+    };
+    command
+        .add_option_function<std::string>("--distinct-ids", choose_lookups,
+                                          "Fetch each row once in a lookup: by default, in large ones")
+        ->transform(CLI::IsMember({"auto", "always", "never"}, CLI::ignore_case));
+    command.add_flag("--compile", options.compile, "Run the dense layers on the native engine, and check the result");
     command
         .add_option("--emit-subgraphs", options.subgraph_folder, "Also write each stage as a GraphDef, with a manifest")
         ->type_name("DIR");

@@ -153,6 +153,8 @@ class Summary {
       line("{:<22} {:>7} nodes {:>10}", text(task["device"]), text(task["nodes"]), scaled(task["bytes"], "B"));
     for (const auto& [table, shards] : partition["sharded"].items())
       line("Sharded '{}' by rows into {}", table, text(shards));
+    if (partition["distinct_lookups"] > 0)
+      line("Each distinct id is sent once in {}", counted(partition["distinct_lookups"], "lookup"));
     line("Transfers: {} as placed, {} as written", text(partition["transfers_before"]),
          text(partition["transfers_after"]));
     for (const auto& [reason, count] : partition["unfused"].items()) line("  {} not fused: {}", text(count), reason);

@@ -421,6 +421,7 @@ BAGS = "SparseSegmentSumWithNumSegments SparseSegmentMeanWithNumSegments SparseS
 SPARSE = [
     PLACES,
     op.Unique(i32("n")),
+    op.DynamicPartition(f32("n m"), indices("n", 2), num_partitions=2),
     op.Bincount(indices("n", 6), 4, NO_DEFAULT),
     op.ParseExample(RECORDS, NO_NAMES, ["sparse"], ["dense"], [NO_DEFAULT], **FEATURES),
     op.ParseExampleV2(

@@ -29,6 +29,12 @@ void segments_shape(const Site& site) {
   site.set(concat({Dims(1), std::span(site.dims(0)).subspan(1)}));
 }
 
+void partition_shape(const Site& site) {
+  require(site.rank(1) <= site.rank(0));
+  for (int output = 0; output < site.node.num_outputs(); ++output)
+    site.set(concat({Dims(1), std::span(site.dims(0)).subspan(site.rank(1))}), output);
+}
+
 constexpr OpEntry kSparseOps[] = {
     {.names = "Where",
      .shape = [](const Site& site) { site.set({Dim(), site.in(0).dims ? Dim(site.rank(0)) : Dim()}); }},
@@ -38,6 +44,7 @@ constexpr OpEntry kSparseOps[] = {
            site.set(Dims(1));
            site.set(site.dims(0, 1), 1);
          }},
+    {.names = "DynamicPartition", .ranked = {0, 1}, .shape = partition_shape},
     {.names = "Bincount", .shape = [](const Site& site) { site.set(site.elements(1, 1)); }},
     {.names = "ParseExample ParseExampleV2", .ranked = {0}, .shape = parse_example_shape},
     {.names = "StringSplit StringSplitV2", .shape = [](const Site& site) { set_sparse(site, 2, 0, 1, 2); }},

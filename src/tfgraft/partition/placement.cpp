@@ -8,6 +8,7 @@
 #include "tfgraft/analysis/effects.h"
 #include "tfgraft/analysis/frames.h"
 #include "tfgraft/ops/views.h"
+#include "tfgraft/partition/updates.h"
 #include "tfgraft/support/error.h"
 
 namespace tfgraft {
@@ -62,6 +63,7 @@ class Placer {
 
   void run() {
     tie_colocated_nodes();
+    tie_updates();
     if (options_.strategy == PlacementOptions::Strategy::Balanced) tie_loops();
     for (Node* node : order_) join_group(*node);
     if (!stale_.empty())
@@ -119,6 +121,15 @@ class Placer {
     const Node& source = *input.node;
     return reads_table && (source.op().is_any({op::ReadVariableOp, op::Const}) ||
                            (source.op() == op::Identity && is_ref(source.input(0).dtype())));
+  }
+
+  /// An optimiser's arithmetic runs beside its variable, which so stays with its slots.
+  void tie_updates() {
+    const Updates updates(order_, facts());
+    for (const Node* node : order_) {
+      if (!updates.target_of(*node)) continue;
+      for (const Use use : node->output().uses()) sets_.unite(node->id(), use.user->id());
+    }
   }
 
   /// A loop that spans tasks pays for transfers in every iteration.

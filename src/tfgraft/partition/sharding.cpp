@@ -3,282 +3,392 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <queue>
+#include <ranges>
 
-#include "tfgraft/analysis/checkpoint_reads.h"
-#include "tfgraft/ir/traversal.h"
+#include "tfgraft/analysis/calls.h"
 #include "tfgraft/ops/signature.h"
 #include "tfgraft/partition/placement.h"
-#include "tfgraft/rewrite/graph_editor.h"
+#include "tfgraft/partition/restoring.h"
+#include "tfgraft/partition/updates.h"
 #include "tfgraft/support/error.h"
 
 namespace tfgraft {
 namespace {
 
-/// An optimiser's step on some rows of a variable and of its slots.
-bool is_sparse_update(const Node& node) { return node.op().str().starts_with("ResourceSparseApply"); }
+/// A TensorFlow 1 optimiser's step on some rows of a variable and of its slots.
+bool is_sparse_apply(const Node& node) { return node.op().str().starts_with("ResourceSparseApply"); }
 
-bool is_row_scatter(const Node& node) {
-  return node.op().str().starts_with("ResourceScatter") && !node.op().str().starts_with("ResourceScatterNd");
+/// The number of inputs, if the op has no such argument.
+int slot_of_argument(const Node& node, std::string_view name) {
+  const auto& arguments = find_signature(node.op())->inputs;
+  return static_cast<int>(std::ranges::find(arguments, name, &Argument::name) - arguments.begin());
 }
 
-Node& add_restore(GraphEditor& editor, const std::string& name, Value prefix, const std::vector<CheckpointRead>& reads,
-                  const std::vector<DType>& dtypes) {
-  Values inputs{prefix};
-  for (const auto field : {&CheckpointRead::key, &CheckpointRead::slice}) {
-    std::vector<std::string> texts;
-    for (const CheckpointRead& read : reads) texts.push_back(read.*field);
-    inputs.push_back(editor.add_constant(name + "/names", Tensor::from_strings({std::ssize(texts)}, texts)).output());
-  }
-  return editor.add(name, op::RestoreV2, inputs, {{"dtypes", dtypes}});
-}
+/// A variable and its slots.
+struct Family {
+  /// The table comes first.
+  std::vector<Node*> variables;
+  /// Their users and the parts of their updates, in topological order.
+  std::vector<Node*> nodes;
+  int64_t bytes = 0;
+  bool has_table = false;
+};
 
-/// Cuts a table and its slots, which sparse updates tie together, into runs of rows. With 100 rows to a shard, the ids
-/// [3, 205, 7] go to shards [0, 2, 0] as [3, 5, 7]. Each shard looks up or updates its own, and DynamicStitch puts the
-/// rows back in the order of the ids.
+/// Cuts a table and its slots into runs of rows. With 100 rows to a shard, the ids [3, 205, 7] go to shards [0, 2, 0]
+/// as [3, 5, 7]. Each shard looks up its own, and DynamicStitch puts the rows back in the order of the ids.
+///
+/// An update is repeated for each shard, with all its arithmetic. So
+///
+///   ScatterSub(table, ids, gradient / Sqrt(Gather(slot, ids)))
+///
+/// becomes, for shard i,
+///
+///   ScatterSub(table[i], local_ids[i], DynamicPartition(gradient)[i] / Sqrt(Gather(slot[i], local_ids[i])))
 class Sharder {
  public:
-  Sharder(Model& model, std::vector<Node*> variables, int64_t shards)
-      : model_(model), graph_(model.graph), editor_(model.graph), variables_(std::move(variables)) {
-    rows_ = variables_.front()->attr<Shape>("shape").dims->front();
-    rows_per_shard_ = (rows_ + shards - 1) / shards;
-    count_ = static_cast<int>((rows_ + rows_per_shard_ - 1) / rows_per_shard_);
-  }
+  Sharder(Model& model, const Family& family, const Facts& facts, const Updates& updates, int64_t shards)
+      : model_(model),
+        graph_(model.graph),
+        editor_(model.graph),
+        family_(family),
+        facts_(facts),
+        updates_(updates),
+        sizes_(sizes_of_variable(table())),
+        rows_per_shard_((sizes_.front() + shards - 1) / shards),
+        count_(static_cast<int>((sizes_.front() + rows_per_shard_ - 1) / rows_per_shard_)) {}
 
   int run() {
-    std::map<uint32_t, Node*> users;
-    for (Node* variable : variables_) {
-      if (variable->pinned || variable->attr<Shape>("shape").dims->front() != rows_) refuse(*variable, *variable);
-      for (int shard = 0; shard < count_; ++shard) {
-        Attrs attrs = variable->attrs;
-        attrs.set("shape", Shape{shard_sizes(*variable, shard)});
-        attrs.set("shared_name", fmt::format("{}/part_{}", variable->text("shared_name"), shard));
-        attrs.erase("_class");
-        shards_[variable].push_back(
-            editor_.add(fmt::format("{}/part_{}", variable->name(), shard), op::VarHandleOp, {}, attrs).output());
-      }
-      for (const Use use : variable->output().uses()) users[use.user->id()] = use.user;
+    // A branch or a loop ties together all the variables that it is given, so it is the obstacle to name.
+    for (const Node* node : family_.nodes) {
+      if (!body_attrs(*node).empty()) refuse(*node);
     }
-    for (const auto& [id, user] : users) rewrite(*user);
-    // What was colocated with the whole table has no one place to be now.
-    for (Node* node : graph_.nodes()) {
-      const auto names_table = [&](const std::string& group) {
-        return std::ranges::any_of(variables_, [&](const Node* each) { return group == "loc:@" + each->name(); });
-      };
-      if (node->attrs.find("_class") && std::ranges::any_of(node->list<std::string>("_class"), names_table))
-        node->attrs.erase("_class");
+    for (const Node* node : std::views::reverse(family_.nodes)) plan(*node);
+    for (const Node* variable : family_.variables) split_variable(*variable);
+    for (Node* node : family_.nodes) {
+      current_ = node;
+      if (node->op() == op::VarIsInitializedOp) {
+        graph_.set_input(*node, 0, parts_.at(node->input(0).node).front());
+      } else if (node->op() == op::VariableShape) {
+        editor_.become_constant(*node, Tensor::vector(node->output().dtype(), sizes_));
+      } else if (row_ids_.contains(node)) {
+        repeat_for_each_shard(*node);
+      }
+    }
+    for (Node* node : std::views::reverse(family_.nodes)) {
+      current_ = node;
+      if (parts_.contains(node)) retire(*node);
     }
     return count_;
   }
 
  private:
-  [[noreturn]] static void refuse(const Node& variable, const Node& user) {
-    throw Failure(
-        "--memory-limit cannot be met: '{}' is too large for one task, and '{}' ({}) keeps it from being sharded by "
-        "rows",
-        variable.name(), user.name(), user.op().str());
-  }
-
-  Ints shard_sizes(const Node& variable, int shard) const {
-    Ints sizes = *variable.attr<Shape>("shape").dims;
-    sizes.front() = std::min(rows_per_shard_, rows_ - (shard * rows_per_shard_));
-    return sizes;
-  }
-
-  /// With no device, since the shards are yet to be placed.
-  Value add(std::string_view op, const Values& inputs, Attrs attrs = {}) {
-    return editor_.at({user_->name() + '/'}).add(op, inputs, std::move(attrs));
-  }
-
-  /// It follows the user's first input that is not a variable, into whatever loop or branch that is in.
-  Value constant(const Tensor& value) {
-    Node& node = editor_.add_constant(user_->name() + "/Const", value);
-    const auto data =
-        std::ranges::find_if(user_->inputs(), [](Value input) { return input.dtype() != DType::Resource; });
-    if (data != user_->inputs().end() && !checkpoint_read(*data))
-      editor_.wait_for(*data, node, user_->name() + "/Identity");
-    return node.output();
-  }
-  Value ints(const Ints& numbers) { return constant(Tensor::vector(DType::I32, numbers)); }
-  Value number(DType dtype, int64_t value) { return constant(Tensor::from_ints(dtype, {}, Ints{value})); }
-
-  /// The user's op on one shard.
-  Node& on_shard(int shard, Values inputs) {
-    for (Value& input : inputs) {
-      if (shards_.contains(input.node)) input = shards_[input.node][shard];
-    }
-    Attrs attrs = user_->attrs;
-    attrs.erase("_class");
-    Node& node = *add(user_->op().str(), inputs, attrs).node;
-    editor_.copy_controls(*user_, node);
-    return node;
-  }
+  /// The ids of the rows that a value holds. Null if it holds every row of the table.
+  using RowIds = Value;
 
   struct Routing {
-    Value flat_ids;
     Value shard_of_each;
     Values local_ids;
   };
 
-  Values split(Value data, const Routing& routing) {
-    return add(op::DynamicPartition, {data, routing.shard_of_each}, {{"num_partitions", count_}}).node->outputs();
+  const Node& table() const { return *family_.variables.front(); }
+
+  [[noreturn]] void refuse(const Node& obstacle) const {
+    throw Failure(
+        "--memory-limit cannot be met: '{}' is too large for one task, and '{}' ({}) keeps it from being sharded by "
+        "rows",
+        table().name(), obstacle.name(), obstacle.op().str());
   }
 
-  Routing route(Value ids) {
-    const Value step = number(ids.dtype(), rows_per_shard_);
-    Routing routing{add(op::Reshape, {ids, ints({-1})})};
-    routing.shard_of_each = add(op::Cast, {add(op::FloorDiv, {routing.flat_ids, step})}, {{"DstT", DType::I32}});
-    routing.local_ids = split(add(op::FloorMod, {routing.flat_ids, step}), routing);
-    return routing;
-  }
+  // Planning, from the writes backwards: which nodes are repeated for each shard, and which rows each deals with.
 
-  Value row_shape(const Node& variable) {
-    const Ints sizes = shard_sizes(variable, 0);
-    return ints({sizes.begin() + 1, sizes.end()});
-  }
-
-  Value shape_of_rows(Value ids, const Node& variable) {
-    return add(op::ConcatV2, {add(op::Shape, {ids}), row_shape(variable), number(DType::I32, 0)});
-  }
-
-  void gather(const Node& variable) {
-    const Value ids = user_->input(1);
-    const Routing routing = route(ids);
-    Values parts = split(add(op::Range, {number(DType::I32, 0), add(op::Size, {ids}), number(DType::I32, 1)}), routing);
-    for (int shard = 0; shard < count_; ++shard)
-      parts.push_back(on_shard(shard, {variable.output(), routing.local_ids[shard]}).output());
-    editor_.become(*user_, op::Reshape, {add(op::DynamicStitch, parts), shape_of_rows(ids, variable)});
-  }
-
-  void assign(const Node& variable, std::vector<Node*>& done) {
-    const auto read = checkpoint_read(user_->input(1));
-    for (int shard = 0; shard < count_; ++shard) {
-      const Ints sizes = shard_sizes(variable, shard);
-      Ints begin(sizes.size());
-      begin.front() = shard * rows_per_shard_;
-      Value part;
-      if (read && read->slice.empty()) {
-        std::string slice = fmt::format("{} {},{}", absl::StrJoin(*variable.attr<Shape>("shape").dims, " "),
-                                        begin.front(), sizes.front());
-        for (size_t axis = 1; axis < sizes.size(); ++axis) slice += ":-";
-        const Value prefix = graph_.find_value(model_.package->checkpoint_prefix_tensor);
-        part =
-            add_restore(editor_, user_->name() + "/RestoreV2", prefix, {{read->key, slice}}, {user_->input(1).dtype()})
-                .output();
-      } else {
-        part = add(op::Slice, {user_->input(1), ints(begin), ints(sizes)});
+  void plan(const Node& node) {
+    if (node.op().is_any({op::VarIsInitializedOp, op::VariableShape})) return;
+    if (is_whole_write(node)) {
+      row_ids_[&node] = RowIds();
+    } else if (is_row_scatter(node) || is_sparse_apply(node)) {
+      row_ids_[&node] = original_ids(node.input(slot_of_argument(node, "indices")));
+    } else if (node.op() == op::ResourceGather && node.integer("batch_dims") == 0) {
+      row_ids_[&node] = original_ids(node.input(1));
+    } else if (node.op() == op::ReadVariableOp) {
+      if (node.pinned) refuse(node);
+      for (const Use use : node.output().uses()) {
+        if (rows_wanted_by(use) != RowIds()) refuse(*use.user);
       }
-      done.push_back(&on_shard(shard, {variable.output(), part}));
-    }
-  }
-
-  void update(const Node& variable, std::vector<Node*>& done) {
-    const auto& arguments = find_signature(user_->op())->inputs;
-    const auto slot_of = [&](std::string_view name) {
-      return static_cast<int>(std::ranges::find(arguments, name, &Argument::name) - arguments.begin());
-    };
-    const int indices = slot_of("indices");
-    const int values = std::min(slot_of("grad"), slot_of("updates"));
-    if (std::max(indices, values) >= user_->num_inputs()) refuse(variable, *user_);
-    const Routing routing = route(user_->input(indices));
-    // A scatter also takes one number for all that it updates.
-    const Value full_values =
-        add(op::BroadcastTo, {user_->input(values), shape_of_rows(user_->input(indices), variable)});
-    const Value flat_values =
-        add(op::Reshape, {full_values, add(op::ConcatV2, {ints({-1}), row_shape(variable), number(DType::I32, 0)})});
-    const Values parts = split(flat_values, routing);
-    Values inputs = user_->input_values();
-    for (int shard = 0; shard < count_; ++shard) {
-      inputs[indices] = routing.local_ids[shard];
-      inputs[values] = parts[shard];
-      done.push_back(&on_shard(shard, inputs));
-    }
-  }
-
-  void rewrite(Node& user) {
-    user_ = &user;
-    const Node& variable =
-        *std::ranges::find_if(user.inputs(), [&](Value input) { return shards_.contains(input.node); })->node;
-    std::vector<Node*> done;
-    user.device = Symbol();
-    if (user.op() == op::ResourceGather && user.integer("batch_dims") == 0) return gather(variable);
-    if (user.op() == op::VarIsInitializedOp) return graph_.set_input(user, 0, shards_[&variable].front());
-    if (user.op() == op::VariableShape) {
-      const Tensor shape = Tensor::vector(user.output().dtype(), *variable.attr<Shape>("shape").dims);
-      return editor_.become_constant(user, shape);
-    }
-    if (user.op() == op::AssignVariableOp) {
-      assign(variable, done);
-    } else if (is_sparse_update(user) || is_row_scatter(user)) {
-      update(variable, done);
+      row_ids_[&node] = RowIds();
+    } else if (updates_.target_of(node)) {
+      plan_arithmetic(node);
     } else {
-      refuse(variable, user);
+      refuse(node);
     }
-    editor_.become(user, op::NoOp, {});
-    for (Node* part : done) graph_.add_control(*part, user);
+  }
+
+  /// Arithmetic whose readers want different rows stays in one piece, and its result is split.
+  void plan_arithmetic(const Node& node) {
+    const auto uses = node.output().uses();
+    const std::optional<RowIds> wanted = rows_wanted_by(uses.front());
+    if (!wanted || std::ranges::any_of(uses, [&](Use use) { return rows_wanted_by(use) != wanted; })) return;
+    if (node.op() != op::UnsortedSegmentSum || *wanted == RowIds()) row_ids_[&node] = *wanted;
+  }
+
+  /// Nothing unless the reader is repeated for each shard, and takes rows of values in this slot.
+  std::optional<RowIds> rows_wanted_by(Use use) const {
+    const Node& user = *use.user;
+    const auto planned = row_ids_.find(&user);
+    if (planned == row_ids_.end()) return std::nullopt;
+    if (is_elementwise_arithmetic(user)) return planned->second;
+    if (user.op() == op::UnsortedSegmentSum)
+      return use.slot == 0 ? std::optional(original_ids(user.input(1))) : std::nullopt;
+    const bool is_value = std::ranges::any_of(std::array{"value", "updates", "grad"}, [&](const char* argument) {
+      return use.slot == slot_of_argument(user, argument);
+    });
+    return is_value ? std::optional(planned->second) : std::nullopt;
+  }
+
+  // New nodes have no device, since the shards are yet to be placed.
+
+  NodeBuilder builder() { return editor_.at({current_->name() + '/'}); }
+
+  Ints shard_sizes(int shard) const {
+    Ints sizes = sizes_;
+    sizes.front() = std::min(rows_per_shard_, sizes_.front() - (shard * rows_per_shard_));
+    return sizes;
+  }
+
+  /// `leading` followed by the sizes of one row.
+  Value shape_of_rows(Value leading) {
+    const NodeBuilder build = builder();
+    return build.add(op::ConcatV2, {leading, build.ints({sizes_.begin() + 1, sizes_.end()}), build.integer(0)});
+  }
+
+  Values partition(Value data, Value shard_of_each) {
+    return builder().add(op::DynamicPartition, {data, shard_of_each}, {{"num_partitions", count_}}).node->outputs();
+  }
+
+  /// A negative id goes to the first shard as it is, where the op refuses or skips it as it always did.
+  Routing route(Value ids) {
+    if (const auto known = routings_.find(ids); known != routings_.end()) return known->second;
+    const NodeBuilder build = builder();
+    const Value step = build.integer(rows_per_shard_, ids.dtype());
+    const Value flat = build.add(op::Reshape, {ids, build.ints({-1})});
+    const Value shard = build.add(op::Maximum, {build.add(op::FloorDiv, {flat, step}), build.integer(0, ids.dtype())});
+    // Held to one past the last shard, which is refused, so that a huge id does not wrap round in 32 bits.
+    const Value bounded = build.add(op::Minimum, {shard, build.integer(count_, ids.dtype())});
+    const Value shard_of_each = build.add(op::Cast, {bounded}, {{"DstT", DType::I32}});
+    const Value local = build.add(op::Sub, {flat, build.add(op::Mul, {shard, step})});
+    return routings_[ids] = {shard_of_each, partition(local, shard_of_each)};
+  }
+
+  void split_variable(const Node& variable) {
+    if (variable.pinned || sizes_of_variable(variable) != sizes_) refuse(variable);
+    for (int shard = 0; shard < count_; ++shard) {
+      const std::string& shared_name = variable.text("shared_name");
+      Attrs attrs = variable.attrs;
+      attrs.set("shape", Shape{shard_sizes(shard)});
+      attrs.set("shared_name", fmt::format("{}/part_{}", shared_name.empty() ? variable.name() : shared_name, shard));
+      attrs.erase("_class");
+      parts_[&variable].push_back(
+          editor_.add(fmt::format("{}/part_{}", variable.name(), shard), op::VarHandleOp, {}, attrs).output());
+    }
+  }
+
+  Value restore_shard(const std::string& key, DType dtype, int shard) {
+    std::string slice =
+        fmt::format("{} {},{}", absl::StrJoin(sizes_, " "), shard * rows_per_shard_, shard_sizes(shard).front());
+    for (size_t axis = 1; axis < sizes_.size(); ++axis) slice += ":-";
+    const Value prefix = graph_.find_value(model_.package->checkpoint_prefix_tensor);
+    return add_restore(editor_, current_->name() + "/RestoreV2", prefix, {{key, slice}}, {dtype}).output();
+  }
+
+  Values split_all_rows(Value value) {
+    Values parts;
+    if (const auto read = checkpoint_read(value); read && read->slice.empty() && model_.package) {
+      for (int shard = 0; shard < count_; ++shard) parts.push_back(restore_shard(read->key, value.dtype(), shard));
+      return parts;
+    }
+    const NodeBuilder build = builder();
+    if (facts_[value].shape() != Shape{sizes_}) value = build.add(op::BroadcastTo, {value, build.ints(sizes_)});
+    for (int shard = 0; shard < count_; ++shard) {
+      Ints begin(sizes_.size());
+      begin.front() = shard * rows_per_shard_;
+      parts.push_back(build.add(op::Slice, {value, build.ints(begin), build.ints(shard_sizes(shard))}));
+    }
+    return parts;
+  }
+
+  Values split_some_rows(Value value, Value ids) {
+    const NodeBuilder build = builder();
+    const Value full = build.add(op::BroadcastTo, {value, shape_of_rows(build.add(op::Shape, {ids}))});
+    return partition(build.add(op::Reshape, {full, shape_of_rows(build.ints({-1}))}), route(ids).shard_of_each);
+  }
+
+  /// Each shard's share of an operand.
+  Values split(Value value, RowIds ids) {
+    if (parts_.contains(value.node) && row_ids_.at(value.node) == ids) return parts_[value.node];
+    if (facts_[value].rank() == 0) return Values(count_, value);
+    Values& parts = split_operands_[{value, ids}];
+    if (parts.empty()) parts = ids ? split_some_rows(value, ids) : split_all_rows(value);
+    return parts;
+  }
+
+  Values inputs_by_shard(Node& node, int slot) {
+    const Value input = node.input(slot);
+    if (input.dtype() == DType::Resource) {
+      if (!parts_.contains(input.node)) refuse(node);
+      return parts_[input.node];
+    }
+    if (const auto wanted = rows_wanted_by({&node, slot})) return split(input, *wanted);
+    if (slot == slot_of_argument(node, "indices") || slot == slot_of_argument(node, "segment_ids"))
+      return route(original_ids(input)).local_ids;
+    Values inputs(count_, input);
+    if (slot == slot_of_argument(node, "num_segments")) {
+      for (int shard = 0; shard < count_; ++shard) inputs[shard] = builder().integer(shard_sizes(shard).front());
+    }
+    return inputs;
+  }
+
+  void repeat_for_each_shard(Node& node) {
+    std::vector<Values> inputs(count_);
+    for (int slot = 0; slot < node.num_inputs(); ++slot) {
+      for (int shard = 0; const Value input : inputs_by_shard(node, slot)) inputs[shard++].push_back(input);
+    }
+    Attrs attrs = node.attrs;
+    attrs.erase("_class");
+    // These follow from the new inputs.
+    attrs.erase("Tindices");
+    attrs.erase("Tnumsegments");
+    for (int shard = 0; shard < count_; ++shard) {
+      const Value part = builder().add(node.op().str(), inputs[shard], attrs);
+      // Shards share no rows, so one need not wait for another.
+      for (Node* control : node.controls())
+        graph_.add_control(parts_.contains(control) ? *parts_[control][shard].node : *control, *part.node);
+      parts_[&node].push_back(part);
+    }
+  }
+
+  /// Makes the node stand for its parts, for whatever still reads it or waits for it.
+  void retire(Node& node) {
+    node.device = Symbol();
+    graph_.clear_controls(node);
+    if (node.op() == op::ResourceGather && (node.pinned || !node.output().uses().empty())) return stitch(node);
+    editor_.become(node, op::NoOp, {});
+    for (const Value part : parts_[&node]) graph_.add_control(*part.node, node);
+  }
+
+  void stitch(Node& gather) {
+    const NodeBuilder build = builder();
+    const Value ids = row_ids_.at(&gather);
+    const Value positions = build.add(op::Range, {build.integer(0), build.add(op::Size, {ids}), build.integer(1)});
+    Values operands = partition(positions, route(ids).shard_of_each);
+    std::ranges::copy(parts_[&gather], std::back_inserter(operands));
+    editor_.become(gather, op::Reshape,
+                   {build.add(op::DynamicStitch, operands), shape_of_rows(build.add(op::Shape, {ids}))});
   }
 
   Model& model_;
   Graph& graph_;
   GraphEditor editor_;
-  std::vector<Node*> variables_;
-  int64_t rows_;
+  const Family& family_;
+  const Facts& facts_;
+  const Updates& updates_;
+  Ints sizes_;
   int64_t rows_per_shard_;
   int count_;
-  std::map<const Node*, Values> shards_;
-  Node* user_ = nullptr;
+  /// Has an entry for each node that is repeated for each shard.
+  absl::flat_hash_map<const Node*, RowIds> row_ids_;
+  /// Each shard's copy of a variable or of a repeated node.
+  std::map<const Node*, Values> parts_;
+  absl::flat_hash_map<Value, Routing> routings_;
+  absl::flat_hash_map<std::pair<Value, RowIds>, Values> split_operands_;
+  /// New nodes are named after it.
+  const Node* current_ = nullptr;
 };
+
+/// The largest first.
+std::vector<Family> find_families(const Graph& graph, const std::vector<Node*>& order, const Updates& updates) {
+  UnionFind tied = tie_variables_to_slots(graph, updates);
+  std::map<uint32_t, Family> by_id;
+  for (Node* node : order) {
+    if (node->op() != op::VarHandleOp || stored_bytes(*node) == 0 || sizes_of_variable(*node).empty()) continue;
+    Family& family = by_id[tied.find(node->id())];
+    family.variables.push_back(node);
+    family.bytes += stored_bytes(*node);
+    if (family.has_table || !is_embedding_table(*node, updates)) continue;
+    family.has_table = true;
+    std::swap(family.variables.front(), family.variables.back());
+  }
+  for (Node* node : order) {
+    const auto family = by_id.find(tied.find(node->id()));
+    if (family != by_id.end() && node->op() != op::VarHandleOp) family->second.nodes.push_back(node);
+  }
+  std::vector<Family> families;
+  for (auto& [id, family] : by_id) families.push_back(std::move(family));
+  std::ranges::stable_sort(families, std::greater(), &Family::bytes);
+  return families;
+}
+
+/// Packs as placement will: the largest first, each on the emptiest server.
+bool fits_on_servers(const std::vector<Family>& families, const std::vector<bool>& is_sharded,
+                     const ShardingOptions& options) {
+  std::vector<int64_t> pieces;
+  for (size_t i = 0; i < families.size(); ++i) {
+    const int count = is_sharded[i] ? options.servers : 1;
+    pieces.insert(pieces.end(), count, families[i].bytes / count);
+  }
+  std::ranges::sort(pieces, std::greater());
+  std::priority_queue loads(std::greater<>(), std::vector<int64_t>(options.servers));
+  for (const int64_t piece : pieces) {
+    const int64_t load = loads.top() + piece;
+    if (load > options.limit) return false;
+    loads.pop();
+    loads.push(load);
+  }
+  return true;
+}
+
+/// Those over the limit, and then as few more tables as make all fit.
+std::vector<bool> choose_families(const std::vector<Family>& families, const ShardingOptions& options) {
+  std::vector<bool> too_large;
+  int64_t total = 0;
+  for (const Family& family : families) {
+    too_large.push_back(family.bytes > options.limit);
+    total += family.bytes;
+  }
+  if (!options.only_on_servers || total / options.servers > options.limit) return too_large;
+  std::vector<bool> chosen = too_large;
+  for (size_t next = 0; !fits_on_servers(families, chosen, options); ++next) {
+    while (next < families.size() && (chosen[next] || !families[next].has_table)) ++next;
+    if (next == families.size()) return too_large;
+    chosen[next] = true;
+  }
+  return chosen;
+}
 
 }  // namespace
 
-std::map<std::string, int> shard_large_tables(Model& model, int64_t limit, int servers) {
-  const auto is_table = [](const Node& node) {
-    return node.op() == op::VarHandleOp && stored_bytes(node) > 0 && !node.attr<Shape>("shape").dims->empty();
-  };
-  UnionFind tied(model.graph.id_limit());
-  for (const Node* node : model.graph.nodes()) {
-    if (!is_sparse_update(*node)) continue;
-    for (const Value input : node->inputs()) {
-      if (is_table(*input.node)) tied.unite(input.node->id(), node->input(0).node->id());
-    }
-  }
-  std::map<uint32_t, std::vector<Node*>> groups;
-  for (Node* node : model.graph.nodes()) {
-    if (is_table(*node)) groups[tied.find(node->id())].push_back(node);
-  }
+std::map<std::string, int> shard_large_tables(Model& model, const ShardingOptions& options) {
+  if (options.servers < 2) return {};
+  const std::vector<Node*> order = topological_order(model.graph);
+  Facts facts(model, model.graph);
+  facts.infer_all(order);
+  const Updates updates(order, facts);
+  const std::vector<Family> families = find_families(model.graph, order, updates);
+  const std::vector<bool> chosen = choose_families(families, options);
   std::map<std::string, int> sharded;
-  for (const auto& [id, variables] : groups) {
-    int64_t bytes = 0;
-    for (const Node* variable : variables) bytes += stored_bytes(*variable);
-    if (bytes <= limit || servers < 2) continue;
+  std::set<std::string> split_groups;
+  for (size_t i = 0; i < families.size(); ++i) {
+    if (!chosen[i]) continue;
     // An equal share for every server leaves each the most room for the other variables.
-    sharded[variables.front()->name()] = Sharder(model, variables, servers).run();
+    sharded[families[i].variables.front()->name()] = Sharder(model, families[i], facts, updates, options.servers).run();
+    for (const Node* variable : families[i].variables) split_groups.insert("loc:@" + variable->name());
+  }
+  // What was colocated with a whole table has no one place to be now.
+  const auto was_split = [&](const std::string& group) { return split_groups.contains(group); };
+  for (Node* node : model.graph.nodes()) {
+    if (node->attrs.find("_class") && std::ranges::any_of(node->list<std::string>("_class"), was_split))
+      node->attrs.erase("_class");
   }
   return sharded;
-}
-
-void restore_on_each_task(Model& model) {
-  if (!model.package || model.package->restore_op.empty()) return;
-  Graph& graph = model.graph;
-  GraphEditor editor(graph);
-  std::map<std::string, std::vector<Use>> by_device;
-  for (Node* node : graph.nodes()) {
-    if (node->op() == op::Identity) continue;
-    for (int slot = 0; slot < node->num_inputs(); ++slot) {
-      if (checkpoint_read(node->input(slot))) by_device[node->device.str()].push_back({node, slot});
-    }
-  }
-  for (const auto& [device, uses] : by_device) {
-    std::vector<CheckpointRead> reads;
-    std::vector<DType> dtypes;
-    for (const auto [user, slot] : uses) {
-      reads.push_back(checkpoint_read(user->input(slot)).value());
-      dtypes.push_back(user->input(slot).dtype());
-    }
-    Node& restore = add_restore(editor, "tfgraft_saver/task/RestoreV2",
-                                graph.find_value(model.package->checkpoint_prefix_tensor), reads, dtypes);
-    for (Node* node : {&restore, restore.input(1).node, restore.input(2).node}) node->device = Symbol(device);
-    for (int i = 0; const auto [user, slot] : uses) graph.set_input(*user, slot, restore.output(i++));
-  }
 }
 
 }  // namespace tfgraft

@@ -70,10 +70,34 @@ class StageWriter {
                           {"outputs", stage.outputs},
                           {"targets", stage.targets}});
     }
-    write_file(folder / "manifest.json", to_json_text({{"stages", manifest}}, 1) + '\n');
+    const Json whole{{"stages", manifest}, {"signatures", describe_signatures()}, {"loading", describe_loading()}};
+    write_file(folder / "manifest.json", to_json_text(whole, 1) + '\n');
   }
 
  private:
+  Json describe_signatures() const {
+    Json signatures = Json::object();
+    for (const Signature& signature : model_.signatures) {
+      for (const auto& [side, ports] : {std::pair{"inputs", &signature.inputs}, {"outputs", &signature.outputs}}) {
+        Json& tensors = signatures[signature.name][side] = Json::object();
+        for (const Port& port : *ports) {
+          if (port.tensors.size() == 1) tensors[port.key] = port.tensors.front();
+        }
+      }
+    }
+    return signatures;
+  }
+
+  /// What a SavedModel's loader would run, and the tensors that it would feed.
+  Json describe_loading() const {
+    Json loading{{"ops", Json::array()}, {"checkpoint", ""}, {"assets", Json::object()}};
+    if (!model_.package) return loading;
+    for (const Node* node : model_.loading_ops()) loading["ops"].push_back(node->name());
+    loading["checkpoint"] = model_.package->checkpoint_prefix_tensor;
+    for (const Asset& asset : model_.package->assets) loading["assets"][asset.tensor] = asset.file;
+    return loading;
+  }
+
   static std::string file_name(size_t index) { return fmt::format("stage-{}.pb", index); }
 
   /// A variable's or a table's node is repeated in each stage that uses it, and finds the same state by its shared

@@ -1,10 +1,13 @@
 #include "tfgraft/partition/fusing.h"
+#include "tfgraft/partition/lookups.h"
+#include "tfgraft/partition/restoring.h"
 #include "tfgraft/partition/sharding.h"
 #include "tfgraft/partition/stages.h"
 #include "tfgraft/passes/names.h"
 #include "tfgraft/passes/structure.h"
+#include "tfgraft/rewrite/decompose.h"
 #include "tfgraft/support/error.h"
-#include "tfgraft/workflows/steps.h"
+#include "tfgraft/workflows/choosing.h"
 
 namespace tfgraft {
 namespace {
@@ -22,6 +25,51 @@ Report describe_tasks(const Model& model, const ClusterSpec& cluster) {
   return tasks;
 }
 
+/// Warns of those that matter. A small dense layer goes to the worker in each step by design.
+Report describe_whole_transfers(const std::vector<WholeTransfer>& transfers, const Console& console) {
+  constexpr int64_t kLargeVariableBytes = 1 << 20;
+  Report listed = Report::array();
+  std::vector<const WholeTransfer*> costly;
+  for (const WholeTransfer& transfer : transfers) {
+    listed.push_back({{"variable", transfer.variable}, {"tensor", transfer.tensor}, {"bytes", transfer.bytes}});
+    if (transfer.is_table || transfer.bytes >= kLargeVariableBytes) costly.push_back(&transfer);
+  }
+  if (costly.empty()) return listed;
+  const WholeTransfer& largest = *costly.front();
+  console.warn(fmt::format("each step sends '{}' between tasks, which is as large as all of '{}' ({} bytes){}",
+                           largest.tensor, largest.variable, largest.bytes,
+                           costly.size() > 1 ? fmt::format("; --report lists {} more", transfers.size() - 1) : ""));
+  return listed;
+}
+
+/// Makes constants of the weights that nothing writes, but for the tables and what its author placed, and then runs the
+/// passes that `compile` does.
+void prepare_dense_layers(Model& model, const BackendEntry& backend) {
+  for (Node* node : model.graph.nodes()) {
+    if (node->op() != op::VarHandleOp) continue;
+    const bool is_looked_up =
+        std::ranges::any_of(node->output().uses(), [](Use use) { return has_trait(*use.user, Trait::Lookup); });
+    // A pinned variable is not frozen.
+    node->pinned |= is_looked_up || !parse_device_name(node->device.str()).job.empty();
+  }
+  Refusals still_variables;
+  freeze_variables(model, still_variables);
+  model.pin_interface();
+  run_passes(model, passes_before(backend, {.disabled = {pass::kFreeze, pass::kClearDevices}}));
+}
+
+/// A cluster never spans devices, so each stays on the task of its nodes.
+Report offload_dense_layers(Model& model, const BackendEntry& backend, Checker* checker, const Console& console) {
+  const CompileOptions options{.backend = std::string(backend.name)};
+  Chooser chooser(options, Narrowed::Nothing, checker, console);
+  const Selection clusters = chooser.choose(model, nullptr, {});
+  Report report = chooser.describe(clusters);
+  model = build_model(model, clusters);
+  // Stages are written before the model is, and must hold only ops that TensorFlow knows.
+  decompose_composites(model);
+  return report;
+}
+
 }  // namespace
 
 Report partition(const PartitionOptions& options, const Console& console) {
@@ -34,7 +82,10 @@ Report partition(const PartitionOptions& options, const Console& console) {
     throw BadInput("--emit-subgraphs {} holds other files", options.subgraph_folder.string());
   }
   if (!options.subgraph_folder.empty()) subgraphs.emplace(options.subgraph_folder, options.output.force);
-  std::optional<Checker> checker = checker_for(options.check);
+  CheckOptions check = options.check;
+  // The engine moves last bits, so its answers are checked as they are in `compile`.
+  check.enabled |= options.compile;
+  std::optional<Checker> checker = checker_for(check);
   Source source = load_source(output.narrow(options.source), console);
   Model& model = source.model;
   Report report{{"command", "partition"}, {"input", describe_source(options.source, source)}};
@@ -50,22 +101,38 @@ Report partition(const PartitionOptions& options, const Console& console) {
   if (checker) checker->prepare(source, console);
   console.progress("placing");
   run_passes(model, before_placing);
+  drop_unused_variables(model);
+  if (read_only_needed_rows(model)) run_passes(model, before_placing);
+  const BackendEntry& engine = backend_named(kAutomaticBackend);
+  if (options.compile) prepare_dense_layers(model, engine);
   std::map<std::string, int> sharded;
-  if (const auto limit = options.placement.memory_limit)
-    sharded = shard_large_tables(model, *limit, static_cast<int>(cluster.tasks_of("ps").size()));
+  if (const auto limit = options.placement.memory_limit) {
+    sharded =
+        shard_large_tables(model, {.limit = *limit,
+                                   .servers = static_cast<int>(cluster.tasks_of("ps").size()),
+                                   .only_on_servers = options.placement.strategy == PlacementOptions::Strategy::Star});
+  }
   prune(model);
   place(model, cluster, options.placement, console.warn);
   const int transfers_before = count_transfers(model, cluster);
   restore_on_each_task(model);
   run_passes(model, after_placing);
+  const Report whole_transfers = describe_whole_transfers(find_whole_transfers(model, cluster), console);
+  const int distinct_lookups = send_distinct_ids(model, cluster, options.distinct_ids);
   localize_constants(model, cluster);
   std::map<std::string_view, int> unfused;
   if (options.fuse) unfused = fuse_transfers(model, cluster);
+  if (options.compile) {
+    report["offload"] = offload_dense_layers(model, engine, checker ? &*checker : nullptr, console);
+    localize_constants(model, cluster);
+  }
   report["partition"] = {{"tasks", describe_tasks(model, cluster)},
                          {"transfers_before", transfers_before},
                          {"transfers_after", count_transfers(model, cluster)},
                          {"unfused", unfused},
-                         {"sharded", sharded}};
+                         {"sharded", sharded},
+                         {"whole_transfers", whole_transfers},
+                         {"distinct_lookups", distinct_lookups}};
   if (subgraphs) emit_stages(model, cluster, subgraphs->path());
   if (model.package) model.package->keeps_constants = true;
   report.update(write_checked(source, output, checker ? &*checker : nullptr, console));

@@ -10,6 +10,7 @@
 #include "tfgraft/interface/interface.h"
 #include "tfgraft/offload/claims.h"
 #include "tfgraft/partition/placement.h"
+#include "tfgraft/partition/traffic.h"
 #include "tfgraft/passes/passes.h"
 #include "tfgraft/precision/search.h"
 #include "tfgraft/support/json.h"
@@ -161,6 +162,9 @@ struct PartitionOptions {
   std::filesystem::path subgraph_folder;
   /// Runs the result in one process, with its devices cleared.
   CheckOptions check;
+  DistinctIds distinct_ids = DistinctIds::WhenLarge;
+  /// Freezes the dense layers that nothing trains, and runs them on the native engine.
+  bool compile = false;
 };
 
 Report partition(const PartitionOptions& options, const Console& console = {});
