@@ -1,11 +1,14 @@
 """The commands as functions. A model is a path, a Keras model, or a tf.function with an input signature."""
 
-from collections.abc import Callable, Mapping
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from typing_extensions import Unpack
 
-from tfgraft._command import Report, run
+from tfgraft._command import BadInputError, Report, run
 from tfgraft._options import (
     CompileOptions,
     InspectOptions,
@@ -17,6 +20,7 @@ from tfgraft._options import (
     RestoreOptions,
     VerifyOptions,
 )
+from tfgraft._training import TRAINING_SIGNATURE, is_trainable_keras_model, save_for_training
 
 Model: TypeAlias = Path | Callable[..., Any]
 
@@ -46,11 +50,39 @@ def precision(model: Model, output: Path, *, to: NarrowType, **options: Unpack[P
     return run("precision", [model], {"output": output, "to": to, **options})
 
 
+def wants_training(options: PartitionOptions) -> bool:
+    signatures = options.get("signature") or TRAINING_SIGNATURE
+    kept = [signatures] if isinstance(signatures, str) else signatures
+    return TRAINING_SIGNATURE in kept and not options.get("compile")
+
+
 def partition(
-    model: Model, output: Path, *, cluster: Path | Mapping[str, Any], **options: Unpack[PartitionOptions]
+    model: Model,
+    output: Path,
+    *,
+    cluster: Path | Mapping[str, Any],
+    batch: Sequence[Any] | None = None,
+    **options: Unpack[PartitionOptions],
 ) -> Report:
-    """Spreads a graph over a cluster, given as a file or as `ClusterSpec.as_dict()`."""
-    return run("partition", [model], {"output": output, "cluster": cluster, **options})
+    """Spreads a graph over a cluster, given as a file or as `ClusterSpec.as_dict()`.
+
+    A compiled Keras model also gets the signature "train". `batch` is an example of what it trains on, as (x, y) or
+    (x, y, sample_weight), for when the model's inputs and outputs do not tell.
+    """
+    trains = is_trainable_keras_model(model) and wants_training(options)
+    if batch is not None and not trains:
+        raise BadInputError("`batch` is only for the signature 'train' of a compiled Keras model, without `compile`")
+    if batch is not None and not (isinstance(batch, tuple | list) and 1 <= len(batch) <= 3):
+        raise BadInputError("`batch` is (x,), (x, y) or (x, y, sample_weight)")
+    with tempfile.TemporaryDirectory() as scratch:
+        if trains:
+            try:
+                model = save_for_training(model, batch, os.path.join(scratch, "model"))
+            except BadInputError as error:
+                if batch is not None:
+                    raise
+                warnings.warn(f"the result only serves, since {error}", stacklevel=2)
+        return run("partition", [model], {"output": output, "cluster": cluster, **options})
 
 
 def verify(original: Model, rewritten: Model, **options: Unpack[VerifyOptions]) -> Report:

@@ -1,0 +1,188 @@
+"""Runs what `partition` wrote: a SavedModel on a cluster, or its stages one by one."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.saved_model.loader_impl import SavedModelLoader
+from typing_extensions import Self
+
+from tfgraft import _options
+from tfgraft._command import BadInputError
+from tfgraft._training import assign_variables
+
+__all__ = ["PartitionedModel", "Stages"]
+
+v1 = tf.compat.v1
+# Its inputs are a file name, the checkpoint's keys, the slice of each key, and then the values.
+SAVE_OP = "tfgraft_saver/SaveV2"
+
+
+def bind_signature(
+    signatures: Mapping[str, Any], name: str, inputs: Mapping[str, Any]
+) -> tuple[dict[str, str], dict[str, Any]]:
+    """Returns the tensors to fetch by output key, and the feeds by tensor."""
+    if name not in signatures:
+        raise BadInputError(f"there is no signature '{name}'; the model has {sorted(signatures)}")
+    tensors = signatures[name]["inputs"]
+    if set(inputs) != set(tensors):
+        raise BadInputError(f"the signature '{name}' takes {sorted(tensors)}, not {sorted(inputs)}")
+    return signatures[name]["outputs"], {tensors[key]: value for key, value in inputs.items()}
+
+
+def join_slices(parts: Sequence[tuple[str, Any]]) -> Any:
+    """A slice such as "10 4 0,5:-" is the whole shape, then a start and a length for each axis. Empty means all."""
+    first_slice, first_value = parts[0]
+    if not first_slice:
+        return first_value
+    whole = np.empty([int(size) for size in first_slice.split()[:-1]], first_value.dtype)
+    for text, value in parts:
+        starts = [0 if extent == "-" else int(extent.split(",")[0]) for extent in text.split()[-1].split(":")]
+        whole[tuple(slice(start, start + size) for start, size in zip(starts, value.shape, strict=True))] = value
+    return whole
+
+
+class PartitionedModel:
+    """A partitioned SavedModel, loaded onto running servers through the worker at `target`, such as "grpc://w0:2222".
+
+    Variables live on the servers, under their names. With `restore=False` they keep the values that they have, which
+    is how a second worker joins the first. `config` is a ConfigProto for the Session.
+    """
+
+    def __init__(self, path: _options.Path, target: str, *, restore: bool = True, config: Any = None) -> None:
+        # Each server opens the checkpoint itself, from a working folder of its own.
+        loader = SavedModelLoader(os.path.abspath(path))
+        meta_graph = loader.saved_model.meta_graphs[0]
+        tags = list(meta_graph.meta_info_def.tags)
+        self.signatures = {
+            name: {
+                "inputs": {key: info.name for key, info in signature.inputs.items()},
+                "outputs": {key: info.name for key, info in signature.outputs.items()},
+            }
+            for name, signature in meta_graph.signature_def.items()
+            if not name.startswith("__saved_model")
+        }
+        self.session = v1.Session(target, tf.Graph(), config)
+        self._saver_def = meta_graph.saver_def
+        with self.session.graph.as_default():
+            saver, _ = loader.load_graph(self.session.graph, tags)
+            if restore:
+                loader.restore_variables(self.session, saver)
+                loader.run_init_ops(self.session, tags)
+
+    def run(self, signature: str = "serving_default", /, **inputs: Any) -> dict[str, Any]:
+        """Takes and returns arrays by the signature's keys."""
+        return dict(self.session.run(*bind_signature(self.signatures, signature, inputs)))
+
+    def variables(self) -> dict[str, Any]:
+        """The present value of each variable, with its shards joined, by its key in the original's checkpoint."""
+        if not any(op.name == SAVE_OP for op in self.session.graph.get_operations()):
+            return {}
+        _, keys, slices, *values = self.session.graph.get_operation_by_name(SAVE_OP).inputs
+        parts = defaultdict(list)
+        fetched = self.session.run(values)
+        for key, text, value in zip(tf.get_static_value(keys), tf.get_static_value(slices), fetched, strict=True):
+            parts[key.decode()].append((text.decode(), value))
+        return {key: join_slices(each) for key, each in parts.items()}
+
+    def copy_weights_to(self, model: Any) -> None:
+        """Sets the weights and the optimiser's state of the Keras model that was partitioned, or of one like it."""
+        assign_variables(model, self.variables())
+
+    def save(self, prefix: _options.Path) -> None:
+        """Has the worker write a checkpoint."""
+        saver = self._saver_def
+        self.session.run(saver.save_tensor_name, {saver.filename_tensor_name: os.path.abspath(prefix)})
+
+    def restore(self, prefix: _options.Path) -> None:
+        """Has each task read its variables from a checkpoint that `save` wrote, or from one of the original's."""
+        saver = self._saver_def
+        self.session.run(saver.restore_op_name, {saver.filename_tensor_name: os.path.abspath(prefix)})
+
+    def close(self) -> None:
+        self.session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Stages:
+    """Runs the folder that `--emit-subgraphs` wrote, with one Session for each task. Tensors pass through the caller.
+
+    `model` is the partitioned SavedModel, if its checkpoint or its assets are needed. `targets` gives the server of a
+    task, as in {"/job:ps/task:0": "grpc://ps0:2222"}; any other task runs in this process.
+    """
+
+    def __init__(
+        self, folder: _options.Path, model: _options.Path | None = None, targets: Mapping[str, str] | None = None
+    ) -> None:
+        manifest_file = Path(folder, "manifest.json")
+        if not manifest_file.is_file():
+            raise BadInputError(f"{folder} has no manifest.json; give the folder that --emit-subgraphs wrote")
+        manifest = json.loads(manifest_file.read_text(encoding="utf-8"))
+        self.signatures = manifest["signatures"]
+        self._stages = manifest["stages"]
+        self._sessions: dict[str, Any] = {}
+        self._assets: dict[str, str] = {}
+        for index, stage in enumerate(self._stages):
+            self._add_stage(index, Path(folder, stage["file"]), (targets or {}).get(stage["task"], ""))
+        self._load(manifest["loading"], model)
+
+    def _add_stage(self, index: int, file: Path, target: str) -> None:
+        task = self._stages[index]["task"]
+        if task not in self._sessions:
+            self._sessions[task] = v1.Session(target, tf.Graph())
+        with self._sessions[task].graph.as_default(), tf.device(task if target else ""):
+            tf.import_graph_def(v1.GraphDef.FromString(file.read_bytes()), name=str(index))
+
+    def _load(self, loading: Mapping[str, Any], model: _options.Path | None) -> None:
+        feeds = {}
+        if model is not None:
+            folder = Path(model).absolute()
+            self._assets = {tensor: str(folder / "assets" / file) for tensor, file in loading["assets"].items()}
+            feeds[loading["checkpoint"]] = str(folder / "variables" / "variables")
+        elif loading["checkpoint"] or loading["assets"]:
+            raise BadInputError("these stages read a SavedModel's files; give the partitioned model as `model`")
+        for op in loading["ops"]:
+            self.fetch([op], feeds)
+
+    def fetch(self, names: Sequence[str], feeds: Mapping[str, Any] | None = None) -> list[Any]:
+        """As Session.run, for what `partition` was given as outputs. An op's result is None."""
+        nodes = {name.split(":")[0] for name in names}
+        needed = [(i, stage) for i, stage in enumerate(self._stages) if nodes.intersection(stage["needed_by"])]
+        if unknown := nodes.difference(*(stage["needed_by"] for _, stage in needed)):
+            raise BadInputError(f"no stage computes {sorted(unknown)}")
+        values = {**self._assets, **(feeds or {})}
+        # Before anything runs, so that a step is never half made.
+        wanted = {each["tensor"] for _, stage in needed for each in stage["inputs"] if each["from"] == "caller"}
+        if missing := wanted.difference(values):
+            raise BadInputError(f"{sorted(nodes)} cannot be run without the feeds {sorted(missing)}")
+        for index, stage in needed:
+            given = {f"{index}/{each['placeholder']}": values[each["tensor"]] for each in stage["inputs"]}
+            fetches = [[f"{index}/{name}" for name in stage[key]] for key in ("outputs", "targets")]
+            results, _ = self._sessions[stage["task"]].run(fetches, given)
+            values.update(zip(stage["outputs"], results, strict=True))
+        return [values[name] if ":" in name else None for name in names]
+
+    def run(self, signature: str = "serving_default", /, **inputs: Any) -> dict[str, Any]:
+        """Takes and returns arrays by the signature's keys."""
+        outputs, feeds = bind_signature(self.signatures, signature, inputs)
+        return dict(zip(outputs, self.fetch(list(outputs.values()), feeds), strict=True))
+
+    def close(self) -> None:
+        for session in self._sessions.values():
+            session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
