@@ -1,10 +1,13 @@
-"""Partitioned models on real servers, which listen on 127.0.0.1 only."""
+"""Partitioned models on real servers, each in a network namespace of its own where that is allowed."""
 
 import json
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import train_recommender as example
+from graph_recommender import batch, recommender
 from local_cluster import local_cluster
 from random_graphs import RandomGraph
 from stock import (
@@ -19,10 +22,14 @@ from stock import (
     v1,
     write_graph,
 )
-from train_recommender import batch, recommender
+from tfgraft.cluster import PartitionedModel, Stages
+
+import tfgraft
 
 TABLES = 8
 OUTPUTS = "--outputs=score,loss,init,train"
+FEATURES = {"user": 20_001, "shop": 10}
+USER_TABLE_BYTES = FEATURES["user"] * 16 * 4
 
 
 @pytest.fixture(scope="module")
@@ -163,24 +170,138 @@ def test_the_stages_run_alone_and_match(cli, cluster, model, tmp_path):
         "--emit-subgraphs",
         tmp_path / "stages",
     )
-    stages = json.loads((tmp_path / "stages/manifest.json").read_text())["stages"]
-    tasks = {stage["task"]: session() for stage in stages}
-    for index, stage in enumerate(stages):
-        assert all(earlier < index for earlier in stage["after"])
-        with tasks[stage["task"]].graph.as_default():
-            tf.import_graph_def(read_graph(tmp_path / "stages" / stage["file"]), name=str(index))
+    manifest = json.loads((tmp_path / "stages/manifest.json").read_text())
+    assert all(earlier < index for index, stage in enumerate(manifest["stages"]) for earlier in stage["after"])
+    with Stages(tmp_path / "stages") as stages:
+        stages.fetch(["init"])
+        with pytest.raises(tfgraft.BadInputError, match=r"without the feeds \['clicked:0'"):
+            stages.fetch(["train"], {"ids:0": batch(0, TABLES)["ids:0"]})
+        with pytest.raises(tfgraft.BadInputError, match=r"no stage computes \['hidden'"):
+            stages.fetch(["hidden:0"])
+        for step in range(6):
+            stages.fetch(["train"], batch(step, TABLES))
+        [scores] = stages.fetch(["score:0"], {"ids:0": batch(0, TABLES)["ids:0"]})
+    np.testing.assert_array_equal(scores, train(load_graph(model)))
 
-    class Driver:
-        def run(self, fetch, feeds=()):
-            values = dict(feeds)
-            for index, stage in enumerate(stages):
-                if fetch.split(":")[0] in stage["needed_by"]:
-                    given = {f"{index}/{each['placeholder']}": values[each["tensor"]] for each in stage["inputs"]}
-                    wanted = [[f"{index}/{name}" for name in stage[key]] for key in ("outputs", "targets")]
-                    values |= zip(stage["outputs"], tasks[stage["task"]].run(wanted, given)[0], strict=True)
-            return values.get(fetch)
 
-    np.testing.assert_array_equal(train(Driver()), train(load_graph(model)))
+def state_of(keras_model):
+    return [variable.numpy() for variable in (*keras_model.variables, *keras_model.optimizer.variables)]
+
+
+@pytest.mark.filterwarnings("error:each step sends")
+@pytest.mark.parametrize(
+    ("optimizer", "options"),
+    [
+        ("adagrad", {}),
+        ("adagrad", {"memory_limit": 3 * USER_TABLE_BYTES // 2, "distinct_ids": "always"}),
+        ("adam", {"memory_limit": 2 * USER_TABLE_BYTES}),
+    ],
+    ids=["adagrad", "adagrad sharded", "adam sharded"],
+)
+def test_a_keras_model_trains_to_the_weights_of_one_process(cluster, tmp_path, optimizer, options):
+    model = example.recommender(
+        FEATURES, keras.optimizers.get({"class_name": optimizer, "config": {"learning_rate": 0.1}})
+    )
+    report = tfgraft.partition(model, tmp_path / "out", cluster=cluster.file, signature="train", **options)["partition"]
+    assert len(report["sharded"]) == ("memory_limit" in options)
+    assert (report["distinct_lookups"] > 0) == ("distinct_ids" in options)
+    batches = [example.batch(step, FEATURES, 30 + step) for step in range(4)]
+    losses = [model.train_on_batch(*each) for each in batches]
+    expected = state_of(model)
+    for variable in (*model.variables, *model.optimizer.variables):
+        variable.assign(np.zeros(variable.shape))
+    with PartitionedModel(tmp_path / "out", cluster.targets[0]) as trainer:
+        before = cluster.bytes_on_link(("worker", 0))
+        assert [trainer.run("train", **x, label=y)["loss"] for x, y in batches] == pytest.approx(losses, 1e-5)
+        if before is not None:
+            assert cluster.bytes_on_link(("worker", 0)) - before < USER_TABLE_BYTES / 2
+        trainer.copy_weights_to(model)
+    assert_close(state_of(model), expected, 1e-5)
+
+
+def test_the_unused_copies_of_saved_weights_take_no_room(cluster, tmp_path):
+    model = example.recommender(FEATURES, "sgd")
+    specs = {name: tf.TensorSpec([None], tf.int64, name) for name in FEATURES}
+    tf.saved_model.save(model, str(tmp_path / "in"), tf.function(model.call).get_concrete_function(specs))
+    report = tfgraft.partition(tmp_path / "in", tmp_path / "out", cluster=cluster.file)["partition"]
+    assert USER_TABLE_BYTES < sum(task["bytes"] for task in report["tasks"]) < 1.1 * USER_TABLE_BYTES
+
+
+def test_32_bit_ids_in_bags_need_only_their_rows(cluster, tmp_path):
+    """Keras casts these ids inside the branch in which Adagrad divides."""
+    model = keras.Sequential([keras.Input([3], dtype="int32"), keras.layers.Embedding(4000, 8), keras.layers.Dense(1)])
+    model.compile("adagrad", "mse")
+    report = tfgraft.partition(model, tmp_path / "out", cluster=cluster.file, memory_limit="200kB")["partition"]
+    assert list(report["sharded"].values()) == [2]
+    assert not [each for each in report["whole_transfers"] if "embeddings" in each["variable"]]
+
+
+def test_a_second_worker_joins_and_a_checkpoint_resumes(cluster, tmp_path):
+    words = keras.Input([2], dtype="string", name="words")
+    vectors = keras.layers.Embedding(4000, 8)(keras.layers.StringLookup(vocabulary=["a", "b"])(words))
+    model = keras.Model(words, keras.layers.Dense(3, "softmax")(keras.layers.Flatten()(vectors)))
+    model.compile(keras.optimizers.SGD(0.5), "sparse_categorical_crossentropy")
+    for index in range(2):
+        tfgraft.partition(model, tmp_path / str(index), cluster=cluster.file, worker=index, memory_limit="100kB")
+    x, y = [["a", "b"], ["c", "a"]], [2, 0]
+    with PartitionedModel(tmp_path / "0", cluster.targets[0]) as first:
+        first.run("train", words=x, label=y)
+        first.save(tmp_path / "checkpoint")
+        with PartitionedModel(tmp_path / "1", cluster.targets[1], restore=False) as second:
+            loss = second.run("train", words=x, label=y)["loss"]
+        first.restore(tmp_path / "checkpoint")
+        assert first.run("train", words=x, label=y)["loss"] == loss
+        first.copy_weights_to(model)
+        assert model.optimizer.iterations.numpy() == 2
+        assert_close(first.run(words=x)["output_0"], model(tf.constant(x)))
+        with pytest.raises(tfgraft.BadInputError, match=r"takes \['label', 'words'\], not \['words'\]"):
+            first.run("train", words=x)
+        with pytest.raises(tfgraft.BadInputError, match="has the shape"):
+            first.copy_weights_to(example.recommender(FEATURES, "sgd"))
+
+
+def test_a_step_that_sends_a_whole_table_is_warned_of(cluster, tmp_path):
+    class Penalized(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.table = keras.layers.Embedding(500, 4, embeddings_regularizer="l2")
+
+        def call(self, ids):
+            return self.table(ids)
+
+    model, ids = Penalized(), np.arange(3)
+    model.compile("sgd", "mse")
+    with pytest.warns(UserWarning, match="each step sends .* as large as all of .*embeddings"):
+        report = tfgraft.partition(model, tmp_path / "out", cluster=cluster.file, batch=(ids, normal(3, 4)))
+    assert [each["bytes"] for each in report["partition"]["whole_transfers"]] == [500 * 4 * 4]
+    with pytest.warns(UserWarning, match="only serves.*give batch="):
+        tfgraft.partition(model, tmp_path / "serving", cluster=cluster.file)
+
+
+def test_the_dense_layers_of_a_partitioned_model_run_on_the_engine(cluster, tmp_path):
+    model = example.recommender(FEATURES, "sgd")
+    out, folder = tmp_path / "out", tmp_path / "stages"
+    options = {"memory_limit": "1MB", "signature": "serving_default", "emit_subgraphs": folder}
+    report = tfgraft.partition(model, out, cluster=cluster.file, compile=True, **options)
+    assert report["partition"]["sharded"]
+    assert report["offload"]["work_share"] == 1
+    devices = {op: {node.device for node in read_graph(out).node if node.op == op} for op in ops(out)}
+    assert devices["TfGraftCluster"] == {"/job:worker/task:0"}
+    assert devices["ResourceGather"] == {"/job:ps/task:0", "/job:ps/task:1"}
+    x, _ = example.batch(0, FEATURES)
+    servers = {
+        f"/job:ps/task:{i}": f"grpc://{each}" for i, each in enumerate(json.loads(cluster.file.read_text())["ps"])
+    }
+    for load in (lambda: Stages(folder, out, servers), lambda: PartitionedModel(out, cluster.targets[0])):
+        with load() as loaded:
+            assert_close(loaded.run(**x)["output_0"], model(x))
+
+
+def test_without_namespaces_the_servers_run_on_loopback(tmp_path, monkeypatch):
+    monkeypatch.setattr("local_network.succeeds", lambda command: False)
+    with local_cluster(tmp_path, workers=1, parameter_servers=0) as alone, session(target=alone.targets[0]) as client:
+        assert alone.network == "loopback"
+        assert [device.name for device in client.list_devices()] == ["/job:worker/replica:0/task:0/device:CPU:0"]
 
 
 def test_authored_devices_are_kept_completed_or_replaced(cli, cluster, tmp_path):
