@@ -27,4 +27,4 @@ endforeach()
 set(fmt_library fmt::fmt-header-only)
 
 # Hidden, so that OpenVINO goes on using the system's libstdc++ alone.
-add_link_options(-pthread -static-libstdc++ LINKER:--exclude-libs,ALL LINKER:-rpath-link,${TFGRAFT_MANYLINUX}/lib)
+add_link_options(-pthread -static-libstdc++ LINKER:--exclude-libs,libstdc++.a LINKER:-rpath-link,${TFGRAFT_MANYLINUX}/lib)

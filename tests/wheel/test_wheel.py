@@ -105,5 +105,5 @@ def test_without_tensorflow_it_compiles_for_libtensorflow(wheel, tmp_path):
 
 
 def test_it_installs_from_git(tmp_path):
-    programs = install(tmp_path, f"tfgraft[cpu] @ git+{ROOT.as_uri()}")
+    programs = install(tmp_path, f"git+{ROOT.as_uri()}#egg=tfgraft[cpu]")
     output_of(programs / "python", "-c", TRIAL, cwd=tmp_path)

@@ -14,7 +14,7 @@ constexpr Seconds kStartUp{120};
 constexpr const char* kRunnerProgram =
     "import sys; sys.path[:] = filter(None, sys.path)\n"
     "from importlib.util import find_spec\n"
-    "if not find_spec('tensorflow'): sys.exit('it has no TensorFlow; pip install tensorflow, or tensorflow-cpu')\n"
+    "if not find_spec('tensorflow'): sys.exit('it has no TensorFlow; pip install tensorflow, or tfgraft[cpu]')\n"
     // A quarter of TensorFlow's import goes on Keras, which no saved graph needs, and on collecting no garbage.
     "import gc; gc.disable(); sys.modules['keras'] = None\n"
     "from tfgraft._runner import main\n"
