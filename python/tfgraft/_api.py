@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from typing_extensions import Unpack
 
-from tfgraft._command import BadInputError, Report, run
+from tfgraft._command import BadInputError, Error, Report, run
 from tfgraft._options import (
     CompileOptions,
     InspectOptions,
@@ -74,15 +74,20 @@ def partition(
         raise BadInputError("`batch` is only for the signature 'train' of a compiled Keras model, without `compile`")
     if batch is not None and not (isinstance(batch, tuple | list) and 1 <= len(batch) <= 3):
         raise BadInputError("`batch` is (x,), (x, y) or (x, y, sample_weight)")
-    with tempfile.TemporaryDirectory() as scratch:
-        if trains:
-            try:
-                model = save_for_training(model, batch, os.path.join(scratch, "model"))
-            except BadInputError as error:
-                if batch is not None:
-                    raise
-                warnings.warn(f"the result only serves, since {error}", stacklevel=2)
-        return run("partition", [model], {"output": output, "cluster": cluster, **options})
+    flags = {"output": output, "cluster": cluster, **options}
+    if not trains:
+        return run("partition", [model], flags)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            return run("partition", [save_for_training(model, batch, os.path.join(scratch, "model"))], flags)
+    except Error as error:
+        was_asked_to_train = batch is not None or options.get("signature")
+        if was_asked_to_train:
+            raise
+        reason = str(error)
+    report = run("partition", [model], flags)
+    warnings.warn(f"the result only serves, since {reason}", stacklevel=2)
+    return report
 
 
 def verify(original: Model, rewritten: Model, **options: Unpack[VerifyOptions]) -> Report:

@@ -59,6 +59,16 @@ def input_specs(model: Any, example: Any) -> Any:
     return specs_like(example, "" if isinstance(example, Mapping) else "input")
 
 
+def takes_class_numbers(model: Any) -> bool:
+    import keras
+
+    names = [f"{type(loss).__name__} {loss}" for loss in keras.tree.flatten(model.loss) if loss is not None]
+    is_sparse = {"sparsecategorical" in name.lower().replace("_", "") for name in names}
+    if len(is_sparse) > 1:
+        raise ValueError("only some of its losses take class numbers")
+    return True in is_sparse
+
+
 def batch_specs(model: Any, batch: Sequence[Any] | None) -> tuple[Any, ...]:
     """Without an example, the labels are taken to be like the outputs, or to be class numbers if the loss says so."""
     import keras
@@ -68,7 +78,7 @@ def batch_specs(model: Any, batch: Sequence[Any] | None) -> tuple[Any, ...]:
         return input_specs(model, x), *map(specs_like, others, ["label", "sample_weight"])
     inputs = input_specs(model, None)
     outputs = model.outputs[0] if len(model.outputs) == 1 and isinstance(model, keras.Sequential) else model.output
-    if "sparse_categorical" in str(getattr(model.loss, "name", model.loss)):
+    if takes_class_numbers(model):
         outputs = keras.tree.map_structure(lambda y: keras.KerasTensor(y.shape[:-1], "int64"), outputs)
     return inputs, specs_like(outputs, "label")
 
@@ -101,10 +111,11 @@ def save_for_training(model: Any, batch: Sequence[Any] | None, folder: str) -> s
     """Returns the folder."""
     try:
         trainer = SavedTrainer(model, batch)
-    except (ValueError, TypeError) as error:
+        tf.saved_model.save(trainer, folder, dict(trainer.entry_points))
+    # The step is the user's code, and may raise anything.
+    except Exception as error:
         hint = "give batch=(x, y), an example of what it trains on" if batch is None else "check `batch`"
         raise BadInputError(f"the training step of '{model.name}' cannot be traced; {hint}: {error}") from error
-    tf.saved_model.save(trainer, folder, dict(trainer.entry_points))
     return folder
 
 

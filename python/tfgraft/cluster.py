@@ -21,6 +21,10 @@ __all__ = ["PartitionedModel", "Stages"]
 v1 = tf.compat.v1
 # Its inputs are a file name, the checkpoint's keys, the slice of each key, and then the values.
 SAVE_OP = "tfgraft_saver/SaveV2"
+# The restore op of a model in which --compile made constants of some variables.
+PARTIAL_RESTORE_OP = "tfgraft_saver/restore_unfrozen"
+# A server that is asked to send a tensor of this size aborts.
+MESSAGE_LIMIT_BYTES = 2**31 - 2**10
 
 
 def bind_signature(
@@ -33,6 +37,21 @@ def bind_signature(
     if set(inputs) != set(tensors):
         raise BadInputError(f"the signature '{name}' takes {sorted(tensors)}, not {sorted(inputs)}")
     return signatures[name]["outputs"], {tensors[key]: value for key, value in inputs.items()}
+
+
+def refuse_fractions(tensor: Any, value: Any, name: str) -> None:
+    """A Session would cut them to integers without a word."""
+    array = np.asarray(value)
+    if tensor.dtype.is_integer and array.dtype.kind == "f" and not np.array_equal(array, np.trunc(array)):
+        raise BadInputError(f"'{name}' takes {tensor.dtype.name}, but its value has fractions or NaN")
+
+
+def refuse_oversized(key: str, tensor: Any) -> None:
+    if (tensor.shape.num_elements() or 0) * tensor.dtype.size >= MESSAGE_LIMIT_BYTES:
+        raise BadInputError(
+            f"a task holds 2 GiB or more of '{key}', which is more than it can send; partition over more servers, with"
+            " a memory limit that shards it"
+        )
 
 
 def join_slices(parts: Sequence[tuple[str, Any]]) -> Any:
@@ -77,17 +96,26 @@ class PartitionedModel:
 
     def run(self, signature: str = "serving_default", /, **inputs: Any) -> dict[str, Any]:
         """Takes and returns arrays by the signature's keys."""
-        return dict(self.session.run(*bind_signature(self.signatures, signature, inputs)))
+        outputs, feeds = bind_signature(self.signatures, signature, inputs)
+        for key, name in self.signatures[signature]["inputs"].items():
+            refuse_fractions(self.session.graph.get_tensor_by_name(name), inputs[key], key)
+        return dict(self.session.run(outputs, feeds))
+
+    def _shards(self) -> list[tuple[str, str, Any]]:
+        """The checkpoint key, the slice and the tensor of each variable, or of each of its shards."""
+        if not any(op.name == SAVE_OP for op in self.session.graph.get_operations()):
+            return []
+        _, keys, slices, *tensors = self.session.graph.get_operation_by_name(SAVE_OP).inputs
+        listed = zip(tf.get_static_value(keys), tf.get_static_value(slices), tensors, strict=True)
+        return [(key.decode(), text.decode(), tensor) for key, text, tensor in listed]
 
     def variables(self) -> dict[str, Any]:
         """The present value of each variable, with its shards joined, by its key in the original's checkpoint."""
-        if not any(op.name == SAVE_OP for op in self.session.graph.get_operations()):
-            return {}
-        _, keys, slices, *values = self.session.graph.get_operation_by_name(SAVE_OP).inputs
         parts = defaultdict(list)
-        fetched = self.session.run(values)
-        for key, text, value in zip(tf.get_static_value(keys), tf.get_static_value(slices), fetched, strict=True):
-            parts[key.decode()].append((text.decode(), value))
+        for key, text, tensor in self._shards():
+            refuse_oversized(key, tensor)
+            # One at a time, since the limit on a message holds for the whole answer.
+            parts[key].append((text, self.session.run(tensor)))
         return {key: join_slices(each) for key, each in parts.items()}
 
     def copy_weights_to(self, model: Any) -> None:
@@ -96,13 +124,25 @@ class PartitionedModel:
 
     def save(self, prefix: _options.Path) -> None:
         """Has the worker write a checkpoint."""
-        saver = self._saver_def
-        self.session.run(saver.save_tensor_name, {saver.filename_tensor_name: os.path.abspath(prefix)})
+        for key, _, tensor in self._shards():
+            refuse_oversized(key, tensor)
+        self._run_saver(self._saver_def.save_tensor_name, prefix)
 
     def restore(self, prefix: _options.Path) -> None:
         """Has each task read its variables from a checkpoint that `save` wrote, or from one of the original's."""
-        saver = self._saver_def
-        self.session.run(saver.restore_op_name, {saver.filename_tensor_name: os.path.abspath(prefix)})
+        if self._saver_def.restore_op_name == PARTIAL_RESTORE_OP:
+            restored = {key for key, _, _ in self._shards()}
+            if any(key not in restored for key, _ in tf.train.list_variables(os.fspath(prefix))):
+                raise BadInputError(
+                    f"{prefix} would restore only part of the model, since --compile made constants of its dense"
+                    " layers; partition the newer model instead"
+                )
+        self._run_saver(self._saver_def.restore_op_name, prefix)
+
+    def _run_saver(self, fetch: str, prefix: _options.Path) -> None:
+        if not fetch:
+            raise BadInputError("the partitioned model has no variables to save or restore")
+        self.session.run(fetch, {self._saver_def.filename_tensor_name: os.path.abspath(prefix)})
 
     def close(self) -> None:
         self.session.close()
@@ -118,11 +158,17 @@ class Stages:
     """Runs the folder that `--emit-subgraphs` wrote, with one Session for each task. Tensors pass through the caller.
 
     `model` is the partitioned SavedModel, if its checkpoint or its assets are needed. `targets` gives the server of a
-    task, as in {"/job:ps/task:0": "grpc://ps0:2222"}; any other task runs in this process.
+    task, as in {"/job:ps/task:0": "grpc://ps0:2222"}; any other task runs in this process. With `restore=False`
+    the variables keep the values that they have on the servers.
     """
 
     def __init__(
-        self, folder: _options.Path, model: _options.Path | None = None, targets: Mapping[str, str] | None = None
+        self,
+        folder: _options.Path,
+        model: _options.Path | None = None,
+        targets: Mapping[str, str] | None = None,
+        *,
+        restore: bool = True,
     ) -> None:
         manifest_file = Path(folder, "manifest.json")
         if not manifest_file.is_file():
@@ -130,11 +176,14 @@ class Stages:
         manifest = json.loads(manifest_file.read_text(encoding="utf-8"))
         self.signatures = manifest["signatures"]
         self._stages = manifest["stages"]
+        tasks = {stage["task"] for stage in self._stages}
+        if unknown := set(targets or {}) - tasks:
+            raise BadInputError(f"`targets` names {sorted(unknown)}, but the stages run on {sorted(tasks)}")
         self._sessions: dict[str, Any] = {}
         self._assets: dict[str, str] = {}
         for index, stage in enumerate(self._stages):
             self._add_stage(index, Path(folder, stage["file"]), (targets or {}).get(stage["task"], ""))
-        self._load(manifest["loading"], model)
+        self._load(manifest["loading"], model, restore)
 
     def _add_stage(self, index: int, file: Path, target: str) -> None:
         task = self._stages[index]["task"]
@@ -143,7 +192,7 @@ class Stages:
         with self._sessions[task].graph.as_default(), tf.device(task if target else ""):
             tf.import_graph_def(v1.GraphDef.FromString(file.read_bytes()), name=str(index))
 
-    def _load(self, loading: Mapping[str, Any], model: _options.Path | None) -> None:
+    def _load(self, loading: Mapping[str, Any], model: _options.Path | None, restore: bool) -> None:
         feeds = {}
         if model is not None:
             folder = Path(model).absolute()
@@ -151,8 +200,9 @@ class Stages:
             feeds[loading["checkpoint"]] = str(folder / "variables" / "variables")
         elif loading["checkpoint"] or loading["assets"]:
             raise BadInputError("these stages read a SavedModel's files; give the partitioned model as `model`")
-        for op in loading["ops"]:
-            self.fetch([op], feeds)
+        if restore:
+            for op in loading["ops"]:
+                self.fetch([op], feeds)
 
     def fetch(self, names: Sequence[str], feeds: Mapping[str, Any] | None = None) -> list[Any]:
         """As Session.run, for what `partition` was given as outputs. An op's result is None."""
@@ -165,6 +215,12 @@ class Stages:
         wanted = {each["tensor"] for _, stage in needed for each in stage["inputs"] if each["from"] == "caller"}
         if missing := wanted.difference(values):
             raise BadInputError(f"{sorted(nodes)} cannot be run without the feeds {sorted(missing)}")
+        for index, stage in needed:
+            graph = self._sessions[stage["task"]].graph
+            for each in stage["inputs"]:
+                if each["from"] == "caller":
+                    placeholder = graph.get_tensor_by_name(f"{index}/{each['placeholder']}")
+                    refuse_fractions(placeholder, values[each["tensor"]], each["tensor"])
         for index, stage in needed:
             given = {f"{index}/{each['placeholder']}": values[each["tensor"]] for each in stage["inputs"]}
             fetches = [[f"{index}/{name}" for name in stage[key]] for key in ("outputs", "targets")]

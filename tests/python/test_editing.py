@@ -144,6 +144,22 @@ def test_a_variable_is_changed_in_the_checkpoint_and_an_output_goes_with_its_inp
     assert_close(loaded.signatures["serving_default"](x=tf.constant(X))["y"], X @ W + 12)
 
 
+def test_a_write_still_waits_for_a_read_that_an_edit_takes_from_its_inputs(tmp_path):
+    module = tf.Module()
+    module.total = tf.Variable(1.0)
+
+    @tf.function(input_signature=[tf.TensorSpec([])])
+    def add(x):
+        before = module.total.read_value()
+        module.total.assign(before + x)
+        return {"before": before}
+
+    tf.saved_model.save(module, tmp_path / "in", add)
+    with tfgraft.edit(tmp_path / "in") as model:
+        write = only(node for node in model.find(op="AssignVariableOp") if node.inputs[1].node.op == "AddV2")
+        assert "ReadVariableOp" in [node.op for node in write.controls]
+
+
 @pytest.fixture(scope="module")
 def layer_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("layer") / "in.pb"

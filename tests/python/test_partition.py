@@ -295,6 +295,80 @@ def test_the_dense_layers_of_a_partitioned_model_run_on_the_engine(cluster, tmp_
     for load in (lambda: Stages(folder, out, servers), lambda: PartitionedModel(out, cluster.targets[0])):
         with load() as loaded:
             assert_close(loaded.run(**x)["output_0"], model(x))
+            with pytest.raises(tfgraft.BadInputError, match="takes int64, but its value has fractions"):
+                loaded.run(**x | {"user": x["user"] + 0.5})
+    with pytest.raises(tfgraft.BadInputError, match=r"names \['ps0'\], but the stages run on"):
+        Stages(folder, out, {"ps0": servers["/job:ps/task:0"]})
+    with Stages(folder, out, servers, restore=False) as joined:
+        assert_close(joined.run(**x)["output_0"], model(x))
+
+
+def test_a_checkpoint_that_would_renew_only_the_tables_is_refused(cluster, tmp_path):
+    model = example.recommender(FEATURES, "sgd")
+    model.export(tmp_path / "in", verbose=False)
+    tfgraft.partition(tmp_path / "in", tmp_path / "out", cluster=cluster.file, compile=True)
+    with PartitionedModel(tmp_path / "out", cluster.targets[0]) as loaded:
+        with pytest.raises(tfgraft.BadInputError, match="would restore only part of the model"):
+            loaded.restore(tmp_path / "in/variables/variables")
+        loaded.save(tmp_path / "own")
+        loaded.restore(tmp_path / "own")
+
+
+def test_a_variable_too_large_to_send_is_refused(cluster, tmp_path, monkeypatch):
+    tfgraft.partition(example.recommender(FEATURES, "sgd"), tmp_path / "out", cluster=cluster.file)
+    monkeypatch.setattr("tfgraft.cluster.MESSAGE_LIMIT_BYTES", USER_TABLE_BYTES)
+    with PartitionedModel(tmp_path / "out", cluster.targets[0]) as loaded:
+        for call in (loaded.variables, lambda: loaded.save(tmp_path / "checkpoint")):
+            with pytest.raises(tfgraft.BadInputError, match="more than it can send"):
+                call()
+
+
+def test_labels_of_two_kinds_are_not_guessed(cluster, tmp_path):
+    x = keras.Input([4], name="x")
+    model = keras.Model(x, {"kind": keras.layers.Dense(3, "softmax")(x), "price": keras.layers.Dense(1)(x)})
+    model.compile("sgd", {"kind": keras.losses.SparseCategoricalCrossentropy(name="kind"), "price": "mse"})
+    with pytest.raises(tfgraft.BadInputError, match=r"give batch=.*only some of its losses"):
+        tfgraft.partition(model, tmp_path / "out", cluster=cluster.file, signature="train")
+    inputs, labels = normal(2, 4), {"kind": np.array([2, 0]), "price": normal(2, 1)}
+    tfgraft.partition(model, tmp_path / "out", cluster=cluster.file, batch=(inputs, labels))
+    with PartitionedModel(tmp_path / "out", cluster.targets[0]) as trainer:
+        loss = trainer.run("train", x=inputs, label_kind=labels["kind"], label_price=labels["price"])["loss"]
+    assert loss == pytest.approx(model.train_on_batch(inputs, labels, return_dict=True)["loss"], 1e-5)
+
+
+def test_a_keras_model_whose_training_does_not_fit_still_serves(cluster, tmp_path):
+    model = example.recommender(FEATURES, "adam")
+    with pytest.warns(UserWarning, match="only serves.*--memory-limit"):
+        tfgraft.partition(model, tmp_path / "out", cluster=cluster.file, memory_limit=USER_TABLE_BYTES)
+    x, _ = example.batch(0, FEATURES)
+    with PartitionedModel(tmp_path / "out", cluster.targets[0]) as loaded:
+        assert_close(loaded.run(**x)["output_0"], model(x))
+
+
+def test_a_table_is_looked_up_with_16_bit_ids(cli, cluster, tmp_path):
+    values = normal(40_000, 2)
+    with graph_file(tmp_path / "in.pb"):
+        table = v1.get_variable("table", initializer=values, use_resource=True)
+        ids = v1.placeholder(tf.int16, [None], "ids")
+        whole = tf.raw_ops.ReadVariableOp(resource=table.handle, dtype=tf.float32)
+        tf.raw_ops.GatherV2(params=whole, indices=ids, axis=0, name="rows")
+        v1.variables_initializer([table], name="init")
+    cli("partition", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--cluster", cluster.file, "--outputs=rows,init")
+    assert "ResourceGather" in ops(tmp_path / "out.pb")
+    loaded = load_graph(tmp_path / "out.pb", cluster.targets[0])
+    loaded.run("init")
+    np.testing.assert_array_equal(loaded.run("rows:0", {"ids:0": [0, 32_767]}), values[[0, 32_767]])
+
+
+def test_a_table_with_two_handles_is_not_sharded(cli, cluster, tmp_path):
+    with graph_file(tmp_path / "in.pb"):
+        ids = v1.placeholder(tf.int32, [None], "ids")
+        read, written = (tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[4000, 8], shared_name="t") for _ in range(2))
+        tf.raw_ops.ResourceGather(resource=read, indices=ids, dtype=tf.float32, name="rows")
+        tf.raw_ops.AssignVariableOp(resource=written, value=tf.zeros([4000, 8]), name="init")
+    flags = ["--cluster", cluster.file, "--outputs=rows,init", "--memory-limit=100kB"]
+    error = cli.error("partition", tmp_path / "in.pb", "-o", tmp_path / "out.pb", *flags, status=1)
+    assert "(VarHandleOp) keeps it from being sharded" in error
 
 
 def test_without_namespaces_the_servers_run_on_loopback(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@
 #include "tfgraft/ops/signature.h"
 #include "tfgraft/passes/names.h"
 #include "tfgraft/passes/passes.h"
+#include "tfgraft/passes/rules.h"
 
 namespace tfgraft {
 namespace {
@@ -84,7 +85,8 @@ constexpr Rule kAddedIdentities[] = {{"Identity IdentityN", remove_added_identit
 
 void tidy_inlined_calls(Model& model) {
   const Pass tidy{.name = "added-identities", .rules = [] { return Rules(kAddedIdentities); }};
-  run_passes(model, {.only = {pass::kPrune, pass::kControlEdges, std::string(tidy.name)}, .extra = {tidy}});
+  const Pass edges{.name = "pure-control-edges", .rules = pure_control_edge_rules};
+  run_passes(model, {.only = {pass::kPrune, std::string(edges.name), std::string(tidy.name)}, .extra = {edges, tidy}});
 }
 
 /// A GraphDef does not define its custom ops, but their readers tell what they give.

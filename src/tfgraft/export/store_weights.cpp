@@ -49,7 +49,9 @@ class SaverBuilder {
   void build() {
     const std::vector<Node*> weights = package_.keeps_constants ? std::vector<Node*>() : weights_for_checkpoint(graph_);
     if (weights.empty() && package_.restore_op.empty()) return;
-    Node& restore = editor_.add("tfgraft_saver/restore_all", op::NoOp, {});
+    // tfgraft.cluster tells by this name whether the original's checkpoints may be restored.
+    Node& restore = editor_.add(
+        package_.is_partly_frozen ? "tfgraft_saver/restore_unfrozen" : "tfgraft_saver/restore_all", op::NoOp, {});
     if (package_.restore_op.empty()) {
       package_.checkpoint_prefix_tensor =
           editor_.add("tfgraft_saver/prefix", op::Placeholder, {}, {{"dtype", DType::String}, {"shape", Shape{Ints()}}})

@@ -86,6 +86,8 @@ struct Package {
   std::map<std::string, Tensor> checkpoint;
   /// Leaves weights that are constants in the graph, so that the model restores from the original's checkpoints.
   bool keeps_constants = false;
+  /// Some of the original's variables are constants here, so its checkpoints would restore only the others.
+  bool is_partly_frozen = false;
   /// The source's restore op left variables unfilled, so the source runs only under tf.saved_model.load.
   bool needs_object_graph = false;
   /// Signatures or inputs are gone, or shapes were fixed, so requests that the source took may now be refused.

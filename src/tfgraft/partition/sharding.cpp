@@ -3,12 +3,11 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
-#include <queue>
 #include <ranges>
 
 #include "tfgraft/analysis/calls.h"
 #include "tfgraft/ops/signature.h"
-#include "tfgraft/partition/placement.h"
+#include "tfgraft/partition/families.h"
 #include "tfgraft/partition/restoring.h"
 #include "tfgraft/partition/updates.h"
 #include "tfgraft/support/error.h"
@@ -24,16 +23,6 @@ int slot_of_argument(const Node& node, std::string_view name) {
   const auto& arguments = find_signature(node.op())->inputs;
   return static_cast<int>(std::ranges::find(arguments, name, &Argument::name) - arguments.begin());
 }
-
-/// A variable and its slots.
-struct Family {
-  /// The table comes first.
-  std::vector<Node*> variables;
-  /// Their users and the parts of their updates, in topological order.
-  std::vector<Node*> nodes;
-  int64_t bytes = 0;
-  bool has_table = false;
-};
 
 /// Cuts a table and its slots into runs of rows. With 100 rows to a shard, the ids [3, 205, 7] go to shards [0, 2, 0]
 /// as [3, 5, 7]. Each shard looks up its own, and DynamicStitch puts the rows back in the order of the ids.
@@ -181,8 +170,14 @@ class Sharder {
 
   void split_variable(const Node& variable) {
     if (variable.pinned || sizes_of_variable(variable) != sizes_) refuse(variable);
+    const std::string& shared_name = variable.text("shared_name");
+    // A second handle would go on naming the whole variable, which no longer exists.
+    for (const Node* other : graph_.nodes()) {
+      if (other != &variable && other->op() == op::VarHandleOp && !shared_name.empty() &&
+          other->text("shared_name") == shared_name)
+        refuse(*other);
+    }
     for (int shard = 0; shard < count_; ++shard) {
-      const std::string& shared_name = variable.text("shared_name");
       Attrs attrs = variable.attrs;
       attrs.set("shape", Shape{shard_sizes(shard)});
       attrs.set("shared_name", fmt::format("{}/part_{}", shared_name.empty() ? variable.name() : shared_name, shard));
@@ -303,66 +298,6 @@ class Sharder {
   /// New nodes are named after it.
   const Node* current_ = nullptr;
 };
-
-/// The largest first.
-std::vector<Family> find_families(const Graph& graph, const std::vector<Node*>& order, const Updates& updates) {
-  UnionFind tied = tie_variables_to_slots(graph, updates);
-  std::map<uint32_t, Family> by_id;
-  for (Node* node : order) {
-    if (node->op() != op::VarHandleOp || stored_bytes(*node) == 0 || sizes_of_variable(*node).empty()) continue;
-    Family& family = by_id[tied.find(node->id())];
-    family.variables.push_back(node);
-    family.bytes += stored_bytes(*node);
-    if (family.has_table || !is_embedding_table(*node, updates)) continue;
-    family.has_table = true;
-    std::swap(family.variables.front(), family.variables.back());
-  }
-  for (Node* node : order) {
-    const auto family = by_id.find(tied.find(node->id()));
-    if (family != by_id.end() && node->op() != op::VarHandleOp) family->second.nodes.push_back(node);
-  }
-  std::vector<Family> families;
-  for (auto& [id, family] : by_id) families.push_back(std::move(family));
-  std::ranges::stable_sort(families, std::greater(), &Family::bytes);
-  return families;
-}
-
-/// Packs as placement will: the largest first, each on the emptiest server.
-bool fits_on_servers(const std::vector<Family>& families, const std::vector<bool>& is_sharded,
-                     const ShardingOptions& options) {
-  std::vector<int64_t> pieces;
-  for (size_t i = 0; i < families.size(); ++i) {
-    const int count = is_sharded[i] ? options.servers : 1;
-    pieces.insert(pieces.end(), count, families[i].bytes / count);
-  }
-  std::ranges::sort(pieces, std::greater());
-  std::priority_queue loads(std::greater<>(), std::vector<int64_t>(options.servers));
-  for (const int64_t piece : pieces) {
-    const int64_t load = loads.top() + piece;
-    if (load > options.limit) return false;
-    loads.pop();
-    loads.push(load);
-  }
-  return true;
-}
-
-/// Those over the limit, and then as few more tables as make all fit.
-std::vector<bool> choose_families(const std::vector<Family>& families, const ShardingOptions& options) {
-  std::vector<bool> too_large;
-  int64_t total = 0;
-  for (const Family& family : families) {
-    too_large.push_back(family.bytes > options.limit);
-    total += family.bytes;
-  }
-  if (!options.only_on_servers || total / options.servers > options.limit) return too_large;
-  std::vector<bool> chosen = too_large;
-  for (size_t next = 0; !fits_on_servers(families, chosen, options); ++next) {
-    while (next < families.size() && (chosen[next] || !families[next].has_table)) ++next;
-    if (next == families.size()) return too_large;
-    chosen[next] = true;
-  }
-  return chosen;
-}
 
 }  // namespace
 

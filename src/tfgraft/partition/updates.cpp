@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "tfgraft/ops/signature.h"
+#include "tfgraft/ops/views.h"
 #include "tfgraft/partition/cluster_spec.h"
 
 namespace tfgraft {
@@ -53,6 +55,21 @@ bool is_whole_write(const Node& node) {
 
 bool is_row_scatter(const Node& node) {
   return node.op().str().starts_with("ResourceScatter") && !node.op().str().starts_with("ResourceScatterNd");
+}
+
+bool is_variable_read(const Node& node) {
+  return node.op() == op::ReadVariableOp && !node.pinned && accessed_variable(node);
+}
+
+std::optional<double> scalar_constant(Value value) {
+  const Tensor constant = literal_value(value);
+  if (!constant || constant.rank() != 0 || !constant.is_real()) return std::nullopt;
+  return constant.doubles().front();
+}
+
+bool gathers_rows(const Node& node) {
+  const auto gather = LookupView::of_gather(node);
+  return gather && !node.fed && gather->batch_dims() == 0 && (!gather->axis() || scalar_constant(gather->axis()) == 0);
 }
 
 Value original_ids(Value ids) {

@@ -18,6 +18,13 @@ bool is_whole_write(const Node& node);
 /// Takes a variable, row numbers, and a value for each of those rows.
 bool is_row_scatter(const Node& node);
 
+/// Reads all of a variable of fixed shape, and is neither fed nor fetched.
+bool is_variable_read(const Node& node);
+/// Nothing unless the value is a constant real scalar.
+std::optional<double> scalar_constant(Value value);
+/// A Gather on the first axis of a tensor.
+bool gathers_rows(const Node& node);
+
 /// The same row numbers, before any Identity, or any Cast from 32 bits to 64.
 Value original_ids(Value ids);
 

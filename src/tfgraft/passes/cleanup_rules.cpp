@@ -7,7 +7,11 @@
 namespace tfgraft {
 namespace {
 
+/// What becomes of an edge from an anchor that the node's inputs wait for too.
+enum class ImpliedEdges : uint8_t { Drop, Keep };
+
 /// Waiting for a pure node matters only for the anchors behind it.
+template <ImpliedEdges Implied>
 Outcome reduce_control_edges(Node& root, Rewriter& rw) {
   if (root.controls().empty() || is_merge(root) || root.op() == op::ControlTrigger) return kNoMatch;
   Anchors::Set anchors;
@@ -19,7 +23,8 @@ Outcome reduce_control_edges(Node& root, Rewriter& rw) {
       continue;
     }
     const auto implied = [&](Value anchor) { return rw.anchors().inputs_imply(root, anchor); };
-    behind->erase(std::remove_if(behind->begin(), behind->end(), implied), behind->end());
+    if (Implied == ImpliedEdges::Drop)
+      behind->erase(std::remove_if(behind->begin(), behind->end(), implied), behind->end());
     const bool direct = rw.anchors().is_anchor(*source) || Rewriter::is_gate(*source);
     // One node that gathers several anchors for several waiters saves edges.
     const bool saves_edges = behind->size() > 1 && source->op() == op::NoOp && source->dependents().size() > 1;
@@ -55,7 +60,8 @@ Outcome remove_passing_assert(Node& root, Rewriter& rw) {
   return rw.is_filled_with(root.input(0), 1) ? rw.replace(root, Values()) : kNoMatch;
 }
 
-constexpr Rule kControlEdges[] = {{"", reduce_control_edges, true}};
+constexpr Rule kControlEdges[] = {{"", reduce_control_edges<ImpliedEdges::Drop>, true}};
+constexpr Rule kPureControlEdges[] = {{"", reduce_control_edges<ImpliedEdges::Keep>, true}};
 
 constexpr Rule kIdentities[] = {
     {"Identity StopGradient PreventGradient Snapshot", remove_identity},
@@ -71,6 +77,7 @@ constexpr Rule kCheckRemoval[] = {
 }  // namespace
 
 Rules control_edge_rules() { return kControlEdges; }
+Rules pure_control_edge_rules() { return kPureControlEdges; }
 Rules identity_rules() { return kIdentities; }
 Rules check_removal_rules() { return kCheckRemoval; }
 

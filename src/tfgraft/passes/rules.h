@@ -5,6 +5,8 @@
 namespace tfgraft {
 
 Rules control_edge_rules();
+/// Keeps the edges that data edges make needless, for a graph whose data edges may yet change.
+Rules pure_control_edge_rules();
 Rules identity_rules();
 Rules constant_folding_rules();
 Rules weight_widening_rules();
