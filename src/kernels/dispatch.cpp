@@ -13,6 +13,10 @@ namespace tfgraft::native {
 namespace vnni {
 void multiply_integers(const IntegerProduct& product);
 }
+namespace bf16 {
+void round_row(const float* row, const Segment* segments, int64_t segment_count, uint16_t* out);
+void multiply(const PanelProduct& product);
+}  // namespace bf16
 namespace avx512 {
 extern const Kernels kKernels;
 }
@@ -26,11 +30,15 @@ extern const Kernels kKernels;
 #ifdef __x86_64__
 namespace {
 
-/// VNNI adds nothing but its products of bytes.
+/// VNNI adds nothing but its products of bytes. Some of the CPUs that have it multiply bfloat16 too.
 Kernels with_vnni(Kernels kernels) {
   kernels.isa = "vnni";
   kernels.multiply_integers = vnni::multiply_integers;
   kernels.gains_from_long_sums = false;
+  if (__builtin_cpu_supports("avx512bf16")) {
+    kernels.round_row = bf16::round_row;
+    kernels.multiply_pairs = bf16::multiply;
+  }
   return kernels;
 }
 

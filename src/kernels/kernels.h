@@ -224,6 +224,13 @@ struct Kernels {
   void (*activate)(const GatedActivation& activation, float* values, int64_t rows, int64_t columns, int64_t stride);
   void (*step_cell)(const CellStep& step);
 
+  // Both are null on a CPU without bfloat16 dot products.
+
+  /// Joins a row's segments, and rounds their numbers to bfloat16.
+  void (*round_row)(const float* row, const Segment* segments, int64_t segment_count, uint16_t* out) = nullptr;
+  /// As `multiply`, but the four bytes of each number of the operands are two bfloat16 neighbours along the depth.
+  void (*multiply_pairs)(const PanelProduct& product) = nullptr;
+
   // These give the same bits on every instruction set.
 
   void (*multiply_integers)(const IntegerProduct& product);

@@ -98,6 +98,8 @@ constexpr StepKind kDequantize{"Dequantize"};
 // into segments of that length (narrow_weights.h). Its data is bytes if it has an `input_quantization`. Otherwise the
 // data is multiplied by the weights' factors, and each row or image is quantised over its own range. With a
 // `residual_quantization` or an `output_quantization`, those are bytes too.
+//
+// One with `may_round_data` has bfloat16 weights. A CPU that multiplies bfloat16 rounds the data to that type too.
 
 /// Sums over the last `depth_axes` axes of its data and the first of its weights. With `transpose_b`, the weights are a
 /// matrix that is stored transposed.

@@ -1,6 +1,7 @@
 """compile --precision on the native engine."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,9 +25,9 @@ def on_steps(*shape):
     return np.random.default_rng(shape).integers(-127, 128, shape).astype("float32") / 512
 
 
-def with_types(cli, folder, type_of, *flags):
+def with_types(cli, folder, type_of, *flags, to="int8"):
     """Compiles in.pb to out.pb by a plan that gives each layer the type that its entry in a report asks for."""
-    words = ["compile", folder / "in.pb", "-o", folder / "out.pb", "--force", "--outputs=y", "--precision=int8"]
+    words = ["compile", folder / "in.pb", "-o", folder / "out.pb", "--force", "--outputs=y", f"--precision={to}"]
     plan = cli(*words, "--no-verify")
     assert plan["offload"]["in_tensorflow"] == []
     for layer in plan["precision"]["layers"]:
@@ -158,6 +159,44 @@ def test_narrow_weights_give_what_their_restored_model_gives(cli, tmp_path, monk
         assert 0 < l2(want, run(theirs, "y:0", x=normal(*shape))) < error
         for got in everywhere(monkeypatch, ours, normal(*shape)):
             assert_close(got, want, 5e-5)
+
+
+def rounded_to_bfloat16(array):
+    return tf.cast(tf.cast(array, tf.bfloat16), tf.float32).numpy()
+
+
+def test_bfloat16_layers_round_their_data_only_where_the_cpu_multiplies_it(cli, tmp_path, monkeypatch):
+    def weights(*shape):
+        return normal(*shape) / np.prod(shape[:-1]) ** 0.5
+
+    with graph_file(tmp_path / "in.pb"):
+        x = v1.placeholder(tf.float32, [None, None, None, 135], "x")
+        parts = [
+            tf.nn.relu(tf.nn.conv2d(x, weights(3, 3, 135, 135), 1, "SAME") + normal(135) + x),
+            tf.nn.silu(tf.nn.conv2d(x, weights(2, 3, 45, 51), 2, "SAME") + normal(51)),
+            tf.nn.conv2d(x[..., :3], weights(5, 5, 3, 70), 1, "SAME", dilations=2),
+            tf.matmul(tf.reshape(x, [-1, 135]), weights(21, 135), transpose_b=True),
+        ]
+        tf.identity(flat(parts), "y")
+    with_types(cli, tmp_path, lambda _: "bfloat16", "--no-verify", to="bfloat16")
+    cli("restore", tmp_path / "out.pb", "-o", tmp_path / "restored.pb", "--all", "--outputs=y")
+    has_dot_products = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    for shape in ([1, 1, 1, 135], [2, 19, 16, 135]):
+        x = rounded_to_bfloat16(normal(*shape))
+        for got in everywhere(monkeypatch, tmp_path / "out.pb", x):
+            assert_close(got, run(tmp_path / "restored.pb", "y:0", x=x), 5e-5)
+    x = normal(*shape)
+    best, *others = (
+        l2(got, run(tmp_path / "restored.pb", "y:0", x=x)) for got in everywhere(monkeypatch, tmp_path / "out.pb", x)
+    )
+    assert max(others) < 2e-5
+    assert best < 3e-3
+    assert (best > 2e-5) == has_dot_products
+    monkeypatch.delenv("TFGRAFT_ISA")
+    x[0, 4, 4, 134], x[1, 0, 0, 0] = np.nan, np.inf
+    got, want = (run(tmp_path / name, "y:0", x=x) for name in ("out.pb", "restored.pb"))
+    np.testing.assert_array_equal(np.isfinite(got), np.isfinite(want))
+    assert run(tmp_path / "out.pb", "y:0", x=normal(0, 4, 4, 135)).shape == (0,)
 
 
 def test_weights_that_come_narrow_run_on_the_engine_and_stay_small(cli, tmp_path):

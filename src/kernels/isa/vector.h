@@ -93,8 +93,14 @@ TFGRAFT_INLINE Vector multiply_add(Vector a, Vector b, Vector c) {
 }
 
 /// sum += a * b, in the register that holds the sum. Left to itself, g++ 12 moves a tile's sums about and spills them.
+/// In the build that multiplies pairs, each lane of `a` and `b` holds two bfloat16 numbers, and both products are
+/// added.
 TFGRAFT_INLINE void accumulate(Vector& sum, Vector a, Vector b) {
-#if defined(__AVX2__) && !defined(__clang__)
+#if defined(TFGRAFT_MULTIPLIES_PAIRS)
+  Vector in_register = sum;
+  asm("vdpbf16ps %2, %1, %0" : "+v"(in_register) : "v"(a), "v"(b));
+  sum = in_register;
+#elif defined(__AVX2__) && !defined(__clang__)
   Vector in_register = sum;
   asm("vfmadd231ps %2, %1, %0" : "+v"(in_register) : "v"(a), "v"(b));
   sum = in_register;
@@ -137,6 +143,7 @@ void pack(MatrixView matrix, int64_t rows, int64_t columns, float* out);
 void multiply(const PanelProduct& product);
 /// All that follows a product's sums, for any number of columns. `sums` has rows of `padded` numbers.
 void finish_rows(const PanelProduct& product, Range rows, const float* sums, int64_t padded);
+void round_row(const float* row, const Segment* segments, int64_t segment_count, uint16_t* out);
 void multiply_narrow(const PanelProduct& product, const NarrowPanel& panel);
 void widen(const NarrowPanel& panel, int64_t rows, int64_t padded_columns, float* out);
 int64_t multiply_in_registers(int64_t rounds);

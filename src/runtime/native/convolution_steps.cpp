@@ -39,8 +39,8 @@ Tensors plan_convolution(Planner& planner) {
     add_depthwise(planner, image, axes, output);
     return {output.result};
   }
-  if (groups == 1 && !multiplies_integers(planner.step()) && add_winograd(planner, image, axes, output))
-    return {output.result};
+  const bool is_float32 = !multiplies_integers(planner.step()) && !multiplies_bfloat16(planner);
+  if (groups == 1 && is_float32 && add_winograd(planner, image, axes, output)) return {output.result};
   const Layout by_group =
       Layout::dense({count_of(part_of(filter, 0, spatial)), channels_in, groups, filter.back() / groups})
           .transposed({2, 0, 1, 3});

@@ -9,6 +9,9 @@
 namespace tfgraft::native {
 
 inline bool multiplies_integers(const Step& layer) { return layer.numbers.contains("segment"); }
+inline bool multiplies_bfloat16(const Planner& planner) {
+  return planner.step().flag("may_round_data") && planner.kernels().multiply_pairs;
+}
 
 /// Floats, or the bytes of a layer that has an `input_quantization`.
 Tensor layer_input(Planner& planner);

@@ -1,4 +1,4 @@
-// The product of a dense layer or a direct convolution, in floats or in integers.
+// The product of a dense layer or a direct convolution, in float32, bfloat16 or integers.
 #pragma once
 
 #include "runtime/native/layer.h"
@@ -29,10 +29,12 @@ struct LayerProduct {
 };
 
 void add_float_product(Planner& planner, const LayerProduct& product, const LayerOutput& output);
+void add_bfloat16_product(Planner& planner, const LayerProduct& product, const LayerOutput& output);
 void add_integer_product(Planner& planner, LayerProduct product, const LayerOutput& output);
 
 inline void add_layer_product(Planner& planner, const LayerProduct& product, const LayerOutput& output) {
   if (multiplies_integers(planner.step())) return add_integer_product(planner, product, output);
+  if (multiplies_bfloat16(planner)) return add_bfloat16_product(planner, product, output);
   add_float_product(planner, product, output);
 }
 

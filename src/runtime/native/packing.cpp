@@ -70,7 +70,7 @@ class Matrices {
   }
 
   /// The kinds.
-  enum : uint8_t { kPanels, kScales, kQuads, kWeightSums, kSumLength };
+  enum : uint8_t { kPanels, kScales, kQuads, kWeightSums, kSumLength, kPairs };
 
  private:
   const Layout& layout_;
@@ -171,6 +171,31 @@ PackedMatrices pack_constant(Planner& planner, const Tensor& constant, const Lay
     return pack_floats(planner.kernels(), planner.constant_floats(constant), layout, matrices);
   return narrow->format().encoding == Encoding::Int8 ? pack_narrow<int8_t>(*narrow, matrices)
                                                      : pack_narrow<uint16_t>(*narrow, matrices);
+}
+
+const float* pack_pairs(Planner& planner, const Tensor& constant, const Layout& layout) {
+  const Matrices matrices(layout, planner);
+  const NarrowWeights* narrow = planner.narrow(constant);
+  require(narrow && narrow->format().encoding == Encoding::BFloat16 && matrices.depth() > 0,
+          "the weights do not fit a product in bfloat16");
+  const auto* elements = reinterpret_cast<const uint16_t*>(narrow->elements());
+  const int64_t even_depth = divide_up(matrices.depth(), 2) * 2;
+  const int64_t count_each = even_depth * matrices.padded_columns();
+  const auto* packed = matrices.find_or_pack<uint16_t>(elements, {Matrices::kPairs}, count_each, [&](uint16_t* out) {
+    std::fill_n(out, matrices.count() * count_each, 0);
+    const Sizes rows = matrices.row_offsets();
+    const Panels& panels = matrices.panels();
+    matrices.for_each_panel([&](int64_t matrix, int64_t panel) {
+      const int64_t first = panels.first_column(panel);
+      const int64_t columns = panels.columns(panel);
+      const int64_t stride = panels.padded_columns(panel) * 2;
+      for (int64_t k = 0; k < std::ssize(rows); ++k) {
+        uint16_t* to = out + (matrix * count_each) + (first * even_depth) + (k / 2 * stride) + (k % 2);
+        for (int64_t i = 0; i < columns; ++i) to[2 * i] = elements[rows[k] + matrices.column_offset(matrix, first + i)];
+      }
+    });
+  });
+  return reinterpret_cast<const float*>(packed);
 }
 
 PackedIntegers pack_integers(Planner& planner, const Tensor& constant, const Layout& layout, int64_t segment_length) {

@@ -23,6 +23,9 @@ struct PackedMatrices {
 /// `layout` walks through the constant as [matrices, one or more axes of blocks of rows, rows, columns].
 PackedMatrices pack_constant(Planner& planner, const Tensor& constant, const Layout& layout);
 
+/// For bfloat16 weights, as `Kernels::multiply_pairs` reads them. A zero fills up an odd depth.
+const float* pack_pairs(Planner& planner, const Tensor& constant, const Layout& layout);
+
 /// As `IntegerProduct` reads them.
 struct PackedIntegers {
   /// Of a column, with the padding of its segments.

@@ -1,6 +1,7 @@
 // Precision as a choice for each layer of a compiled cluster, whose graph stays float32.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "tfgraft/ir/tensor.h"
@@ -10,9 +11,12 @@ namespace tfgraft {
 /// From the most exact to the least.
 enum class LayerType : uint8_t {
   Float32,
-  /// These three store the weights so, and compute in float32.
+  /// These two store the weights so, and compute in float32.
   Float16,
   BFloat16,
+  /// Rounds the data too, on a CPU that multiplies bfloat16.
+  BFloat16Products,
+  /// Computes in float32.
   Int8Weights,
   /// Multiplies bytes.
   Int8,
@@ -20,13 +24,19 @@ enum class LayerType : uint8_t {
   CoarseInt8,
 };
 /// In reports.
-constexpr std::array<std::string_view, 6> kLayerTypeNames{
-    "float32", "float16 weights", "bfloat16 weights", "int8 weights", "int8", "coarse int8"};
+constexpr std::array<std::string_view, 7> kLayerTypeNames{
+    "float32", "float16 weights", "bfloat16 weights", "bfloat16", "int8 weights", "int8", "coarse int8"};
 
 constexpr int64_t bytes_of_a_weight(LayerType type) {
   if (type == LayerType::Float32) return 4;
   return type < LayerType::Int8Weights ? 2 : 1;
 }
+
+/// The type that has such weights and computes in float32.
+constexpr LayerType with_float32_arithmetic(LayerType type) {
+  return type == LayerType::BFloat16Products ? LayerType::BFloat16 : std::min(type, LayerType::Int8Weights);
+}
+constexpr bool computes_in_float32(LayerType type) { return with_float32_arithmetic(type) == type; }
 
 using LayerTypes = std::vector<LayerType>;
 
@@ -77,8 +87,8 @@ class ClusterNarrower {
   /// At most once, and before any other form is made. It may add to the layers' types.
   virtual void calibrate(const std::vector<Inputs>& batches) = 0;
   virtual const std::vector<NarrowableLayer>& layers() const = 0;
-  /// On this machine.
-  virtual bool gains_from_coarse_weights() const = 0;
+  /// Every type is right on any machine, but some are only less exact than another on this one.
+  virtual bool suits_this_machine(LayerType type) const = 0;
 
   virtual Artifact compile(const LayerPrecisions& precisions) = 0;
   /// The outputs for each batch.

@@ -33,7 +33,7 @@ class LayerSearch {
     if (is_found && result_.variants.back().speedup < 1 - kTimingNoise) {
       precisions.widens_at_load = true;
       for (size_t i = 0; i < layers_.size(); ++i)
-        precisions.types[i] = least_exact_up_to(i, std::min(precisions.types[i], LayerType::Int8Weights));
+        precisions.types[i] = least_exact_up_to(i, with_float32_arithmetic(precisions.types[i]));
       is_found = fit_to_budget(precisions);
     }
     result_.precisions = is_found ? precisions : float32_;
@@ -78,7 +78,7 @@ class LayerSearch {
         const double handicap = 1 + (kTimingNoise * static_cast<double>(gains_[i].size()));
         double seconds = wide.layer_seconds[i] - (handicap * times[form].layer_seconds[i]);
         // Narrow weights need lose no time, since they can be widened at load.
-        if (type < LayerType::Int8) seconds = std::max(seconds, 0.0);
+        if (computes_in_float32(type)) seconds = std::max(seconds, 0.0);
         const double weights =
             static_cast<double>(layers_[i].weights) * (1 - (static_cast<double>(bytes_of_a_weight(type)) / 4));
         gains_[i].try_emplace(type, (wide.seconds > 0 ? seconds / wide.seconds : 0) + (weights / all_weights));

@@ -18,8 +18,8 @@ class NarrowableModel {
   NarrowableModel(Selection selection, Trials* trials, const std::vector<Example>& calibration);
 
   const std::vector<Layer>& layers() const { return layers_; }
-  bool gains_from_coarse_weights() const {
-    return !groups_.empty() && groups_.front().narrower->gains_from_coarse_weights();
+  bool suits_this_machine(LayerType type) const {
+    return !groups_.empty() && groups_.front().narrower->suits_this_machine(type);
   }
 
   Selection with(const LayerPrecisions& precisions) const;

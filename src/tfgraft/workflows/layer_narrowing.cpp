@@ -71,8 +71,7 @@ LayerNarrowing::LayerNarrowing(const NarrowingSearch& options, const Selection& 
     follow_rule();
   } else {
     std::vector<LayerChoices> choices;
-    for (const NarrowableModel::Layer& layer : model_.layers())
-      choices.push_back({layer.weights, allowed_types(layer)});
+    for (const NarrowableModel::Layer& layer : model_.layers()) choices.push_back({layer.weights, useful_types(layer)});
     ModelMeter meter(model_, judge);
     result_ = search_layer_types(choices, meter, options.limits, console.progress);
     tolerance_ = means.checker->tolerance();
@@ -86,13 +85,18 @@ bool LayerNarrowing::is_kept_wide(const NarrowableModel::Layer& layer) const {
 LayerTypes LayerNarrowing::allowed_types(const NarrowableModel::Layer& layer) const {
   const auto is_allowed = [&](LayerType type) {
     if (type == LayerType::Float32) return true;
-    if (is_kept_wide(layer) || (type >= LayerType::Int8 && options_.weights_only)) return false;
-    if (type == LayerType::CoarseInt8 && !model_.gains_from_coarse_weights()) return false;
+    if (is_kept_wide(layer) || (!computes_in_float32(type) && options_.weights_only)) return false;
     if (type >= LayerType::Int8Weights) return options_.to == DType::I8;
     return options_.picks_among_types || options_.to == (type == LayerType::Float16 ? DType::F16 : DType::BF16);
   };
   LayerTypes types;
   std::ranges::copy_if(layer.types, std::back_inserter(types), is_allowed);
+  return types;
+}
+
+LayerTypes LayerNarrowing::useful_types(const NarrowableModel::Layer& layer) const {
+  LayerTypes types = allowed_types(layer);
+  std::erase_if(types, [&](LayerType type) { return !model_.suits_this_machine(type); });
   return types;
 }
 
@@ -104,9 +108,7 @@ void LayerNarrowing::follow(const Plan& plan) {
     const LayerTypes planned = plan.layer_types_of(cluster->region.name, node->name());
     const size_t position = earlier[node]++;
     const LayerType type = position < planned.size() && !is_kept_wide(layer) ? planned[position] : LayerType::Float32;
-    // Coarse weights are right on any machine, though only some gain from them.
-    const LayerType allowed = type == LayerType::CoarseInt8 ? LayerType::Int8 : type;
-    if (std::ranges::count(layer.types, type) == 0 || std::ranges::count(allowed_types(layer), allowed) == 0) {
+    if (std::ranges::count(allowed_types(layer), type) == 0) {
       throw BadInput("--plan: layer '{}' cannot be {}; a plan fits the model and the flags that made it", node->name(),
                      name_of(type));
     }
@@ -117,9 +119,10 @@ void LayerNarrowing::follow(const Plan& plan) {
 
 void LayerNarrowing::follow_rule() {
   for (const NarrowableModel::Layer& layer : model_.layers()) {
-    LayerTypes types = allowed_types(layer);
-    const LayerType limit = layer.suits_integers ? LayerType::Int8 : LayerType::Int8Weights;
-    std::erase_if(types, [=](LayerType type) { return type > limit; });
+    LayerTypes types = useful_types(layer);
+    std::erase_if(types, [&](LayerType type) {
+      return type == LayerType::CoarseInt8 || !(layer.suits_integers || computes_in_float32(type));
+    });
     result_.precisions.types.push_back(types.back());
     result_.reasons.emplace_back("with --no-verify, its speed in int8 cannot be measured");
   }
@@ -128,7 +131,7 @@ void LayerNarrowing::follow_rule() {
 std::string_view LayerNarrowing::reason_for(size_t layer) const {
   if (result_.precisions.types[layer] != LayerType::Float32) return "its cluster was not kept";
   if (is_kept_wide(model_.layers()[layer])) return "--keep-float32 names it";
-  if (allowed_types(model_.layers()[layer]).size() == 1)
+  if (useful_types(model_.layers()[layer]).size() == 1)
     return "its weights are narrow already, too few, or past the type's range";
   return result_.reasons[layer];
 }

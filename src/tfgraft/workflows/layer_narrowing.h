@@ -38,7 +38,10 @@ class LayerNarrowing {
 
  private:
   bool is_kept_wide(const NarrowableModel::Layer& layer) const;
+  /// By the flags.
   LayerTypes allowed_types(const NarrowableModel::Layer& layer) const;
+  /// Those of them that can gain on this machine.
+  LayerTypes useful_types(const NarrowableModel::Layer& layer) const;
   void follow(const Plan& plan);
   void follow_rule();
   std::string_view reason_for(size_t layer) const;

@@ -69,7 +69,10 @@ class DraftNarrower : public ClusterNarrower {
   }
 
   const std::vector<NarrowableLayer>& layers() const override { return layers_; }
-  bool gains_from_coarse_weights() const override { return TrialEngine::gains_from_long_sums(); }
+  bool suits_this_machine(LayerType type) const override {
+    if (type == LayerType::BFloat16Products) return TrialEngine::multiplies_bfloat16();
+    return type != LayerType::CoarseInt8 || TrialEngine::gains_from_long_sums();
+  }
 
   Artifact compile(const LayerPrecisions& precisions) override { return artifact_of(draft_with(precisions)); }
 
@@ -119,7 +122,11 @@ class DraftNarrower : public ClusterNarrower {
     // What is stored narrow already stays so in float32.
     const DraftValue& value = draft_.values[use.value];
     if (value.weight && !value.narrow && peak <= kLargestFloat16) types.push_back(LayerType::Float16);
-    if (value.weight && !value.narrow) types.push_back(LayerType::BFloat16);
+    if (value.weight && !value.narrow) {
+      types.push_back(LayerType::BFloat16);
+      if (use.is_of_one_layer && use.matrix.depth() >= kLeastDepth && !LayerGeometry(draft_, use).is_depthwise())
+        types.push_back(LayerType::BFloat16Products);
+    }
     if (value.weight && use.matrix.depth() >= kLeastDepth) types.push_back(LayerType::Int8Weights);
     if (!can_multiply_integers(use)) return types;
     const bool is_depthwise = LayerGeometry(draft_, use).is_depthwise();
@@ -141,7 +148,8 @@ class DraftNarrower : public ClusterNarrower {
   IntegerForm make_form(size_t layer, LayerType type) const {
     const WeightUse& use = uses_[layer];
     if (type == LayerType::Float16) return {round_to_16_bits(use.matrix.weights, native::Encoding::Float16)};
-    if (type == LayerType::BFloat16) return {round_to_16_bits(use.matrix.weights, native::Encoding::BFloat16)};
+    if (with_float32_arithmetic(type) == LayerType::BFloat16)
+      return {round_to_16_bits(use.matrix.weights, native::Encoding::BFloat16)};
     if (type == LayerType::Int8Weights) {
       std::optional<NarrowWeight> exact = as_exact_int8(use.matrix);
       return {exact ? std::move(*exact) : round_to_int8(use.matrix, {})};
@@ -161,11 +169,15 @@ class DraftNarrower : public ClusterNarrower {
       if (!forms_.contains({i, type})) forms_[{i, type}] = make_form(i, type);
       const IntegerForm& form = forms_[{i, type}];
       draft.values[use.value].narrow = form.weights;
-      if (type < LayerType::Int8) {
+      if (computes_in_float32(type)) {
         draft.values[use.value].widens_at_load = precisions.widens_at_load && use.is_multiplied;
         continue;
       }
       DraftStep& step = draft.steps[use.readers.front()];
+      if (type == LayerType::BFloat16Products) {
+        step.numbers["may_round_data"] = {1};
+        continue;
+      }
       step.numbers["segment"] = {LayerGeometry(draft_, use).segment_length};
       if (reads_bytes(use)) reading_bytes.push_back(use.readers.front());
       if (!form.bias) continue;

@@ -127,5 +127,6 @@ std::vector<TrialEngine::Times> TrialEngine::time(const std::vector<Draft>& draf
 }
 
 bool TrialEngine::gains_from_long_sums() { return native::best_kernels().gains_from_long_sums; }
+bool TrialEngine::multiplies_bfloat16() { return native::best_kernels().multiply_pairs != nullptr; }
 
 }  // namespace tfgraft::lowering

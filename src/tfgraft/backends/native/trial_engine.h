@@ -34,6 +34,7 @@ class TrialEngine {
   std::vector<Times> time(const std::vector<Draft>& drafts, const Tensors& inputs);
 
   static bool gains_from_long_sums();
+  static bool multiplies_bfloat16();
 
  private:
   std::unique_ptr<native::PackedWeights> packed_;

@@ -1,0 +1,22 @@
+// The left operand of a bfloat16 product. It is built only for AVX512-BF16.
+#include "kernels/isa/vector.h"
+
+namespace tfgraft::native::TFGRAFT_ISA {
+
+void round_row(const float* row, const Segment* segments, int64_t segment_count, uint16_t* out) {
+  for (const Segment* segment = segments; segment < segments + segment_count; ++segment) {
+    const float* in = row + segment->offset;
+    int64_t rest = segment->length;
+    for (; rest >= 2 * kLanes; rest -= 2 * kLanes, in += 2 * kLanes, out += 2 * kLanes)
+      _mm512_storeu_si512(out, reinterpret_cast<__m512i>(_mm512_cvtne2ps_pbh(load(in + kLanes), load(in))));
+    while (rest > 0) {
+      const int64_t lanes = smaller(rest, kLanes);
+      _mm256_mask_storeu_epi16(out, (1U << lanes) - 1, reinterpret_cast<__m256i>(_mm512_cvtneps_pbh(load(in, lanes))));
+      rest -= lanes;
+      in += lanes;
+      out += lanes;
+    }
+  }
+}
+
+}  // namespace tfgraft::native::TFGRAFT_ISA
