@@ -64,7 +64,12 @@ def depthwise(x, side, stride, padding="SAME"):
 
 def test_tall_columns_are_reduced_in_bands(cli, tmp_path):
     kinds = [tf.reduce_sum, tf.reduce_mean, tf.reduce_max, tf.reduce_min]
-    ours, theirs = compile_whole(cli, tmp_path, lambda x: tf.stack([kind(x, 1) for kind in kinds]), x=[None] * 3)
+
+    def build(x):
+        # Without a product, no cluster is made.
+        return tf.stack([kind(x, 1) for kind in kinds], -1) @ np.eye(4, dtype="float32")[::-1]
+
+    ours, theirs = compile_whole(cli, tmp_path, build, x=[None] * 3)
     # Lengths that divide into many bands, into few, and into none.
     for shape in [(2, 3136, 70), (1, 995, 3), (3, 997, 20), (1, 192, 2)]:
         x = normal(*shape)
