@@ -1,4 +1,4 @@
-"""usage: narrow_arithmetic.py [MODEL...]    What computing in bfloat16 and in int8 gains, and the error that it costs."""
+"""usage: narrow_arithmetic.py [MODEL...]    The speed and the error of computing in bfloat16 and in int8."""
 
 import sys
 import tempfile
