@@ -238,6 +238,16 @@ def test_tied_weights_stay_wide_if_any_reader_is_kept(cli, tmp_path):
         assert [layer["type"] for layer in cli(*words, *flags)["precision"]["layers"]] == [expected]
 
 
+@pytest.mark.parametrize("flag", ["--keep-float32", "--exclude", "--force-offload"])
+def test_a_pattern_that_matches_nothing_is_warned_of(cli, tmp_path, flag):
+    with graph_file(tmp_path / "in.pb"):
+        dense(v1.placeholder(tf.float32, [None, 4], "x"), 4)
+    flags = ["--precision=int8", "--no-verify", f"{flag}=matmul,Matmull"]
+    warnings = cli.attempt("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", *flags).stderr
+    assert f"{flag} 'Matmull' matches no op type or node name" in warnings
+    assert "'matmul'" not in warnings
+
+
 def test_a_nan_among_weights_that_fit_a_byte_is_kept(cli, tmp_path):
     weights = on_steps(64, 64)
     weights[:, 0] = 0

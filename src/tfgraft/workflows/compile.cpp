@@ -167,6 +167,9 @@ class Compilation {
       report_["passes"] = run_reported_passes(source_.model, passes, optimize_.dump_folder, console_);
     }
     if (!backend_.takes_composites) decompose_composites(source_.model);
+    warn_of_unmatched(source_.model, "--exclude", options_.claims.excluded, console_);
+    warn_of_unmatched(source_.model, "--force-offload", options_.claims.forced, console_);
+    warn_of_unmatched(source_.model, "--keep-float32", options_.narrowing.options.kept, console_);
     if (options_.for_serving) {
       require_servable(source_.model, console_.warn);
       if (plain_ && find_node_needing_xla(*plain_)) plain_.reset();

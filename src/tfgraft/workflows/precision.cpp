@@ -83,6 +83,7 @@ Report precision(const PrecisionOptions& all_options, const Console& console) {
   if (checker) checker->prepare(source, console);
   report.update(optimize_and_narrow(source, options, all_options.narrowing, options.check.max_error, output,
                                     checker ? &*checker : nullptr, console));
+  warn_of_unmatched(source.model, "--keep-float32", all_options.narrowing.options.kept, console);
   console.show(source.model);
   const Callable written = output.write(source.model, console);
   if (checker) {

@@ -3,6 +3,7 @@
 #include "tfgraft/check/method_calls.h"
 #include "tfgraft/formats/model_file.h"
 #include "tfgraft/formats/text_form.h"
+#include "tfgraft/ir/name_patterns.h"
 #include "tfgraft/offload/restore.h"
 #include "tfgraft/passes/names.h"
 #include "tfgraft/support/error.h"
@@ -35,6 +36,20 @@ Source load_source(const SourceOptions& options, const Console& console) {
     source.original.file.methods = calls_for_methods(calls_of(source.model.package->objects), source.model.signatures);
   }
   return source;
+}
+
+void warn_of_unmatched(const Model& model, std::string_view flag, const std::vector<std::string>& patterns,
+                       const Console& console) {
+  for (const std::string& pattern : patterns) {
+    const std::vector<std::string> alone{pattern};
+    const auto has_match = [&](const Graph& graph) {
+      return std::ranges::any_of(graph.nodes(), [&](const Node* node) { return matches_any(alone, *node); });
+    };
+    const bool is_in_function =
+        std::ranges::any_of(model.functions, [&](const auto& entry) { return has_match(entry.second.body); });
+    if (!is_in_function && !has_match(model.graph))
+      console.warn(fmt::format("{} '{}' matches no op type or node name in the optimised model", flag, pattern));
+  }
 }
 
 void inline_and_freeze(Model& model, std::vector<Signature> signatures) {

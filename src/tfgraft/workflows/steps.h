@@ -22,6 +22,9 @@ uintmax_t size_on_disk(const fs::path& path);
 Source read_source(const SourceOptions& options, const Console& console);
 /// Also selects its interface.
 Source load_source(const SourceOptions& options, const Console& console);
+/// A mistyped op type or name pattern would otherwise do nothing, unnoticed. The model has been through its passes.
+void warn_of_unmatched(const Model& model, std::string_view flag, const std::vector<std::string>& patterns,
+                       const Console& console);
 /// For a model whose interface was not selected: runs the passes that make its weights and bodies visible.
 void inline_and_freeze(Model& model, std::vector<Signature> signatures);
 /// Puts every cluster of an inlined model back, or warns that it cannot.
