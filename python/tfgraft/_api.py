@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from typing_extensions import Unpack
 
-from tfgraft._command import BadInputError, Error, Report, run
+from tfgraft._command import BadInputError, CheckError, Report, run
 from tfgraft._options import (
     CompileOptions,
     InspectOptions,
@@ -80,7 +80,7 @@ def partition(
     try:
         with tempfile.TemporaryDirectory() as scratch:
             return run("partition", [save_for_training(model, batch, os.path.join(scratch, "model"))], flags)
-    except Error as error:
+    except (BadInputError, CheckError) as error:
         was_asked_to_train = batch is not None or options.get("signature")
         if was_asked_to_train:
             raise

@@ -62,7 +62,8 @@ def input_specs(model: Any, example: Any) -> Any:
 def takes_class_numbers(model: Any) -> bool:
     import keras
 
-    names = [f"{type(loss).__name__} {loss}" for loss in keras.tree.flatten(model.loss) if loss is not None]
+    losses = [loss for loss in keras.tree.flatten(model.loss) if loss is not None]
+    names = [f"{type(loss).__name__} {getattr(loss, 'name', loss)}" for loss in losses]
     is_sparse = {"sparsecategorical" in name.lower().replace("_", "") for name in names}
     if len(is_sparse) > 1:
         raise ValueError("only some of its losses take class numbers")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -39,19 +40,24 @@ def bind_signature(
     return signatures[name]["outputs"], {tensors[key]: value for key, value in inputs.items()}
 
 
-def refuse_fractions(tensor: Any, value: Any, name: str) -> None:
-    """A Session would cut them to integers without a word."""
+def refuse_lossy_feed(tensor: Any, value: Any, name: str) -> None:
+    """A Session would cut a fraction, or wrap a large integer round, without a word."""
     array = np.asarray(value)
-    if tensor.dtype.is_integer and array.dtype.kind == "f" and not np.array_equal(array, np.trunc(array)):
-        raise BadInputError(f"'{name}' takes {tensor.dtype.name}, but its value has fractions or NaN")
+    if not tensor.dtype.is_integer or array.dtype.kind not in "iuf":
+        return
+    with np.errstate(invalid="ignore"):
+        if not np.array_equal(array.astype(tensor.dtype.as_numpy_dtype), array):
+            raise BadInputError(f"'{name}' takes {tensor.dtype.name}, which cannot hold all of its values")
 
 
-def refuse_oversized(key: str, tensor: Any) -> None:
-    if (tensor.shape.num_elements() or 0) * tensor.dtype.size >= MESSAGE_LIMIT_BYTES:
+def bytes_to_send(key: str, tensor: Any) -> int:
+    size: int = (tensor.shape.num_elements() or 0) * tensor.dtype.size
+    if size >= MESSAGE_LIMIT_BYTES:
         raise BadInputError(
             f"a task holds 2 GiB or more of '{key}', which is more than it can send; partition over more servers, with"
             " a memory limit that shards it"
         )
+    return size
 
 
 def join_slices(parts: Sequence[tuple[str, Any]]) -> Any:
@@ -98,7 +104,7 @@ class PartitionedModel:
         """Takes and returns arrays by the signature's keys."""
         outputs, feeds = bind_signature(self.signatures, signature, inputs)
         for key, name in self.signatures[signature]["inputs"].items():
-            refuse_fractions(self.session.graph.get_tensor_by_name(name), inputs[key], key)
+            refuse_lossy_feed(self.session.graph.get_tensor_by_name(name), inputs[key], key)
         return dict(self.session.run(outputs, feeds))
 
     def _shards(self) -> list[tuple[str, str, Any]]:
@@ -111,11 +117,22 @@ class PartitionedModel:
 
     def variables(self) -> dict[str, Any]:
         """The present value of each variable, with its shards joined, by its key in the original's checkpoint."""
+        shards = self._shards()
+        # The limit on a message holds for a whole answer, so they are fetched in groups.
+        values: list[Any] = []
+        group: list[Any] = []
+        group_bytes = 0
+        for key, _, tensor in shards:
+            size = bytes_to_send(key, tensor)
+            if group_bytes + size > MESSAGE_LIMIT_BYTES // 2:
+                values += self.session.run(group)
+                group, group_bytes = [], 0
+            group.append(tensor)
+            group_bytes += size
+        values += self.session.run(group)
         parts = defaultdict(list)
-        for key, text, tensor in self._shards():
-            refuse_oversized(key, tensor)
-            # One at a time, since the limit on a message holds for the whole answer.
-            parts[key].append((text, self.session.run(tensor)))
+        for (key, text, _), value in zip(shards, values, strict=True):
+            parts[key].append((text, value))
         return {key: join_slices(each) for key, each in parts.items()}
 
     def copy_weights_to(self, model: Any) -> None:
@@ -125,7 +142,7 @@ class PartitionedModel:
     def save(self, prefix: _options.Path) -> None:
         """Has the worker write a checkpoint."""
         for key, _, tensor in self._shards():
-            refuse_oversized(key, tensor)
+            bytes_to_send(key, tensor)
         self._run_saver(self._saver_def.save_tensor_name, prefix)
 
     def restore(self, prefix: _options.Path) -> None:
@@ -176,9 +193,9 @@ class Stages:
         manifest = json.loads(manifest_file.read_text(encoding="utf-8"))
         self.signatures = manifest["signatures"]
         self._stages = manifest["stages"]
-        tasks = {stage["task"] for stage in self._stages}
-        if unknown := set(targets or {}) - tasks:
-            raise BadInputError(f"`targets` names {sorted(unknown)}, but the stages run on {sorted(tasks)}")
+        for task in targets or {}:
+            if not re.fullmatch(r"/job:\w+/task:\d+", task):
+                raise BadInputError(f"`targets` has the key '{task}', which is not a task such as '/job:ps/task:0'")
         self._sessions: dict[str, Any] = {}
         self._assets: dict[str, str] = {}
         for index, stage in enumerate(self._stages):
@@ -220,7 +237,7 @@ class Stages:
             for each in stage["inputs"]:
                 if each["from"] == "caller":
                     placeholder = graph.get_tensor_by_name(f"{index}/{each['placeholder']}")
-                    refuse_fractions(placeholder, values[each["tensor"]], each["tensor"])
+                    refuse_lossy_feed(placeholder, values[each["tensor"]], each["tensor"])
         for index, stage in needed:
             given = {f"{index}/{each['placeholder']}": values[each["tensor"]] for each in stage["inputs"]}
             fetches = [[f"{index}/{name}" for name in stage[key]] for key in ("outputs", "targets")]

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
 #include <random>
@@ -83,6 +84,27 @@ TEST_P(KernelTest, ProductsOfEveryTile) {
                         {-3, 3}});
       ASSERT_TRUE(are_close(out, wanted)) << rows << " x " << depth << " x " << columns;
     }
+  }
+}
+
+TEST(BFloat16Kernels, RoundSegmentsAndMultiplyPairs) {
+  const Kernels& kernels = *available_kernels().front();
+  if (!kernels.multiply_pairs) GTEST_SKIP() << "this CPU has no bfloat16 dot products";
+  for (int64_t depth = 2; depth <= 100; depth += 2) {
+    // Each number is halfway between two of bfloat16, or is zero. One is skipped between the segments.
+    Floats row(depth + 1);
+    for (int64_t k = 0; k <= depth; ++k) row[k] = k % 3 == 0 ? 0 : static_cast<float>(257 + (2 * k));
+    const std::array<Segment, 2> segments{{{0, depth / 2}, {(depth / 2) + 1, depth / 2}}};
+    float wanted = 0;
+    for (int64_t k = 0; k <= depth; ++k) wanted += k == depth / 2 ? 0 : 2 * std::nearbyint(row[k] / 2);
+    Floats pairs(depth / 2);
+    kernels.round_row(row.data(), segments.data(), 2, reinterpret_cast<uint16_t*>(pairs.data()));
+    const Floats ones(depth / 2 * kernels.lanes, std::bit_cast<float>(0x3f803f80U));
+    const int64_t offset = 0;
+    const Segment all{0, depth / 2};
+    float sum = NAN;
+    kernels.multiply_pairs({pairs.data(), &offset, 1, &all, 1, ones.data(), 1, &sum, 1});
+    EXPECT_EQ(sum, wanted) << depth;
   }
 }
 

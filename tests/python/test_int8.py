@@ -192,6 +192,8 @@ def test_bfloat16_layers_round_their_data_only_where_the_cpu_multiplies_it(cli, 
     assert max(others) < 2e-5
     assert best < 3e-3
     assert (best > 2e-5) == has_dot_products
+    words = ["compile", tmp_path / "in.pb", "-o", tmp_path / "checked.pb", "--outputs=y", "--precision=bfloat16"]
+    assert "only on a CPU with AVX512-BF16" in cli.error(*words, "--plan", tmp_path / "plan.json")
     monkeypatch.delenv("TFGRAFT_ISA")
     x[0, 4, 4, 134], x[1, 0, 0, 0] = np.nan, np.inf
     got, want = (run(tmp_path / name, "y:0", x=x) for name in ("out.pb", "restored.pb"))

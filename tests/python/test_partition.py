@@ -295,9 +295,10 @@ def test_the_dense_layers_of_a_partitioned_model_run_on_the_engine(cluster, tmp_
     for load in (lambda: Stages(folder, out, servers), lambda: PartitionedModel(out, cluster.targets[0])):
         with load() as loaded:
             assert_close(loaded.run(**x)["output_0"], model(x))
-            with pytest.raises(tfgraft.BadInputError, match="takes int64, but its value has fractions"):
-                loaded.run(**x | {"user": x["user"] + 0.5})
-    with pytest.raises(tfgraft.BadInputError, match=r"names \['ps0'\], but the stages run on"):
+            for change in (0.5, np.inf, 1e30):
+                with pytest.raises(tfgraft.BadInputError, match="takes int64, which cannot hold"):
+                    loaded.run(**x | {"user": x["user"] + change})
+    with pytest.raises(tfgraft.BadInputError, match="the key 'ps0', which is not a task"):
         Stages(folder, out, {"ps0": servers["/job:ps/task:0"]})
     with Stages(folder, out, servers, restore=False) as joined:
         assert_close(joined.run(**x)["output_0"], model(x))
@@ -316,8 +317,11 @@ def test_a_checkpoint_that_would_renew_only_the_tables_is_refused(cluster, tmp_p
 
 def test_a_variable_too_large_to_send_is_refused(cluster, tmp_path, monkeypatch):
     tfgraft.partition(example.recommender(FEATURES, "sgd"), tmp_path / "out", cluster=cluster.file)
-    monkeypatch.setattr("tfgraft.cluster.MESSAGE_LIMIT_BYTES", USER_TABLE_BYTES)
     with PartitionedModel(tmp_path / "out", cluster.targets[0]) as loaded:
+        at_once = loaded.variables()
+        monkeypatch.setattr("tfgraft.cluster.MESSAGE_LIMIT_BYTES", USER_TABLE_BYTES + 1)
+        np.testing.assert_equal(loaded.variables(), at_once)
+        monkeypatch.setattr("tfgraft.cluster.MESSAGE_LIMIT_BYTES", USER_TABLE_BYTES)
         for call in (loaded.variables, lambda: loaded.save(tmp_path / "checkpoint")):
             with pytest.raises(tfgraft.BadInputError, match="more than it can send"):
                 call()
@@ -368,7 +372,7 @@ def test_a_table_with_two_handles_is_not_sharded(cli, cluster, tmp_path):
         tf.raw_ops.AssignVariableOp(resource=written, value=tf.zeros([4000, 8]), name="init")
     flags = ["--cluster", cluster.file, "--outputs=rows,init", "--memory-limit=100kB"]
     error = cli.error("partition", tmp_path / "in.pb", "-o", tmp_path / "out.pb", *flags, status=1)
-    assert "(VarHandleOp) keeps it from being sharded" in error
+    assert "several handles share the name 't'" in error
 
 
 def test_without_namespaces_the_servers_run_on_loopback(tmp_path, monkeypatch):

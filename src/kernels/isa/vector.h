@@ -37,7 +37,12 @@ constexpr int tile_rows(int /*vectors*/) { return 4; }
 using Vector = float __attribute__((vector_size(kLanes * sizeof(float))));
 using IntVector = int32_t __attribute__((vector_size(kLanes * sizeof(float))));
 
+#ifdef TFGRAFT_MULTIPLIES_PAIRS
+/// Without arithmetic, which would flush a pair that looks like a subnormal float.
+TFGRAFT_INLINE Vector broadcast(float number) { return _mm512_set1_ps(number); }
+#else
 TFGRAFT_INLINE Vector broadcast(float number) { return number - Vector{}; }
+#endif
 
 TFGRAFT_INLINE Vector load(const float* from) {
   Vector vector;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tfgraft/analysis/shared_names.h"
 #include "tfgraft/passes/structure.h"
 
 namespace tfgraft {
@@ -19,16 +20,7 @@ Node& add_restore(GraphEditor& editor, const std::string& name, Value prefix, co
 
 void drop_unused_variables(Model& model) {
   if (!model.package || model.package->restore_op.empty()) return;
-  // Handles that share a name are one variable, which may be filled through one and read through another.
-  std::map<std::string, int> handles;
-  const auto count_handles = [&](const Graph& graph) {
-    for (const Node* node : graph.nodes()) {
-      if (node->op() == op::VarHandleOp) ++handles[node->text("shared_name")];
-    }
-  };
-  count_handles(model.graph);
-  for (const auto& [name, function] : model.functions) count_handles(function.body);
-
+  std::map<std::string, int> handles = count_handles_by_shared_name(model);
   const std::vector<bool> restoring = restore_only_nodes(model);
   const auto only_fills = [&](Use use) { return use.user->op() == op::AssignVariableOp && restoring[use.user->id()]; };
   GraphEditor editor(model.graph);

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "tfgraft/analysis/calls.h"
+#include "tfgraft/analysis/shared_names.h"
 #include "tfgraft/ops/signature.h"
 #include "tfgraft/partition/families.h"
 #include "tfgraft/partition/restoring.h"
@@ -171,12 +172,6 @@ class Sharder {
   void split_variable(const Node& variable) {
     if (variable.pinned || sizes_of_variable(variable) != sizes_) refuse(variable);
     const std::string& shared_name = variable.text("shared_name");
-    // A second handle would go on naming the whole variable, which no longer exists.
-    for (const Node* other : graph_.nodes()) {
-      if (other != &variable && other->op() == op::VarHandleOp && !shared_name.empty() &&
-          other->text("shared_name") == shared_name)
-        refuse(*other);
-    }
     for (int shard = 0; shard < count_; ++shard) {
       Attrs attrs = variable.attrs;
       attrs.set("shape", Shape{shard_sizes(shard)});
@@ -299,6 +294,16 @@ class Sharder {
   const Node* current_ = nullptr;
 };
 
+/// A second handle would go on naming the whole variable, which no longer exists.
+void require_one_handle_each(const Family& family, const std::map<std::string, int>& handles) {
+  for (const Node* variable : family.variables) {
+    const std::string& shared_name = variable->text("shared_name");
+    if (shared_name.empty() || handles.at(shared_name) == 1) continue;
+    throw Failure("--memory-limit cannot be met: '{}' cannot be sharded, since several handles share the name '{}'",
+                  variable->name(), shared_name);
+  }
+}
+
 }  // namespace
 
 std::map<std::string, int> shard_large_tables(Model& model, const ShardingOptions& options) {
@@ -309,10 +314,12 @@ std::map<std::string, int> shard_large_tables(Model& model, const ShardingOption
   const Updates updates(order, facts);
   const std::vector<Family> families = find_families(model.graph, order, updates);
   const std::vector<bool> chosen = choose_families(families, options);
+  const std::map<std::string, int> handles = count_handles_by_shared_name(model);
   std::map<std::string, int> sharded;
   std::set<std::string> split_groups;
   for (size_t i = 0; i < families.size(); ++i) {
     if (!chosen[i]) continue;
+    require_one_handle_each(families[i], handles);
     // An equal share for every server leaves each the most room for the other variables.
     sharded[families[i].variables.front()->name()] = Sharder(model, families[i], facts, updates, options.servers).run();
     for (const Node* variable : families[i].variables) split_groups.insert("loc:@" + variable->name());

@@ -32,8 +32,10 @@ class LayerSearch {
     bool is_found = fit_to_budget(precisions);
     if (is_found && result_.variants.back().speedup < 1 - kTimingNoise) {
       precisions.widens_at_load = true;
-      for (size_t i = 0; i < layers_.size(); ++i)
+      for (size_t i = 0; i < layers_.size(); ++i) {
         precisions.types[i] = least_exact_up_to(i, with_float32_arithmetic(precisions.types[i]));
+        std::erase_if(gains_[i], [](const auto& entry) { return !computes_in_float32(entry.first); });
+      }
       is_found = fit_to_budget(precisions);
     }
     result_.precisions = is_found ? precisions : float32_;

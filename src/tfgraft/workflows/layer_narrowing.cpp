@@ -67,6 +67,10 @@ LayerNarrowing::LayerNarrowing(const NarrowingSearch& options, const Selection& 
   if (!options_.allowed.empty()) console.warn("--allow has no effect on the native engine, which tries every layer");
   if (means.plan) {
     follow(*means.plan);
+    // Here such a layer would compute in float32, and the check would not see the error that it has elsewhere.
+    const bool rounds_data = std::ranges::count(result_.precisions.types, LayerType::BFloat16Products) > 0;
+    if (means.checker && rounds_data && !model_.suits_this_machine(LayerType::BFloat16Products))
+      throw BadInput("--plan: its bfloat16 layers can be checked only on a CPU with AVX512-BF16; or give --no-verify");
   } else if (!means.checker) {
     follow_rule();
   } else {
