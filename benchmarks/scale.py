@@ -15,7 +15,7 @@ def write_chain(path: Path, nodes: int) -> None:
     with tf.Graph().as_default() as template:
         x = v1.placeholder(tf.float32, [None, 8], "x")
         weights = tf.multiply(tf.constant(np.eye(8), tf.float32, name="weights"), 0.5)
-        tf.identity(x + (tf.tanh(x @ weights) * tf.tanh(x @ weights)), "y")
+        tf.identity(x + (tf.tanh(x @ weights) * tf.tanh(x @ weights)), "result")
     placeholder, *block = template.as_graph_def().node
     graph_def, random = v1.GraphDef(node=[placeholder], versions=template.graph_def_versions), np.random.default_rng(0)
     previous = "x"
@@ -25,7 +25,7 @@ def write_chain(path: Path, nodes: int) -> None:
             node.input.extend(previous if name == "x" else f"{index}/{name}" for name in original.input)
             if original.name == "weights":
                 node.attr["value"].tensor.tensor_content = random.random(64, "float32").tobytes()
-        previous = f"{index}/y"
+        previous = f"{index}/result"
     graph_def.node[-1].name = "y"
     path.write_bytes(graph_def.SerializeToString())
 

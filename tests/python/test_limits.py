@@ -5,11 +5,13 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 import tensorflow as tf
+from hosts import output_of
 from stock import dense, graph_file, normal, read_graph, v1, write_graph
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
@@ -221,3 +223,21 @@ def test_running_out_of_memory_is_an_error_that_leaves_nothing(capped, tmp_path)
     done = capped("optimize", tmp_path / "in.pb", "-o", tmp_path / "out.pb")
     assert (done.returncode, done.stderr) == (1, "tfgraft: error: out of memory\n")
     assert os.listdir(tmp_path) == ["in.pb"]
+
+
+def test_rescaled_weights_are_not_held_twice(cli, tmp_path):
+    module = tf.Module()
+    module.layers = [tf.Variable(normal(2048, 2048, seed=seed)) for seed in range(16)]
+
+    def serve(x):
+        for weights in module.layers:
+            x = tf.tanh(x @ weights * 1.5)
+        return x
+
+    tf.saved_model.save(module, tmp_path / "in", tf.function(serve).get_concrete_function(tf.TensorSpec([None, 2048])))
+    # Through a small process, since a child's peak starts from that of its parent.
+    measure = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    measure += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    printed = output_of(sys.executable, "-c", measure, *cli.words("optimize", tmp_path / "in", "-o", tmp_path / "out"))
+    assert "16 fold-scales" in printed
+    assert int(printed.split()[-1]) * 1024 < 1.5 * 16 * module.layers[0].numpy().nbytes

@@ -226,9 +226,11 @@ void Rewriter::erase_if_unused(Node& node) {
   while (!pending.empty()) {
     Node& next = *pending.back();
     pending.pop_back();
-    if (next.erased() || next.pinned || next.is_used() || effects_of(model_, next) == Effects::Writes) continue;
+    if (next.erased() || next.pinned) continue;
+    // A control edge may keep the node for a while yet, but needs none of its numbers.
+    if (next.op() == op::Const && next.output().uses().empty()) released_.push_back(next.attr<Tensor>("value"));
+    if (next.is_used() || effects_of(model_, next) == Effects::Writes) continue;
     next.for_each_predecessor([&](Node& source) { pending.push_back(&source); });
-    if (next.op() == op::Const) released_.push_back(next.attr<Tensor>("value"));
     graph_.erase(next);
   }
 }
