@@ -24,34 +24,7 @@ class BFloat16Layer {
         row_stride_((divide_up(pairs_, kMostLanes) | 1) * kMostLanes),
         output_(std::move(output)) {}
 
-  void run(const Frame& frame) const {
-    tasks_.run(frame.threads, [&](const ProductBlock& block) { run_block(frame, block); });
-  }
-
-  void run_rows(const Frame& frame, Range rows) const {
-    for (int64_t group = 0; group < tasks_.shape().batches; ++group)
-      tasks_.run_rows(group, rows, [&](const ProductBlock& block) { run_block(frame, block); });
-  }
-
- private:
-  using RowOffsets = std::array<int64_t, ProductTasks::kMostBlockRows>;
-
-  /// Returns the block's rows as pairs, and sets where each starts.
-  const float* round_rows(const Frame& frame, const ProductBlock& block, RowOffsets& offsets) const {
-    const ProductShape& shape = tasks_.shape();
-    const int64_t rows = block.rows.end - block.rows.begin;
-    const float* left = frame.data<float>(left_) + (block.batch * group_stride_);
-    char* scratch = thread_scratch(Scratch::Product, rows * row_stride_ * width_of(Type::Float32));
-    shape.rows.offsets(block.rows.begin, rows, offsets.data());
-    for (int64_t i = 0; i < rows; ++i) {
-      uint16_t* rounded = reinterpret_cast<uint16_t*>(scratch) + (2 * i * row_stride_);
-      // An odd depth leaves this half of the last pair as it is.
-      rounded[(2 * pairs_) - 1] = 0;
-      kernels_->round_row(left + offsets[i], shape.segments.data(), std::ssize(shape.segments), rounded);
-      offsets[i] = i * row_stride_;
-    }
-    return reinterpret_cast<const float*>(scratch);
-  }
+  const ProductTasks& tasks() const { return tasks_; }
 
   void run_block(const Frame& frame, const ProductBlock& block) const {
     const Panels& panels = tasks_.panels();
@@ -93,6 +66,26 @@ class BFloat16Layer {
     output_.activation.apply(out + columns.begin, rows, columns.end - columns.begin, out_stride);
   }
 
+ private:
+  using RowOffsets = std::array<int64_t, ProductTasks::kMostBlockRows>;
+
+  /// Returns the block's rows as pairs, and sets where each starts.
+  const float* round_rows(const Frame& frame, const ProductBlock& block, RowOffsets& offsets) const {
+    const ProductShape& shape = tasks_.shape();
+    const int64_t rows = block.rows.end - block.rows.begin;
+    const float* left = frame.data<float>(left_) + (block.batch * group_stride_);
+    char* scratch = thread_scratch(Scratch::Product, rows * row_stride_ * width_of(Type::Float32));
+    shape.rows.offsets(block.rows.begin, rows, offsets.data());
+    for (int64_t i = 0; i < rows; ++i) {
+      uint16_t* rounded = reinterpret_cast<uint16_t*>(scratch) + (2 * i * row_stride_);
+      // An odd depth leaves this half of the last pair as it is.
+      rounded[(2 * pairs_) - 1] = 0;
+      kernels_->round_row(left + offsets[i], shape.segments.data(), std::ssize(shape.segments), rounded);
+      offsets[i] = i * row_stride_;
+    }
+    return reinterpret_cast<const float*>(scratch);
+  }
+
   const Kernels* kernels_;
   ProductTasks tasks_;
   Tensor left_;
@@ -109,12 +102,8 @@ class BFloat16Layer {
 
 void add_bfloat16_product(Planner& planner, const LayerProduct& product, const LayerOutput& output) {
   if (output.result.count() == 0) return;
-  const auto layer = std::make_shared<const BFloat16Layer>(planner, product, output);
-  Piecewise piecewise = product.in_pieces(output, width_of(Encoding::BFloat16));
-  piecewise.run = [layer, rows = product.rows_of_piece](const Frame& frame, Range pieces) {
-    layer->run_rows(frame, {pieces.begin * rows, pieces.end * rows});
-  };
-  planner.add([layer](const Frame& frame) { layer->run(frame); }, std::move(piecewise));
+  add_blocks(planner, product, product.in_pieces(output, width_of(Encoding::BFloat16)),
+             BFloat16Layer(planner, product, output));
 }
 
 }  // namespace tfgraft::native

@@ -61,24 +61,7 @@ class IntegerLayer {
         input_(scaled_row_bytes > 0 ? Quantization() : planner.step().quantization("input_quantization")),
         output_(std::move(output)) {}
 
-  void run(const Frame& frame) const {
-    tasks_.run(frame.threads, [&](const ProductBlock& block) { run_block(frame, block); });
-  }
-
-  void run_rows(const Frame& frame, Range rows) const {
-    for (int64_t group = 0; group < tasks_.shape().batches; ++group)
-      tasks_.run_rows(group, rows, [&](const ProductBlock& block) { run_block(frame, block); });
-  }
-
- private:
-  IntegerResult result_from(const Frame& frame, const ProductBlock& block, int64_t column) const {
-    IntegerResult result =
-        output_.integer_result(frame, block.rows.begin, (block.batch * tasks_.shape().columns) + column);
-    result.scales = packed_.scales + (block.batch * packed_.padded_columns) + column;
-    result.weight_sums = packed_.weight_sums + (block.batch * packed_.padded_columns) + column;
-    result.input = input_;
-    return result;
-  }
+  const ProductTasks& tasks() const { return tasks_; }
 
   void run_block(const Frame& frame, const ProductBlock& block) const {
     const ProductShape& shape = tasks_.shape();
@@ -109,6 +92,16 @@ class IntegerLayer {
     output_.activate(result_from(frame, block, columns.begin), rows, columns.end - columns.begin);
   }
 
+ private:
+  IntegerResult result_from(const Frame& frame, const ProductBlock& block, int64_t column) const {
+    IntegerResult result =
+        output_.integer_result(frame, block.rows.begin, (block.batch * tasks_.shape().columns) + column);
+    result.scales = packed_.scales + (block.batch * packed_.padded_columns) + column;
+    result.weight_sums = packed_.weight_sums + (block.batch * packed_.padded_columns) + column;
+    result.input = input_;
+    return result;
+  }
+
   const Kernels* kernels_;
   ProductTasks tasks_;
   Tensor left_;
@@ -127,12 +120,8 @@ void add_integer_product(Planner& planner, LayerProduct product, const LayerOutp
   product.shape.segments = cut_to_length(product.shape.segments, segment_length);
   const PackedIntegers packed = pack_integers(planner, planner.stored(1), product.weights, segment_length);
   const int64_t scaled_row_bytes = product.left.type == Type::Float32 ? quantize_each_row(planner, product) : 0;
-  const auto layer = std::make_shared<const IntegerLayer>(planner, product, packed, scaled_row_bytes, output);
-  Piecewise piecewise = product.in_pieces(output, width_of(Encoding::Int8));
-  piecewise.run = [layer, rows = product.rows_of_piece](const Frame& frame, Range pieces) {
-    layer->run_rows(frame, {pieces.begin * rows, pieces.end * rows});
-  };
-  planner.add([layer](const Frame& frame) { layer->run(frame); }, std::move(piecewise));
+  add_blocks(planner, product, product.in_pieces(output, width_of(Encoding::Int8)),
+             IntegerLayer(planner, product, packed, scaled_row_bytes, output));
 }
 
 }  // namespace tfgraft::native

@@ -28,6 +28,22 @@ struct LayerProduct {
   }
 };
 
+/// Adds the step of a layer that has its `tasks()`, and a `run_block(frame, block)` for each of their blocks.
+template <class Layer>
+void add_blocks(Planner& planner, const LayerProduct& product, Piecewise piecewise, Layer planned) {
+  const auto layer = std::make_shared<const Layer>(std::move(planned));
+  piecewise.run = [layer, rows = product.rows_of_piece](const Frame& frame, Range pieces) {
+    for (int64_t group = 0; group < layer->tasks().shape().batches; ++group) {
+      layer->tasks().run_rows(group, {pieces.begin * rows, pieces.end * rows},
+                              [&](const ProductBlock& block) { layer->run_block(frame, block); });
+    }
+  };
+  const auto run_whole = [layer](const Frame& frame) {
+    layer->tasks().run(frame.threads, [&](const ProductBlock& block) { layer->run_block(frame, block); });
+  };
+  planner.add(run_whole, std::move(piecewise));
+}
+
 void add_float_product(Planner& planner, const LayerProduct& product, const LayerOutput& output);
 void add_bfloat16_product(Planner& planner, const LayerProduct& product, const LayerOutput& output);
 void add_integer_product(Planner& planner, LayerProduct product, const LayerOutput& output);

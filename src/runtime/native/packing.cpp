@@ -1,6 +1,6 @@
 #include "runtime/native/packing.h"
 
-#include <cstring>
+#include <algorithm>
 
 #include "kernels/integers.h"
 #include "runtime/native/product_tasks.h"
@@ -120,6 +120,29 @@ PackedMatrices pack_narrow(const NarrowWeights& narrow, const Matrices& matrices
           count_each * width_of(narrow.format().encoding), matrices.column_scales(narrow), matrices.padded_columns()};
 }
 
+/// Packs panels so that `kRun` steps along the depth lie side by side in each column. Each segment of the depth is
+/// padded with zeros to whole runs. With runs of 2, and three rows a, b and c of two columns: a0 b0 a1 b1, c0 0 c1 0.
+template <int64_t kRun, class Element>
+void pack_interleaved(const Element* elements, const Matrices& matrices, int64_t segment_length, Element* out) {
+  const int64_t padded_segment = divide_up(segment_length, kRun) * kRun;
+  const int64_t padded_depth = matrices.depth() / segment_length * padded_segment;
+  const int64_t count_each = padded_depth * matrices.padded_columns();
+  std::fill_n(out, matrices.count() * count_each, 0);
+  const Sizes rows = matrices.row_offsets();
+  const Panels& panels = matrices.panels();
+  matrices.for_each_panel([&](int64_t matrix, int64_t panel) {
+    const int64_t first = panels.first_column(panel);
+    const int64_t columns = panels.columns(panel);
+    const int64_t stride = panels.padded_columns(panel) * kRun;
+    for (int64_t row = 0; row < std::ssize(rows); ++row) {
+      const int64_t k = (row / segment_length * padded_segment) + (row % segment_length);
+      Element* to = out + (matrix * count_each) + (first * padded_depth) + (k / kRun * stride) + (k % kRun);
+      for (int64_t i = 0; i < columns; ++i)
+        to[i * kRun] = elements[rows[row] + matrices.column_offset(matrix, first + i)];
+    }
+  });
+}
+
 /// Calls `visit(column, quads, stride)` for each column of each matrix, with its first quad and the bytes to the next.
 void for_each_column(const PackedIntegers& packed, const Matrices& matrices, const auto& visit) {
   const Panels& panels = matrices.panels();
@@ -182,18 +205,7 @@ const float* pack_pairs(Planner& planner, const Tensor& constant, const Layout& 
   const int64_t even_depth = divide_up(matrices.depth(), 2) * 2;
   const int64_t count_each = even_depth * matrices.padded_columns();
   const auto* packed = matrices.find_or_pack<uint16_t>(elements, {Matrices::kPairs}, count_each, [&](uint16_t* out) {
-    std::fill_n(out, matrices.count() * count_each, 0);
-    const Sizes rows = matrices.row_offsets();
-    const Panels& panels = matrices.panels();
-    matrices.for_each_panel([&](int64_t matrix, int64_t panel) {
-      const int64_t first = panels.first_column(panel);
-      const int64_t columns = panels.columns(panel);
-      const int64_t stride = panels.padded_columns(panel) * 2;
-      for (int64_t k = 0; k < std::ssize(rows); ++k) {
-        uint16_t* to = out + (matrix * count_each) + (first * even_depth) + (k / 2 * stride) + (k % 2);
-        for (int64_t i = 0; i < columns; ++i) to[2 * i] = elements[rows[k] + matrices.column_offset(matrix, first + i)];
-      }
-    });
+    pack_interleaved<2>(elements, matrices, matrices.depth(), out);
   });
   return reinterpret_cast<const float*>(packed);
 }
@@ -210,24 +222,9 @@ PackedIntegers pack_integers(Planner& planner, const Tensor& constant, const Lay
                         .padded_columns = matrices.padded_columns(),
                         .scales = matrices.column_scales(*narrow)};
   const int64_t bytes_each = packed.padded_depth * packed.padded_columns;
-  packed.elements =
-      matrices.find_or_pack<int8_t>(elements, {Matrices::kQuads, segment_length}, bytes_each, [&](int8_t* out) {
-        std::memset(out, 0, matrices.count() * bytes_each);
-        const Sizes rows = matrices.row_offsets();
-        const Panels& panels = matrices.panels();
-        matrices.for_each_panel([&](int64_t matrix, int64_t panel) {
-          const int64_t first = panels.first_column(panel);
-          const int64_t columns = panels.columns(panel);
-          const int64_t stride = panels.padded_columns(panel) * kQuad;
-          for (int64_t row = 0; row < std::ssize(rows); ++row) {
-            const int64_t k = (row / segment_length * padded_segment) + (row % segment_length);
-            int8_t* to =
-                out + (matrix * bytes_each) + (first * packed.padded_depth) + (k / kQuad * stride) + (k % kQuad);
-            for (int64_t i = 0; i < columns; ++i)
-              to[i * kQuad] = elements[rows[row] + matrices.column_offset(matrix, first + i)];
-          }
-        });
-      });
+  packed.elements = matrices.find_or_pack<int8_t>(
+      elements, {Matrices::kQuads, segment_length}, bytes_each,
+      [&](int8_t* out) { pack_interleaved<kQuad>(elements, matrices, segment_length, out); });
   packed.weight_sums =
       matrices.find_or_pack<float>(elements, {Matrices::kWeightSums}, packed.padded_columns, [&](float* out) {
         for_each_column(packed, matrices, [&](int64_t column, const int8_t* quads, int64_t stride) {
