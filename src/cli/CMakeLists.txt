@@ -16,8 +16,9 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/page.html pa
 add_executable(tfgraft_cli allocation.cpp arguments.cpp main.cpp page.cpp paths.cpp summary.cpp)
 target_include_directories(tfgraft_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tfgraft_cli PRIVATE ${MIMALLOC_LIBRARY} tfgraft CLI11::CLI11)
-# Parsing flags takes no time, and optimising the parser would take a minute.
-set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# Optimising the parser of flags in full would take a minute. With -O0 the linker would give its unoptimised copies of
+# std::string's members to the whole compiler.
+set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O1)
 target_link_options(tfgraft_cli PRIVATE LINKER:--as-needed)
 set_target_properties(tfgraft_cli PROPERTIES OUTPUT_NAME tfgraft RUNTIME_OUTPUT_DIRECTORY ${TFGRAFT_PACKAGE_DIR}/bin)
 install(TARGETS tfgraft_cli RUNTIME DESTINATION tfgraft/bin)

@@ -141,26 +141,23 @@ class Reader {
   void read_main_graph(const std::vector<std::string_view>& encoded_nodes) {
     Graph& graph = model_.graph;
     graph.reserve(encoded_nodes.size());
-    std::string input_text;
-    struct PendingInput {
-      Node* node;
-      size_t length;
-    };
-    std::vector<PendingInput> inputs;
+    std::vector<std::pair<Node*, std::string>> later_inputs;
     proto::NodeDef def;
     for (const std::string_view encoded : encoded_nodes) {
       parse_into(def, encoded);
       Node& node = add_node(graph, def);
       if (node.name() != def.name()) throw BadInput("two nodes are named '{}'", def.name());
       for (const std::string& input : def.input()) {
-        input_text += input;
-        inputs.push_back({&node, input.size()});
+        // A source is mostly just before its reader, and still in the cache. Once an edge has to wait for its source
+        // the rest wait too, which keeps them in the file's order.
+        if (const Value source = later_inputs.empty() ? resolve(graph, input) : Value()) {
+          add_edge(graph, node, input, source);
+        } else {
+          later_inputs.emplace_back(&node, input);
+        }
       }
     }
-    for (size_t start = 0; const auto [node, length] : inputs) {
-      const std::string_view input = std::string_view(input_text).substr(std::exchange(start, start + length), length);
-      add_edge(graph, *node, input, resolve(graph, input));
-    }
+    for (const auto& [node, input] : later_inputs) add_edge(graph, *node, input, resolve(graph, input));
     check_nodes(graph);
   }
 
