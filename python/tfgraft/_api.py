@@ -85,6 +85,7 @@ def partition(
         if was_asked_to_train:
             raise
         reason = str(error)
+    # A fault that is not the training step's, such as a bad cluster file, comes again here and is raised.
     report = run("partition", [model], flags)
     warnings.warn(f"the result only serves, since {reason}", stacklevel=2)
     return report

@@ -42,8 +42,10 @@ def bind_signature(
 
 def refuse_lossy_feed(tensor: Any, value: Any, name: str) -> None:
     """A Session would cut a fraction, or wrap a large integer round, without a word."""
+    if not tensor.dtype.is_integer:
+        return
     array = np.asarray(value)
-    if not tensor.dtype.is_integer or array.dtype.kind not in "iuf":
+    if array.dtype.kind not in "iuf" or np.can_cast(array.dtype, tensor.dtype.as_numpy_dtype):
         return
     with np.errstate(invalid="ignore"):
         if not np.array_equal(array.astype(tensor.dtype.as_numpy_dtype), array):
@@ -229,15 +231,16 @@ class Stages:
             raise BadInputError(f"no stage computes {sorted(unknown)}")
         values = {**self._assets, **(feeds or {})}
         # Before anything runs, so that a step is never half made.
-        wanted = {each["tensor"] for _, stage in needed for each in stage["inputs"] if each["from"] == "caller"}
-        if missing := wanted.difference(values):
+        wanted = {
+            each["tensor"]: (self._sessions[stage["task"]].graph, f"{index}/{each['placeholder']}")
+            for index, stage in needed
+            for each in stage["inputs"]
+            if each["from"] == "caller"
+        }
+        if missing := set(wanted).difference(values):
             raise BadInputError(f"{sorted(nodes)} cannot be run without the feeds {sorted(missing)}")
-        for index, stage in needed:
-            graph = self._sessions[stage["task"]].graph
-            for each in stage["inputs"]:
-                if each["from"] == "caller":
-                    placeholder = graph.get_tensor_by_name(f"{index}/{each['placeholder']}")
-                    refuse_lossy_feed(placeholder, values[each["tensor"]], each["tensor"])
+        for name, (graph, placeholder) in wanted.items():
+            refuse_lossy_feed(graph.get_tensor_by_name(placeholder), values[name], name)
         for index, stage in needed:
             given = {f"{index}/{each['placeholder']}": values[each["tensor"]] for each in stage["inputs"]}
             fetches = [[f"{index}/{name}" for name in stage[key]] for key in ("outputs", "targets")]
