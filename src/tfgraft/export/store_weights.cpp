@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "tfgraft/analysis/calls.h"
 #include "tfgraft/analysis/checkpoint_reads.h"
+#include "tfgraft/analysis/shared_names.h"
 #include "tfgraft/analysis/weights.h"
 #include "tfgraft/export/finish.h"
 #include "tfgraft/ops/op.h"
@@ -124,14 +124,9 @@ class SaverBuilder {
 
   /// A loader gives each listed handle a variable of its own, so handles that share a name must stay unlisted.
   void list_variables(const std::string& initializer) {
-    std::map<std::string, int> sharers;
-    for (const Region& region : regions_of(model_)) {
-      for (const Node* node : region.graph->nodes()) {
-        if (node->op() == op::VarHandleOp) ++sharers[node->text("shared_name")];
-      }
-    }
+    const std::map<std::string, int> sharers = count_handles_by_shared_name(model_);
     for (const Node* node : graph_.nodes()) {
-      if (node->op() != op::VarHandleOp || !node->controls().empty() || sharers[node->text("shared_name")] > 1)
+      if (node->op() != op::VarHandleOp || !node->controls().empty() || sharers.at(node->text("shared_name")) > 1)
         continue;
       package_.variables.push_back({node->output().name(), value_of(node->output()).name(), initializer});
     }

@@ -87,7 +87,7 @@ class ClusterNarrower {
   /// At most once, and before any other form is made. It may add to the layers' types.
   virtual void calibrate(const std::vector<Inputs>& batches) = 0;
   virtual const std::vector<NarrowableLayer>& layers() const = 0;
-  /// Every type is right on any machine, but some are only less exact than another on this one.
+  /// Every type runs on any machine, but coarse int8 and bfloat16 products are faster only with certain instructions.
   virtual bool suits_this_machine(LayerType type) const = 0;
 
   virtual Artifact compile(const LayerPrecisions& precisions) = 0;

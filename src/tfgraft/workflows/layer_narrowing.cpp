@@ -128,7 +128,7 @@ void LayerNarrowing::follow_rule() {
       return type == LayerType::CoarseInt8 || !(layer.suits_integers || computes_in_float32(type));
     });
     result_.precisions.types.push_back(types.back());
-    result_.reasons.emplace_back("with --no-verify, its speed in int8 cannot be measured");
+    result_.reasons.emplace_back("with --no-verify, its speed in a narrower type cannot be measured");
   }
 }
 
