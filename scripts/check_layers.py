@@ -7,8 +7,11 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "src"
 LIBRARY = SOURCE / "tfgraft"
+# The last two know the engine, as the one backend that runs without TensorFlow.
+REGISTRIES = ("/registry.cpp", "program/stored_form.h", "standalone/loading.cpp")
 PLUGIN_FOLDERS = ("runtime/", "engine/", "program/", "kernels/")
 THREAD_COUNT = "engine/cpu/system/threads.h"
+FOR_THE_CHECKER = ("runtime/standalone/model.h", "runtime/buffer.h", "runtime/profiling.h")
 
 
 def layer_order() -> list[str]:
@@ -33,7 +36,7 @@ def backend_of(path: str) -> str | None:
 
 def include_fault(path: str, included: str) -> str | None:
     own, other = layer_of(path), layer_of(included)
-    if backend_of(included) not in (None, backend_of(path)) and not path.endswith("/registry.cpp"):
+    if backend_of(included) not in (None, backend_of(path)) and not path.endswith(REGISTRIES):
         return "only a registry may include a backend's folder"
     if path.startswith(PLUGIN_FOLDERS) and included.startswith("tfgraft/"):
         return "the plugin takes nothing from the compiler"
@@ -46,8 +49,8 @@ def include_fault(path: str, included: str) -> str | None:
     if included.startswith("runtime/tensorflow/") and not path.startswith(("runtime/tensorflow/", "runtime/openvino/")):
         return "only the plugin and OpenVINO's fallback know TensorFlow's C API"
     is_backends_own = backend_of(included) is not None or "/worker/" in path
-    if own and included.startswith("runtime/") and not is_backends_own:
-        return "the compiler takes nothing from the runtime, and a backend only its own part"
+    if own and included.startswith("runtime/") and not is_backends_own and included not in FOR_THE_CHECKER:
+        return "the compiler takes only the standalone model from the runtime, and a backend its own part"
     if own in LAYERS and other in LAYERS and LAYERS.index(other) > LAYERS.index(own):
         return f"{own} comes before {other}"
     if included.endswith(".pb.h") and own != "formats":
@@ -57,7 +60,7 @@ def include_fault(path: str, included: str) -> str | None:
 
 def code_fault(path: str, code: str) -> str | None:
     own = layer_of(path)
-    if any(f'"{name}"' in code for name in BACKENDS if name != backend_of(path)) and not path.endswith("/registry.cpp"):
+    if any(f'"{name}"' in code for name in BACKENDS if name != backend_of(path)) and not path.endswith(REGISTRIES):
         return "only its own folder and a registry may name a backend"
     compared = re.findall(r'op\(\) [=!]= "(\w+)"|(?:produced_by\(|is_any\(\{)"(\w+)"', code)
     if OPS.intersection(first or second for first, second in compared):

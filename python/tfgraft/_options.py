@@ -76,7 +76,7 @@ class CompileOptions(PrecisionOptions, BackendOptions, total=False):
     must_compile: bool
     precision: NarrowType | Literal["int8", "auto"]
     strip: bool
-    for_: Literal["serving"]
+    for_: Literal["serving", "standalone"]
 
 
 class PartitionOptions(RewriteOptions, total=False):
@@ -102,3 +102,4 @@ class InspectOptions(SourceOptions, BackendOptions, total=False):
 class VerifyOptions(CheckOptions, total=False):
     cluster: Path
     target: str
+    standalone: bool

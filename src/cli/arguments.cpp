@@ -99,6 +99,10 @@ void add_server(CLI::App& command, ServerOptions& server) {
   command.add_option("--target", server.target, "Run on this server")->type_name("grpc://HOST:PORT");
 }
 
+void add_standalone(CLI::App& command, bool& standalone, const std::string& help) {
+  command.add_flag("--standalone", standalone, help)->excludes("--cluster")->excludes("--target");
+}
+
 void add_setup(CLI::App& command, Words& setup) {
   add_list(command, "--setup", setup, "Ops to run once after loading, such as a GraphDef's initialiser");
 }
@@ -337,11 +341,14 @@ class Parser {
     command.add_flag("--must-compile", options.must_compile, "Fail if any cluster does");
     add_narrowing(command, "--precision", {"int8", "float16", "bfloat16", "auto"}, options.narrowing);
     command.add_flag("--strip", options.backend_options.strip, "Leave out what `restore` needs");
+    const auto choose_destination = [&destination = options.destination](const std::string& name) {
+      destination = name == "serving" ? Destination::Serving : Destination::Standalone;
+    };
     command
-        .add_option_function<std::string>(
-            "--for", [&for_serving = options.for_serving](const std::string&) { for_serving = true; },
-            "Keep to what TensorFlow Serving runs by default, and write warm-up requests from --samples")
-        ->transform(CLI::IsMember({"serving"}, CLI::ignore_case));
+        .add_option_function<std::string>("--for", choose_destination,
+                                          "Keep to what TensorFlow Serving runs by default, and write warm-up requests "
+                                          "from --samples; or fail unless the result runs without TensorFlow")
+        ->transform(CLI::IsMember({"serving", "standalone"}, CLI::ignore_case));
     add_passes(command, options.optimize);
     add_default_check(command, options.optimize.check);
   }
@@ -411,6 +418,7 @@ class Parser {
     add_source(command, options.original, "ORIGINAL");
     command.add_option("REWRITTEN", options.rewritten, "The model to compare with it")->required()->type_name("");
     add_server(command, options.server);
+    add_standalone(command, options.standalone, "Run REWRITTEN without TensorFlow");
     add_check(command, options.check);
   }
 
@@ -427,6 +435,7 @@ class Parser {
     add_interface(command, bench_source_);
     add_samples(command, options.samples);
     add_server(command, options.server);
+    add_standalone(command, options.standalone, "Run without TensorFlow each model that can; the last one must");
     add_setup(command, options.setup);
     command.add_option("--batch-size", options.batch_size, "Rows in each call (default: those of the samples, or 1)")
         ->check(kPositive)
@@ -450,6 +459,8 @@ class Parser {
     command.add_option("-o,--output", options.folder, "The folder to write")->required()->type_name("DIR");
     command.add_flag("--force", options.force, "Replace DIR if it holds a runtime");
     command.add_flag("--native-only", options.native_only, "Leave out OpenVINO, which only its own clusters need");
+    command.add_flag("--standalone", options.standalone,
+                     "Write only the C library that runs a model without TensorFlow, with its header");
   }
 
   CLI::App app_{"An ahead-of-time compiler for TensorFlow graphs.", "tfgraft"};

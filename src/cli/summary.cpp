@@ -224,6 +224,13 @@ class Summary {
          scaled(output["bytes"], "B"), text(input["nodes"]), scaled(input["bytes"], "B"));
   }
 
+  void standalone(const Report& standalone) {
+    if (standalone["runs_alone"]) return line("Runs without TensorFlow too, with tfgraft_runtime");
+    const std::string ops = commonest(standalone["ops_left"], kMostListed);
+    if (standalone["entry_points"].empty()) return line("Needs TensorFlow to run, for {}", ops);
+    line("Runs without TensorFlow too, but for {}, which need it for {}", some_of(standalone["needs_tensorflow"]), ops);
+  }
+
   void serving(const Report& serving) {
     if (serving["warm_up_requests"] > 0)
       return line("For Serving: {}", counted(serving["warm_up_requests"], "warm-up request"));
@@ -234,6 +241,9 @@ class Summary {
   void runtime(const Report& runtime) {
     line("Wrote {}: {}, for glibc {} or later", text(runtime["path"]), scaled(runtime["bytes"], "B"),
          text(runtime["glibc"]));
+    if (runtime.contains("library"))
+      return line("Build against it with CMAKE_PREFIX_PATH={0}, or PKG_CONFIG_PATH={0}/lib/pkgconfig",
+                  text(runtime["path"]));
     line("Build its Dockerfile, or start the server with LD_PRELOAD={}", text(runtime["preload"]));
   }
 
@@ -278,9 +288,13 @@ class Summary {
       const auto number = [&](const char* key, double factor) {
         return fmt::format("{:.2f}", factor * model[key].get<double>());
       };
-      line(kRow, number("median_seconds", 1e3), number("p99_seconds", 1e3), number("calls_per_second", 1),
+      // A small model takes microseconds.
+      const auto milliseconds = [&](const char* key) {
+        return fmt::format("{:.{}f}", 1e3 * model[key].get<double>(), model[key] < 1e-4 ? 4 : 2);
+      };
+      line(kRow, milliseconds("median_seconds"), milliseconds("p99_seconds"), number("calls_per_second", 1),
            number("load_seconds", 1), scaled(model["peak_bytes"], "B"), number("latency_ratio", 1) + 'x',
-           text(model["path"]));
+           text(model["path"]) + (model["standalone"] ? ", without TensorFlow" : ""));
     }
     for (const Report& model : models) {
       if (model.contains("profile")) profile(text(model["path"]), model["profile"]);
@@ -336,6 +350,7 @@ std::string summarize(const Report& report, Detail detail) {
   if (report.contains("offload")) summary.offload(report["offload"], inspection ? "Would offload" : "Offloaded");
   if (report.contains("partition")) summary.partition(report["partition"]);
   if (report.contains("check")) summary.check(report["check"]);
+  if (report.contains("standalone")) summary.standalone(report["standalone"]);
   if (report.contains("serving")) summary.serving(report["serving"]);
   if (report.contains("runtime")) summary.runtime(report["runtime"]);
   if (report.contains("output")) summary.output(report["input"], report["output"]);

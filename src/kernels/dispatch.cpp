@@ -2,6 +2,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#else
+#include <sys/auxv.h>
 #endif
 
 #include <algorithm>
@@ -15,6 +17,9 @@
 namespace tfgraft::native {
 
 namespace vnni {
+void multiply_integers(const IntegerProduct& product);
+}
+namespace dotprod {
 void multiply_integers(const IntegerProduct& product);
 }
 namespace bf16 {
@@ -76,6 +81,16 @@ Kernels with_vnni(Kernels kernels, bool has_bfloat16) {
 }
 
 }  // namespace
+#else
+namespace {
+
+Kernels with_dot_products(Kernels kernels) {
+  kernels.isa = "dotprod";
+  kernels.multiply_integers = dotprod::multiply_integers;
+  return kernels;
+}
+
+}  // namespace
 #endif
 
 std::span<const Kernels* const> available_kernels() {
@@ -87,6 +102,9 @@ std::span<const Kernels* const> available_kernels() {
     if (has.vnni) all.push_back(&kWithVnni);
     if (has.avx512) all.push_back(&avx512::kKernels);
     if (has.avx2) all.push_back(&avx2::kKernels);
+#else
+    static const Kernels kWithDotProducts = with_dot_products(baseline::kKernels);
+    if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) all.push_back(&kWithDotProducts);
 #endif
     all.push_back(&baseline::kKernels);
     return all;
@@ -98,13 +116,14 @@ const Kernels& best_kernels() {
   const char* cap = std::getenv("TFGRAFT_ISA");
   if (!cap || *cap == '\0') return *available_kernels().front();
   bool allowed = false;
-  for (const char* isa : {"vnni", "avx512", "avx2", "baseline"}) {
+  for (const char* isa : {"vnni", "avx512", "avx2", "dotprod", "baseline"}) {
     allowed |= strcasecmp(isa, cap) == 0;
     for (const Kernels* kernels : available_kernels()) {
       if (allowed && strcasecmp(kernels->isa, isa) == 0) return *kernels;
     }
   }
-  throw std::invalid_argument("TFGRAFT_ISA is '" + std::string(cap) + "', and not vnni, avx512, avx2 or baseline");
+  throw std::invalid_argument("TFGRAFT_ISA is '" + std::string(cap) +
+                              "', and not vnni, avx512, avx2, dotprod or baseline");
 }
 
 }  // namespace tfgraft::native

@@ -1,4 +1,4 @@
-// The element types and elementwise operations of the native engine. Programs store their numbers.
+// The encodings of weights, and the elementwise operations of the native engine. Programs store their numbers.
 #pragma once
 
 #include <cmath>
@@ -6,15 +6,9 @@
 #include <cstdint>
 #include <iterator>
 
+#include "program/type.h"
+
 namespace tfgraft::native {
-
-enum class Type : uint8_t { Float32 = 0, Int32 = 1, Int64 = 2, Bool = 3, UInt8 = 4 };
-constexpr Type kLastType = Type::UInt8;
-
-constexpr int64_t width_of(Type type) {
-  if (type == Type::Int64) return 8;
-  return type == Type::Float32 || type == Type::Int32 ? 4 : 1;
-}
 
 /// How the numbers of a float32 constant are stored.
 enum class Encoding : uint8_t { Float32 = 0, Int8 = 1, Float16 = 2, BFloat16 = 3 };

@@ -1,34 +1,23 @@
-// Every number takes 8 little-endian bytes, and a list or a text follows its length.
 #include "program/records.h"
+
+#include "program/byte_stream.h"
 
 namespace tfgraft::native {
 namespace {
 
 constexpr int64_t kMostValues = 1 << 24;
 
-class Writer {
+class Writer : ByteWriter {
  public:
   std::string write(const ProgramRecord& program) {
     list(program.inputs, &Writer::boundary);
     list(program.steps, &Writer::step);
     list(program.outputs, &Writer::boundary);
     if (!program.uncalibrated.empty()) text(program.uncalibrated);
-    return std::move(bytes_);
+    return take();
   }
 
  private:
-  void number(int64_t value) { bytes_.append(reinterpret_cast<const char*>(&value), sizeof value); }
-
-  void numbers(const auto& values) {
-    number(std::ssize(values));
-    for (const int64_t value : values) number(value);
-  }
-
-  void text(const std::string& value) {
-    number(std::ssize(value));
-    bytes_ += value;
-  }
-
   template <class Item>
   void list(const std::vector<Item>& items, void (Writer::*write_one)(const Item&)) {
     number(std::ssize(items));
@@ -66,13 +55,11 @@ class Writer {
     }
     list(step.formula, &Writer::instruction);
   }
-
-  std::string bytes_;
 };
 
-class Reader {
+class Reader : ByteReader {
  public:
-  explicit Reader(std::string_view bytes) : rest_(bytes) {}
+  explicit Reader(std::string_view bytes) : ByteReader(bytes) {}
 
   ProgramRecord read() {
     ProgramRecord program;
@@ -83,46 +70,12 @@ class Reader {
       require_well_formed(values < kMostValues);
     }
     for (int64_t i = length(); i > 0; --i) program.outputs.push_back(boundary(values));
-    if (!rest_.empty()) program.uncalibrated = text();
-    require_well_formed(rest_.empty());
+    if (!is_at_end()) program.uncalibrated = text();
+    require_well_formed(is_at_end());
     return program;
   }
 
  private:
-  int64_t number() {
-    int64_t value = 0;
-    require_well_formed(rest_.copy(reinterpret_cast<char*>(&value), sizeof value) == sizeof value);
-    rest_.remove_prefix(sizeof value);
-    return value;
-  }
-
-  int below(int64_t limit) {
-    const int64_t value = number();
-    require_well_formed(value >= 0 && value < limit && value <= INT32_MAX);
-    return static_cast<int>(value);
-  }
-
-  template <class Enum>
-  Enum up_to(Enum last) {
-    return static_cast<Enum>(below(static_cast<int64_t>(last) + 1));
-  }
-
-  /// No item is shorter than a byte.
-  int64_t length() { return below(std::ssize(rest_) - 7); }
-
-  Sizes numbers() {
-    Sizes values;
-    for (int64_t i = length(); i > 0; --i) values.push_back(number());
-    return values;
-  }
-
-  std::string text() {
-    const int64_t size = length();
-    const std::string value(rest_.substr(0, size));
-    rest_.remove_prefix(size);
-    return value;
-  }
-
   Boundary boundary(int64_t values) {
     Boundary boundary{up_to(kLastType)};
     if (below(2) == 1) boundary.sizes = numbers();
@@ -153,8 +106,6 @@ class Reader {
     for (int64_t i = length(); i > 0; --i) step.formula.push_back(instruction());
     return step;
   }
-
-  std::string_view rest_;
 };
 
 }  // namespace

@@ -15,11 +15,18 @@
 namespace tfgraft::stored_form {
 
 constexpr const char* kOp = "TfGraftCluster";
+/// The `backend` attr of the engine's own clusters.
+constexpr const char* kNativeBackend = "native";
 /// Every op that is ours starts so. A stored source may hold composites, which TensorFlow cannot run.
 constexpr const char* kOwnOpPrefix = "TfGraft";
-/// The latest. A version that CHANGELOG.md names is released, and may get no new key, kind of step or operation.
+/// The latest. A version that has been released may get no new key, kind of step or operation.
 constexpr int64_t kVersion = 3;
 constexpr int64_t kFirstVersionWithChecksum = 3;
+
+inline std::string later_version_complaint(int64_t version) {
+  return "this model has format version " + std::to_string(version) + ", and this release reads up to " +
+         std::to_string(kVersion) + "; upgrade tfgraft";
+}
 
 /// Positions among the node's stored inputs. Tensors of weights follow.
 constexpr size_t kProgramInput = 0;

@@ -62,8 +62,8 @@ int64_t ClusterRunner::chunk_rows_for(std::span<const Buffer> inputs, int64_t ro
          static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::min(factor, static_cast<double>(rows)))));
 }
 
-void ClusterRunner::run(std::span<const Buffer> inputs, const Allocate& allocate) {
-  check_sizes(*program_, inputs);
+void ClusterRunner::run(std::span<const Buffer> inputs, const Allocate& allocate, native::CallScope& /*scope*/) {
+  check_sizes(program_->inputs(), inputs);
   const native::ScopedCaller caller;
   if (const int64_t rows = splitter_.rows_of(inputs).value_or(0); rows > 0) {
     const std::vector<RowRange> ranges = splitter_.cut(rows, chunk_rows_for(inputs, rows));

@@ -13,8 +13,9 @@ class ClusterRunner : public Runner {
   /// Throws std::invalid_argument if the batching does not fit the program.
   ClusterRunner(std::unique_ptr<Program> program, Batching batching);
 
-  const Program& program() const override { return *program_; }
-  void run(std::span<const Buffer> inputs, const Allocate& allocate) override;
+  const std::vector<TensorSpec>& inputs() const override { return program_->inputs(); }
+  const std::vector<TensorSpec>& outputs() const override { return program_->outputs(); }
+  void run(std::span<const Buffer> inputs, const Allocate& allocate, native::CallScope& scope) override;
 
  private:
   std::shared_ptr<Executable> executable_for(std::span<const Buffer> inputs, Mode mode);

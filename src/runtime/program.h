@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "program/type.h"
 #include "runtime/buffer.h"
 
 namespace tfgraft::runtime {
@@ -17,6 +18,8 @@ struct TensorSpec {
   size_t width;
   /// With -1 for a free size. Nothing if the rank is free too.
   std::optional<Sizes> sizes;
+  /// Nothing if the backend tells only the width.
+  std::optional<native::Type> type;
 
   bool is_fixed() const { return sizes && std::ranges::count(*sizes, -1) == 0; }
 };

@@ -4,12 +4,10 @@
 
 namespace tfgraft::runtime {
 
-void check_sizes(const Program& program, std::span<const Buffer> inputs) {
-  const std::vector<TensorSpec>& specs = program.inputs();
+void check_sizes(std::span<const TensorSpec> specs, std::span<const Buffer> inputs) {
   if (inputs.size() != specs.size()) throw std::invalid_argument("the node's inputs do not fit its stored program");
-  const auto fits = [](int64_t wanted, int64_t size) { return wanted < 0 || wanted == size; };
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!specs[i].sizes || std::ranges::equal(*specs[i].sizes, inputs[i].sizes, fits)) continue;
+    if (fits(specs[i].sizes, inputs[i].sizes)) continue;
     throw std::invalid_argument("input " + std::to_string(i) + " has the shape " + describe(inputs[i].sizes) +
                                 ", but must be " + describe(*specs[i].sizes));
   }

@@ -10,12 +10,12 @@ set(layers support ir ops formats analysis rewrite passes interface export check
 set(public_libraries absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::strings ${fmt_library}
     nlohmann_json::nlohmann_json)
 
-add_library(tfgraft STATIC tfgraft.cpp ${engine_objects})
+add_library(tfgraft STATIC tfgraft.cpp ${runtime_objects})
 target_include_directories(tfgraft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src> $<INSTALL_INTERFACE:include>)
 target_compile_features(tfgraft PUBLIC cxx_std_20)
 target_compile_definitions(tfgraft PUBLIC TFGRAFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tfgraft PUBLIC ${public_libraries}
-                      PRIVATE protobuf::libprotobuf ${LEVELDB_LIBRARY} ${ISAL_LIBRARY} ${METIS_LIBRARY})
+                      PRIVATE protobuf::libprotobuf ${LEVELDB_LIBRARY} ${ISAL_LIBRARY} ${METIS_LIBRARY} ${engine_libraries})
 
 foreach(layer IN LISTS layers)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp ${layer}/*/*.cpp ${layer}/native/*/*.cpp)

@@ -75,10 +75,12 @@ inline bool adds_one(Runner& runner, const Sizes& sizes) {
   std::iota(input.begin(), input.end(), 0);
   std::vector<int32_t> output(input.size());
   bool has_same_sizes = false;
-  runner.run(std::array{Buffer{sizes, reinterpret_cast<char*>(input.data())}}, [&](size_t, const Sizes& given) {
+  const auto allocate = [&](size_t, const Sizes& given) {
     has_same_sizes = given == sizes;
     return reinterpret_cast<char*>(output.data());
-  });
+  };
+  native::CallScope scope;
+  runner.run(std::array{Buffer{sizes, reinterpret_cast<char*>(input.data())}}, allocate, scope);
   return has_same_sizes && std::ranges::equal(input, output, [](int32_t in, int32_t out) { return out == in + 1; });
 }
 

@@ -55,15 +55,17 @@ std::string dense_program() {
 }
 
 /// With weights of 1 and an input of `number`, the right answer is kWidth times that.
-bool answers_rightly(runtime::ClusterRunner& runner, const Sizes& sizes, float number) {
+bool answers_rightly(runtime::Runner& runner, const Sizes& sizes, float number) {
   std::vector<float> input(runtime::element_count(sizes), number);
   std::vector<float> output;
   const runtime::Buffer buffer{sizes, reinterpret_cast<char*>(input.data())};
+  const auto allocate = [&](size_t /*position*/, const Sizes& output_sizes) {
+    output.resize(runtime::element_count(output_sizes));
+    return reinterpret_cast<char*>(output.data());
+  };
   try {
-    runner.run({&buffer, 1}, [&](size_t /*position*/, const Sizes& output_sizes) {
-      output.resize(runtime::element_count(output_sizes));
-      return reinterpret_cast<char*>(output.data());
-    });
+    CallScope scope;
+    runner.run({&buffer, 1}, allocate, scope);
   } catch (const std::invalid_argument&) {
     return sizes.back() != kWidth;
   }
@@ -76,9 +78,9 @@ TEST(NativeRuntime, CallersShareARunnerItsWeightsAndMorePlansThanItKeeps) {
   const std::string_view weights(reinterpret_cast<const char*>(ones.data()), ones.size() * sizeof(float));
   const auto make = [&](const std::vector<std::string_view>& parts) {
     const runtime::Batching batching{.input_axes = {0}, .output_axes = {0}, .chunk_rows = 1, .threads = 3};
-    return std::make_unique<runtime::ClusterRunner>(load_program(program, parts), batching);
+    return make_runner(program, parts, batching);
   };
-  runtime::ContentCache<int, runtime::ClusterRunner> runners;
+  runtime::ContentCache<int, runtime::Runner> runners;
   std::atomic<int> faults = 0;
   const auto call = [&](int64_t caller) {
     const auto runner = runners.find_or_make({0, {weights}}, make);

@@ -80,7 +80,7 @@ TEST(NativeLowering, RowsOfAnotherLengthStayOutOfAFormula) {
 
 /// On zeros, with 3 for each free size.
 void run_program(const std::string& bytes, const Program& original) {
-  runtime::ClusterRunner runner(load_program(bytes, {}), {});
+  const std::unique_ptr<runtime::Runner> runner = make_runner(bytes, {}, {});
   std::vector<std::vector<int64_t>> memory;
   const auto allocate = [&](size_t /*position*/, const Sizes& sizes) {
     return reinterpret_cast<char*>(memory.emplace_back(runtime::element_count(sizes)).data());
@@ -91,7 +91,8 @@ void run_program(const std::string& bytes, const Program& original) {
     std::ranges::replace(sizes, -1, 3);
     inputs.push_back({sizes, allocate(0, sizes)});
   }
-  runner.run(inputs, allocate);
+  CallScope scope;
+  runner->run(inputs, allocate, scope);
 }
 
 TEST(NativeProgram, ADamagedOneIsRefusedOrRunsWithinItsMemory) {

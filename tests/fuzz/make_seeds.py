@@ -93,6 +93,14 @@ def native_programs(scratch):
     yield nodes[cluster.input[1]].attr["value"].tensor.tensor_content
 
 
+def model_folders(scratch):
+    next(native_programs(scratch))
+    tfgraft("compile", scratch / "graph.pb", "-o", scratch / "model", "--format=savedmodel", "--no-verify")
+    files = [scratch / "model/assets.extra/tfgraft.index", *scratch.glob("model/variables/*.data-*")]
+    index, *data = (file.read_bytes() for file in files)
+    yield PART.join([index[:-8], *data])
+
+
 if __name__ == "__main__":
     makers = {
         "graph": graphs,
@@ -101,6 +109,7 @@ if __name__ == "__main__":
         "flags": flags,
         "stored_form": stored_forms,
         "native_program": native_programs,
+        "model_folder": model_folders,
     }
     for target, make in makers.items():
         folder = Path(sys.argv[1], target)

@@ -4,9 +4,12 @@
 #include <leveldb/env.h>
 #include <leveldb/table_builder.h>
 
+#include "engine/plan/layout.h"
+#include "program/checksum.h"
 #include "program/codec.h"
 #include "program/stored_form.h"
 #include "runtime/native/program.h"
+#include "runtime/standalone/model.h"
 #include "tfgraft/analysis/batch.h"
 #include "tfgraft/backends/registry.h"
 #include "tfgraft/export/finish.h"
@@ -144,12 +147,14 @@ void stored_form(std::string_view bytes) {
     const int64_t rows = number(kRows) & 15;
     std::string input(rows * 4 * sizeof(float), '\0');
     std::string output;
-    runner.run(std::array{runtime::Buffer{{rows, 4}, input.data()}}, [&](size_t, const runtime::Sizes& sizes) {
+    const auto allocate = [&](size_t, const runtime::Sizes& sizes) {
       if (runtime::element_count(sizes) > kLargestRead)
         throw std::logic_error("an output has more rows than the input");
       output.resize(runtime::element_count(sizes) * sizeof(float));
       return output.data();
-    });
+    };
+    native::CallScope scope;
+    runner.run(std::array{runtime::Buffer{{rows, 4}, input.data()}}, allocate, scope);
   } catch (const std::invalid_argument& error) {
     throw BadInput("{}", error.what());
   } catch (const std::runtime_error& error) {
@@ -158,16 +163,54 @@ void stored_form(std::string_view bytes) {
 }
 #endif
 
+/// With 2 for each free size.
+void call_on_zeros(standalone::Model& model, size_t entry_point) {
+  constexpr int64_t kMostElements = 1 << 12;
+  std::vector<std::vector<native::Text>> memory;
+  const auto allocate = [&](size_t /*position*/, const runtime::Sizes& sizes) {
+    native::require(native::count_of(sizes) <= kMostElements, "a tensor is too large to try");
+    return reinterpret_cast<char*>(memory.emplace_back(native::count_of(sizes)).data());
+  };
+  std::vector<runtime::Buffer> inputs;
+  for (const native::IndexedPort& port : model.entry_points()[entry_point].inputs) {
+    runtime::Sizes sizes = port.sizes.value_or(runtime::Sizes());
+    std::ranges::replace(sizes, -1, 2);
+    inputs.push_back({sizes, allocate(0, sizes)});
+  }
+  native::CallScope scope(std::chrono::steady_clock::now() + std::chrono::milliseconds(100));
+  model.run(entry_point, inputs, allocate, scope);
+}
+
 /// A native program is read and loaded. Planning it could ask for any amount of memory, as a request can.
 void native_program(std::string_view bytes) {
   try {
     const std::string written = native::encode(native::decode(bytes));
     if (native::encode(native::decode(written)) != written)
       throw std::logic_error("a program changed when it was rewritten");
-    native::load_program(bytes, {});
+    native::make_runner(bytes, {}, {});
   } catch (const std::bad_alloc&) {
     throw BadInput("a constant is too large to hold");
   } catch (const std::invalid_argument& error) {
+    throw BadInput("{}", error.what());
+  }
+}
+
+/// An index, less its checksum, and then the checkpoint's data. Each entry point is called on zeros.
+void model_folder(std::string_view bytes) {
+  std::vector<std::string> parts = parts_of(bytes);
+  parts.resize(2);
+  const uint64_t checksum = stored_form::checksum_after(0, parts[0]);
+  parts[0].append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
+  const ScratchFolder folder;
+  for (size_t i = 0; const char* name : {native::kIndexFile, native::kCheckpointDataFile}) {
+    fs::create_directories((folder.path() / name).parent_path());
+    write_file(folder.path() / name, parts[i++]);
+  }
+  try {
+    standalone::Model model(folder.path(), {.threads = 1});
+    for (size_t i = 0; i < model.entry_points().size(); ++i) call_on_zeros(model, i);
+  } catch (const std::exception& error) {
+    if (native::code_of(error) == native::Code::Internal) throw;
     throw BadInput("{}", error.what());
   }
 }
@@ -181,6 +224,7 @@ const std::map<std::string, Target>& targets() {
       {"text_form", text_form},
       {"flags", flags},
       {"native_program", native_program},
+      {"model_folder", model_folder},
 #ifdef TFGRAFT_HAS_OPENVINO
       {"stored_form", stored_form},
 #endif

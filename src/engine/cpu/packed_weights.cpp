@@ -1,5 +1,6 @@
 #include "engine/cpu/packed_weights.h"
 
+#include "engine/cpu/system/mapped_file.h"
 #include "program/checksum.h"
 
 namespace tfgraft::native {
@@ -103,6 +104,7 @@ const char* PackedWeights::find_or_pack(const std::vector<int64_t>& constants, P
     pack(block->data());
     Registry::instance().add(std::move(key), block);
   }
+  for (const int64_t number : constants) release_if_mapped(constants_[number].bytes);
   held = std::move(block);
   return held->data();
 }

@@ -30,9 +30,20 @@ TFGRAFT_INLINE IntVector multiply_shorts(ShortVector a, ShortVector b) {
 #endif
 }
 
+/// NEON's dot product takes signed bytes on both sides, so it multiplies each activation less 128. What that leaves out
+/// of a sum is then the product of the weights with activations of 0, negated.
+#ifdef __ARM_FEATURE_DOTPROD
+constexpr bool kOffsetsActivations = true;
+#else
+constexpr bool kOffsetsActivations = false;
+#endif
+
 /// For any weights.
 TFGRAFT_INLINE void add_quad(IntVector& sum, IntVector activations, IntVector weights) {
-#if defined(__AVX512VNNI__) && defined(TFGRAFT_PINS_REGISTERS)
+#if defined(__ARM_FEATURE_DOTPROD)
+  const int8x16_t less_128 = veorq_s8(vreinterpretq_s8_s32(activations), vdupq_n_s8(INT8_MIN));
+  sum = vdotq_s32(sum, less_128, vreinterpretq_s8_s32(weights));
+#elif defined(__AVX512VNNI__) && defined(TFGRAFT_PINS_REGISTERS)
   IntVector in_register = sum;
   asm("vpdpbusd %2, %1, %0" : "+v"(in_register) : "v"(activations), "v"(weights));
   sum = in_register;

@@ -27,11 +27,17 @@ struct IntegerTile {
   static constexpr int kQuadsAtOnce = Length == SumLength::Eight ? 4 : 1;
 
   IntVector sums[Rows][Vectors];
+  /// The sums of a row of zeros, which only kOffsetsActivations makes other than 0.
+  IntVector offsets[Vectors] = {};
   const uint8_t* left[Rows];
 
   /// A segment's last quad may have fewer bytes.
   template <int Quads>
   TFGRAFT_INLINE void step(int64_t k, int64_t bytes_of_quad, const PackedQuads* right) {
+    if constexpr (kOffsetsActivations) {
+      TFGRAFT_UNROLL
+      for (int j = 0; j < Vectors; ++j) add_quad(offsets[j], IntVector{}, right[j]);
+    }
     TFGRAFT_UNROLL
     for (int i = 0; i < Rows; ++i) {
       IntVector activations[Quads];
@@ -86,7 +92,7 @@ template <SumLength Length, int Rows, int Vectors>
   TFGRAFT_UNROLL
   for (int i = 0; i < Rows; ++i) {
     TFGRAFT_UNROLL
-    for (int j = 0; j < Vectors; ++j) out[(i * Vectors) + j] = tile.sums[i][j];
+    for (int j = 0; j < Vectors; ++j) out[(i * Vectors) + j] = tile.sums[i][j] - tile.offsets[j];
   }
 }
 

@@ -29,6 +29,11 @@ constexpr int kLanes = 8;
 constexpr int kPanelVectors = 2;
 constexpr int kMostPanelVectors = 3;
 constexpr int tile_rows(int vectors) { return vectors == 1 ? 8 : 12 / vectors; }
+#elif defined(__aarch64__)
+constexpr int kLanes = 4;
+constexpr int kPanelVectors = 4;
+constexpr int kMostPanelVectors = 4;
+constexpr int tile_rows(int vectors) { return vectors == 4 ? 5 : 8; }
 #else
 constexpr int kLanes = 4;
 constexpr int kPanelVectors = 2;

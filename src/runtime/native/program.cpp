@@ -1,17 +1,15 @@
 #include "runtime/native/program.h"
 
-#include <sstream>
-
 #include "engine/cpu/device.h"
 #include "engine/run/loaded_program.h"
-#include "engine/run/profile.h"
 #include "program/codec.h"
+#include "runtime/cluster_runner.h"
 
 namespace tfgraft::native {
 namespace {
 
 runtime::TensorSpec spec_of(Type type, std::optional<Sizes> sizes) {
-  return {static_cast<size_t>(width_of(type)), std::move(sizes)};
+  return {static_cast<size_t>(width_of(type)), std::move(sizes), type};
 }
 
 class PlannedCall : public runtime::Call {
@@ -88,43 +86,11 @@ class NativeProgram : public runtime::Program {
   std::vector<runtime::TensorSpec> outputs_;
 };
 
-/// A line for each step and shape, with tabs between its columns.
-std::string table_of(std::vector<StepTotal> totals) {
-  std::ostringstream table;
-  table.precision(17);
-  for (StepTotal& total : totals) {
-    std::ranges::replace_if(total.node, [](char letter) { return letter == '\t' || letter == '\n'; }, ' ');
-    table << total.node << '\t' << total.kind << '\t';
-    for (size_t i = 0; i < total.sizes.size(); ++i) table << (i > 0 ? "x" : "") << total.sizes[i];
-    table << '\t' << total.nanoseconds << '\t' << total.multiply_adds << '\t' << total.bytes << '\n';
-  }
-  return table.str();
-}
-
 }  // namespace
 
-std::unique_ptr<runtime::Program> load_program(std::string_view program, std::span<const std::string_view> weights) {
-  return std::make_unique<NativeProgram>(program, weights);
+std::unique_ptr<runtime::Runner> make_runner(std::string_view program, std::span<const std::string_view> weights,
+                                             const runtime::Batching& batching) {
+  return std::make_unique<runtime::ClusterRunner>(std::make_unique<NativeProgram>(program, weights), batching);
 }
 
 }  // namespace tfgraft::native
-
-// The plugin's functions for profiling, which the reference describes.
-extern "C" {
-
-[[gnu::visibility("default")]] void tfgraft_start_profile() { tfgraft::native::start_profile(); }
-
-[[gnu::visibility("default")]] const char* tfgraft_finish_profile() {
-  thread_local std::string table;
-  table = tfgraft::native::table_of(tfgraft::native::finish_profile());
-  return table.c_str();
-}
-
-[[gnu::visibility("default")]] int64_t tfgraft_peak_multiply_adds() {
-  try {
-    return static_cast<int64_t>(tfgraft::native::measure_peak_multiply_adds(tfgraft::native::best_kernels()));
-  } catch (const std::invalid_argument&) {
-    return 0;
-  }
-}
-}

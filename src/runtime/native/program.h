@@ -1,11 +1,13 @@
 // The native engine as a backend of the runtime.
 #pragma once
 
-#include "runtime/program.h"
+#include "runtime/row_splitter.h"
+#include "runtime/runner.h"
 
 namespace tfgraft::native {
 
-/// Runs on this machine's CPU. Its executables are plans, which hold no weights.
-std::unique_ptr<runtime::Program> load_program(std::string_view program, std::span<const std::string_view> weights);
+/// The weights must outlive the runner. Throws std::invalid_argument if the program is malformed.
+std::unique_ptr<runtime::Runner> make_runner(std::string_view program, std::span<const std::string_view> weights,
+                                             const runtime::Batching& batching);
 
 }  // namespace tfgraft::native

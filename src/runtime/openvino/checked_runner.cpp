@@ -165,8 +165,8 @@ void CheckedRunner::dispatch(std::span<const Buffer> inputs, const Allocate& all
   ++fallback_count;
 }
 
-void CheckedRunner::run(std::span<const Buffer> inputs, const Allocate& allocate) {
-  check_sizes(*program_, inputs);
+void CheckedRunner::run(std::span<const Buffer> inputs, const Allocate& allocate, native::CallScope& /*scope*/) {
+  check_sizes(program_->inputs(), inputs);
   const native::ScopedCaller caller;
   try {
     dispatch(inputs, allocate);

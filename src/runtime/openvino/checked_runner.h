@@ -21,8 +21,9 @@ class CheckedRunner : public Runner {
   CheckedRunner(std::unique_ptr<InexactProgram> program, Batching batching,
                 std::unique_ptr<Fallback> fallback = nullptr);
 
-  const Program& program() const override { return *program_; }
-  void run(std::span<const Buffer> inputs, const Allocate& allocate) override;
+  const std::vector<TensorSpec>& inputs() const override { return program_->inputs(); }
+  const std::vector<TensorSpec>& outputs() const override { return program_->outputs(); }
+  void run(std::span<const Buffer> inputs, const Allocate& allocate, native::CallScope& scope) override;
 
  private:
   struct Key {

@@ -72,9 +72,9 @@ class SessionFallback : public Fallback {
                       fetches_.data(), results.data(), static_cast<int>(fetches_.size()), nullptr, 0, nullptr,
                       status.get());
     for (tf::Tensor* result : results) held.emplace_back(result, api().delete_tensor);
-    if (status.code() == tf::kNotFound) throw Unavailable(status.message());
-    if (status.code() == tf::kResourceExhausted) throw tf::CodedError(status.code(), status.message());
-    if (status.code() != tf::kOk) throw std::invalid_argument(status.message());
+    if (status.code() == tf::Code::NotFound) throw Unavailable(status.message());
+    if (status.code() == tf::Code::ResourceExhausted) throw tf::CodedError(status.code(), status.message());
+    if (status.code() != tf::Code::Ok) throw std::invalid_argument(status.message());
     for (size_t i = 0; i < results.size(); ++i) {
       std::copy_n(static_cast<const char*>(api().data(results[i])), api().byte_size(results[i]),
                   allocate(i, tf::sizes_of(results[i])));
@@ -139,7 +139,7 @@ class SessionFallback : public Fallback {
     const tf::OwnedStatus status;
     Sizes sizes(std::max(session_api().rank_of(graph_.get(), feed, status.get()), 0));
     session_api().shape_of(graph_.get(), feed, sizes.data(), static_cast<int>(sizes.size()), status.get());
-    const bool is_fixed = status.code() == tf::kOk && std::ranges::count(sizes, -1) == 0;
+    const bool is_fixed = status.code() == tf::Code::Ok && std::ranges::count(sizes, -1) == 0;
     if (!is_fixed || element_count(sizes) * api().type_width(session_api().type_of(feed)) != bytes.size())
       throw Unavailable("its stored nodes have other weights");
     return view(feed, {sizes, const_cast<char*>(bytes.data())});

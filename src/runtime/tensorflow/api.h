@@ -11,6 +11,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "program/errors.h"
 #include "runtime/buffer.h"
 
 namespace tfgraft::runtime::tf {
@@ -29,27 +30,18 @@ struct ImportOptions;
 struct Session;
 struct SessionOptions;
 
+/// An element of a tensor of strings.
+struct String {
+  uint64_t words[3];
+};
+
 struct Output {
   Operation* operation;
   int index;
 };
 
-constexpr int kOk = 0;
-constexpr int kInvalidArgument = 3;
-constexpr int kNotFound = 5;
-constexpr int kResourceExhausted = 8;
-constexpr int kInternal = 13;
-constexpr int kDataLoss = 15;
-
-/// An error with a code of TensorFlow's.
-class CodedError : public std::runtime_error {
- public:
-  CodedError(int code, const std::string& message) : std::runtime_error(message), code_(code) {}
-  int code() const { return code_; }
-
- private:
-  int code_;
-};
+using native::Code;
+using native::CodedError;
 
 /// Null if TensorFlow lacks the symbol.
 inline void* find_symbol(const char* name) {
@@ -114,6 +106,10 @@ struct Api {
   int (*rank)(const Tensor*) = Symbol{"TF_NumDims"};
   int64_t (*dim)(const Tensor*, int) = Symbol{"TF_Dim"};
   void (*delete_tensor)(Tensor*) = Symbol{"TF_DeleteTensor"};
+
+  const char* (*string_data)(const String*) = Symbol{"TF_StringGetDataPointer"};
+  size_t (*string_size)(const String*) = Symbol{"TF_StringGetSize"};
+  void (*set_string)(String*, const char*, size_t) = Symbol{"TF_StringCopy"};
 };
 
 /// Throws if TensorFlow is not in the process.
@@ -156,10 +152,10 @@ inline const SessionApi& session_api() {
 class OwnedStatus {
  public:
   Status* get() const { return status_.get(); }
-  int code() const { return api().code(get()); }
+  Code code() const { return static_cast<Code>(api().code(get())); }
   const char* message() const { return api().message(get()); }
   void check() const {
-    if (code() != kOk) throw CodedError(code(), message());
+    if (code() != Code::Ok) throw CodedError(code(), message());
   }
 
  private:

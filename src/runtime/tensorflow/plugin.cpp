@@ -20,18 +20,10 @@ using Status = tf::OwnedStatus;
 std::atomic<int64_t> last_thread_count = 0;
 std::atomic<int64_t> cluster_nanoseconds = 0;
 
-int code_of(const std::exception& error) {
-  if (const auto* coded = dynamic_cast<const tf::CodedError*>(&error)) return coded->code();
-  if (dynamic_cast<const std::bad_alloc*>(&error) || dynamic_cast<const std::length_error*>(&error))
-    return tf::kResourceExhausted;
-  return dynamic_cast<const std::invalid_argument*>(&error) ? tf::kInvalidArgument : tf::kInternal;
-}
-
 Status status_of(const std::exception& error) {
-  const bool has_no_message = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
-  const std::string message = has_no_message ? "there is not enough memory for this request" : error.what();
   Status status;
-  api().set_status(status.get(), code_of(error), ("tfgraft: " + message).c_str());
+  api().set_status(status.get(), static_cast<int>(native::code_of(error)),
+                   ("tfgraft: " + native::message_of(error)).c_str());
   return status;
 }
 
@@ -47,6 +39,52 @@ TensorPointer input_of(tf::Context* context, int index, const Status& status) {
 std::string_view bytes_of(const TensorPointer& tensor) {
   return {static_cast<const char*>(api().data(tensor.get())), api().byte_size(tensor.get())};
 }
+
+bool is_string(int dtype) { return dtype == dtype_of(native::Type::String); }
+/// Of an element as a runner takes it.
+size_t width_of_dtype(int dtype) { return is_string(dtype) ? sizeof(native::Text) : api().type_width(dtype); }
+
+/// The tensors of one call. A runner's strings are `Text`s, so those of TensorFlow are translated on both ways.
+class CallTensors {
+ public:
+  CallTensors(tf::Context* context, const Status& status) : context_(context), status_(status) {}
+
+  Buffer input(int index) {
+    const tf::Tensor* tensor = held_.emplace_back(input_of(context_, index, status_)).get();
+    Buffer buffer{tf::sizes_of(tensor), static_cast<char*>(api().data(tensor))};
+    if (!is_string(api().tensor_type(tensor))) return buffer;
+    std::vector<native::Text>& texts = input_texts_.emplace_back();
+    for (const tf::String& each : std::span(reinterpret_cast<tf::String*>(buffer.data), element_count(buffer.sizes)))
+      texts.push_back({api().string_data(&each), api().string_size(&each)});
+    buffer.data = reinterpret_cast<char*>(texts.data());
+    return buffer;
+  }
+
+  char* allocate_output(int index, const Sizes& sizes) {
+    const int dtype = api().output_type(context_, index);
+    const int64_t count = element_count(sizes);
+    const size_t bytes = count * (is_string(dtype) ? sizeof(tf::String) : api().type_width(dtype));
+    tf::Tensor* tensor = api().allocate_output(context_, index, dtype, sizes.data(), static_cast<int>(sizes.size()),
+                                               bytes, status_.get());
+    status_.check();
+    void* data = api().data(held_.emplace_back(tensor, api().delete_tensor).get());
+    if (!is_string(dtype)) return static_cast<char*>(data);
+    return reinterpret_cast<char*>(output_texts_.emplace_back(static_cast<tf::String*>(data), count).second.data());
+  }
+
+  void copy_strings_out() const {
+    for (const auto& [strings, texts] : output_texts_) {
+      for (size_t i = 0; i < texts.size(); ++i) api().set_string(strings + i, texts[i].data, texts[i].size);
+    }
+  }
+
+ private:
+  tf::Context* context_;
+  const Status& status_;
+  std::vector<TensorPointer> held_;
+  std::vector<std::vector<native::Text>> input_texts_;
+  std::vector<std::pair<tf::String*, std::vector<native::Text>>> output_texts_;
+};
 
 bool have_same_bytes(const TensorPointer& a, const TensorPointer& b) { return same_bytes(bytes_of(a), bytes_of(b)); }
 
@@ -117,7 +155,7 @@ std::shared_ptr<Runner> shared_runner(const Settings& settings, std::vector<Tens
                                 stored_form::fallback_graph_in(settings.weight_layout, stored)};
     if (settings.checksum && *settings.checksum != stored_form::checksum_of_cluster(cluster.program, cluster.source,
                                                                                     weights, cluster.fallback_graph))
-      throw tf::CodedError(tf::kDataLoss, stored_form::kChecksumComplaint);
+      throw tf::CodedError(tf::Code::DataLoss, stored_form::kChecksumComplaint);
     return settings.make_runner(cluster, settings.batching);
   });
 }
@@ -126,11 +164,7 @@ class Kernel {
  public:
   explicit Kernel(const AttrReader& attrs) {
     const int64_t version = attrs.integer("format_version");
-    if (version > stored_form::kVersion) {
-      throw std::invalid_argument("this model has format version " + std::to_string(version) +
-                                  ", and this plugin reads up to " + std::to_string(stored_form::kVersion) +
-                                  "; upgrade tfgraft");
-    }
+    if (version > stored_form::kVersion) throw std::invalid_argument(stored_form::later_version_complaint(version));
     data_inputs_ = attrs.list_length("Tin");
     settings_ = {.make_runner = runner_maker_for(attrs.text("backend")),
                  .weight_layout = attrs.ints("weight_layout"),
@@ -145,20 +179,16 @@ class Kernel {
   void compute(tf::Context* context) {
     const Status status;
     const std::shared_ptr<Runner> runner = runner_for(context, status);
-    std::vector<TensorPointer> held;
+    CallTensors tensors(context, status);
     std::vector<Buffer> inputs(data_inputs_);
-    for (int i = 0; i < data_inputs_; ++i) {
-      const tf::Tensor* tensor = held.emplace_back(input_of(context, i, status)).get();
-      inputs[i] = {tf::sizes_of(tensor), static_cast<char*>(api().data(tensor))};
-    }
-    runner->run(inputs, [&](size_t output, const Sizes& sizes) {
-      const auto index = static_cast<int>(output);
-      const size_t bytes = element_count(sizes) * runner->program().outputs().at(output).width;
-      tf::Tensor* tensor = api().allocate_output(context, index, api().output_type(context, index), sizes.data(),
-                                                 static_cast<int>(sizes.size()), bytes, status.get());
-      status.check();
-      return static_cast<char*>(api().data(held.emplace_back(tensor, api().delete_tensor).get()));
-    });
+    for (int i = 0; i < data_inputs_; ++i) inputs[i] = tensors.input(i);
+    const auto allocate = [&](size_t output, const Sizes& sizes) {
+      return tensors.allocate_output(static_cast<int>(output), sizes);
+    };
+    // TensorFlow's C API does not tell a kernel of the call's deadline.
+    native::CallScope scope;
+    runner->run(inputs, allocate, scope);
+    tensors.copy_strings_out();
   }
 
  private:
@@ -168,15 +198,15 @@ class Kernel {
     return stored;
   }
 
-  bool fits(const Program& program, tf::Context* context, const Status& status) const {
-    if (std::ssize(program.inputs()) != data_inputs_ || std::ssize(program.outputs()) != api().output_count(context))
+  bool fits(const Runner& runner, tf::Context* context, const Status& status) const {
+    if (std::ssize(runner.inputs()) != data_inputs_ || std::ssize(runner.outputs()) != api().output_count(context))
       return false;
     for (int i = 0; i < data_inputs_; ++i) {
-      if (program.inputs()[i].width != api().type_width(api().tensor_type(input_of(context, i, status).get())))
+      if (runner.inputs()[i].width != width_of_dtype(api().tensor_type(input_of(context, i, status).get())))
         return false;
     }
     for (int i = 0; i < api().output_count(context); ++i) {
-      if (program.outputs()[i].width != api().type_width(api().output_type(context, i))) return false;
+      if (runner.outputs()[i].width != width_of_dtype(api().output_type(context, i))) return false;
     }
     return true;
   }
@@ -189,7 +219,7 @@ class Kernel {
     if (!runner_ || !std::ranges::equal(stored, stored_, have_same_bytes)) {
       settings_.batching.threads = native::thread_count(tf::intra_op_threads(context));
       std::shared_ptr<Runner> runner = shared_runner(settings_, stored_inputs(context, status));
-      if (!fits(runner->program(), context, status))
+      if (!fits(*runner, context, status))
         throw std::invalid_argument("the node's inputs and outputs do not fit its stored program");
       runner_ = std::move(runner);
       last_thread_count = settings_.batching.threads;

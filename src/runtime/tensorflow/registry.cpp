@@ -4,7 +4,6 @@
 #include <stdexcept>
 #include <string>
 
-#include "runtime/cluster_runner.h"
 #include "runtime/native/program.h"
 #include "runtime/openvino/counters.h"
 
@@ -20,7 +19,7 @@ namespace tfgraft::runtime {
 namespace {
 
 std::unique_ptr<Runner> make_native_runner(const StoredCluster& cluster, const Batching& batching) {
-  return std::make_unique<ClusterRunner>(native::load_program(cluster.program, cluster.weights), batching);
+  return native::make_runner(cluster.program, cluster.weights, batching);
 }
 
 #ifdef TFGRAFT_HAS_OPENVINO

@@ -9,6 +9,7 @@
 #include "tfgraft/check/held_out.h"
 #include "tfgraft/check/made_up_examples.h"
 #include "tfgraft/check/probe.h"
+#include "tfgraft/check/standalone_runner.h"
 #include "tfgraft/formats/model_file.h"
 #include "tfgraft/support/error.h"
 
@@ -146,12 +147,22 @@ Verdict Checker::judge(Callable rewritten) {
   return judge_result(std::move(rewritten));
 }
 
-Verdict Checker::judge_result(Callable rewritten) {
+Callable Checker::as_judged(Callable rewritten) const {
   // What freezing leaves for the checkpoint to fill is what something writes.
   rewritten.has_state = opened_.package && !opened_.package->restore_op.empty();
   // The result is loaded the way that the original has to be, provided that it has signatures to be called by.
   rewritten.file.as_object |= calls_result_as_object_ && rewritten.has_signature_defs;
-  return tfgraft::judge(tensorflow_, *reference_, with_setup(std::move(rewritten)), tolerance());
+  return with_setup(std::move(rewritten));
+}
+
+Verdict Checker::judge_result(Callable rewritten) {
+  return tfgraft::judge(tensorflow_, *reference_, as_judged(std::move(rewritten)), tolerance());
+}
+
+Verdict Checker::judge_standalone(Callable rewritten, bool wholly) {
+  rewritten.file.is_standalone = true;
+  StandaloneRunner runner(rewritten, wholly ? nullptr : &tensorflow_, options_.timeout);
+  return tfgraft::judge(runner, *reference_, as_judged(std::move(rewritten)), tolerance());
 }
 
 std::vector<Example> Checker::samples_cut_to(const Ints& row_counts, const Callable& result) {

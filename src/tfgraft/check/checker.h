@@ -20,6 +20,8 @@ class Checker {
   Verdict judge(Callable rewritten);
   /// As `judge`, and also makes each call that Python offers, which takes one more load.
   Verdict judge_result(Callable rewritten);
+  /// As `judge_result`, but through the model's index. Unless `wholly`, TensorFlow runs what that cannot.
+  Verdict judge_standalone(Callable rewritten, bool wholly);
   /// The samples, each cut to each of these counts of rows, or whole if no cut runs. The result has run them all.
   /// Throws Failure if the result cannot run a sample in any form.
   std::vector<Example> samples_cut_to(const Ints& row_counts, const Callable& result);
@@ -39,6 +41,7 @@ class Checker {
  private:
   bool calibrates() const { return options_.rounding == ExpectedRounding::Int8Arithmetic; }
   void require_telling_sample() const;
+  Callable as_judged(Callable rewritten) const;
   /// Returns the part of the samples that is judged on.
   std::vector<Example> set_calibration_aside(const Callable& original, const std::vector<Example>& sampled,
                                              const Console& console);

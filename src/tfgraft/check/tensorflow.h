@@ -66,6 +66,8 @@ struct ModelFile {
   bool as_object = false;
   /// A run that feeds the inputs of one of these and fetches its outputs calls it, in a copy of the model apart.
   std::vector<MethodCall> methods;
+  /// The model runs without TensorFlow, so Grappler makes no difference to it.
+  bool is_standalone = false;
 };
 
 struct Timing {

@@ -42,6 +42,7 @@ class Judge {
     if (!reference_.loads()) return verdict_;
     for (const bool served : {false, true}) {
       if (verdict_.status == Status::Failed || (!served && reference_.original().file.optimized)) continue;
+      if (served && rewritten.file.is_standalone && !reference_.original().file.optimized) continue;
       rewritten.file.optimized = served;
       try {
         compare(run(rewritten), served);
@@ -131,7 +132,8 @@ class Judge {
     } catch (const RunError& error) {
       note_failure_to_run(error, true);
     }
-    if (verdict_.status == Status::Failed) verdict_.detail += ", under tf.saved_model.load";
+    if (verdict_.status == Status::Failed)
+      verdict_.detail += model.file.is_standalone ? ", called as a method" : ", under tf.saved_model.load";
     runner_.unload(model.file);
   }
 

@@ -9,6 +9,7 @@
 #include <bit>
 #include <fstream>
 
+#include "program/stored_form.h"
 #include "tfgraft/formats/attr_codec.h"
 #include "tfgraft/formats/checksum.h"
 #include "tfgraft/formats/wire.h"
@@ -232,6 +233,14 @@ Checkpoint read_checkpoint(const fs::path& prefix) {
   return checkpoint;
 }
 
+std::map<std::string, int64_t> offsets_in_checkpoint(const fs::path& prefix) {
+  std::map<std::string, int64_t> offsets;
+  for (const auto& [name, encoded] : read_index(prefix.string() + ".index")) {
+    if (!name.empty()) offsets[name] = parse<proto::BundleEntry>(encoded).offset();
+  }
+  return offsets;
+}
+
 void write_checkpoint(const fs::path& prefix, const Checkpoint& checkpoint) {
   const auto check = [&](const leveldb::Status& status) {
     if (!status.ok()) throw BadInput("cannot write the checkpoint index: {}", status.ToString());
@@ -250,7 +259,8 @@ void write_checkpoint(const fs::path& prefix, const Checkpoint& checkpoint) {
     proto::BundleEntry entry;
     entry.set_dtype(encode(tensor.dtype()));
     encode(Shape{tensor.dims()}, *entry.mutable_shape());
-    entry.set_offset(shard.tellp());
+    entry.set_offset(stored_form::aligned(shard.tellp()));
+    shard << std::string(shard ? entry.offset() - shard.tellp() : 0, '\0');
     entry.set_crc32c(write_tensor(shard, tensor));
     entry.set_size(static_cast<int64_t>(shard.tellp()) - entry.offset());
     index[name] = entry.SerializeAsString();

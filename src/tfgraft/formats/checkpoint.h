@@ -14,7 +14,10 @@ using Checkpoint = std::map<std::string, Tensor>;
 /// use. A tensor that was saved in slices comes back whole.
 Checkpoint read_checkpoint(const std::filesystem::path& prefix);
 
-/// Writes one shard. TensorFlow can restore any slice of a tensor that is stored whole.
+/// Writes one shard, in which each tensor is aligned, so that the file can be mapped. TensorFlow can restore any slice
+/// of a tensor that is stored whole.
 void write_checkpoint(const std::filesystem::path& prefix, const Checkpoint& checkpoint);
+/// Where each tensor starts in the shard that `write_checkpoint` wrote.
+std::map<std::string, int64_t> offsets_in_checkpoint(const std::filesystem::path& prefix);
 
 }  // namespace tfgraft

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "program/model_index.h"
 #include "schema.pb.h"
 #include "tfgraft/formats/checkpoint.h"
 #include "tfgraft/formats/fingerprint.h"
@@ -159,6 +160,8 @@ void write_saved_model(const Model& model, const fs::path& folder) {
   if (package.folder.empty()) return;
   for (const char* name : kAssetFolders) copy_tree(package.folder / name, folder / name);
   if (package.interface_changed) fs::remove(folder / kWarmUpFile);
+  // The source's index describes the source's checkpoint.
+  fs::remove(folder / native::kIndexFile);
 }
 
 bool have_equal_bytes(const fs::path& first, const fs::path& second) {
@@ -190,6 +193,7 @@ bool is_part_of_saved_model(const fs::path& folder, const fs::path& name, const 
                               "saved_model.pbtxt",
                               "fingerprint.pb",
                               "keras_metadata.pb",
+                              native::kIndexFile,
                               "debug/saved_model_debug_info.pb",
                               "variables/variables.index",
                               "variables/variables.data-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]"};

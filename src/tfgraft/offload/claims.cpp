@@ -64,12 +64,13 @@ std::string_view Claims::refusal(const Node& node, const Region& region, const M
   if (backend_.folds_scales() && scales_a_layer(node) && decisions_.follow(node.output()))
     return "the backend would fold it into the weights, and its result is rounded, compared or ranked";
   const std::string_view reason = backend_.refusal(node, facts);
-  if (!reason.empty() || !backend_.moves_last_bits()) return reason;
+  if (!reason.empty() || !backend_.moves_last_bits() || options_.takes_all) return reason;
   return hazards_.try_emplace(region.graph, *region.graph, facts, backend_.options().may_requantize)
       .first->second.refusal(node);
 }
 
 std::string_view Claims::refusal(const std::vector<Node*>& members, const Facts& facts) const {
+  if (options_.takes_all) return "";
   const std::set<const Node*> inside(members.begin(), members.end());
   const auto reads_input = [&](const Node* node) {
     return std::ranges::any_of(node->inputs(),

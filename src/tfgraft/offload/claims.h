@@ -15,6 +15,8 @@ struct ClaimOptions {
   /// Takes the place of the backend's list of op types.
   std::optional<std::vector<std::string>> supported_ops;
   int min_cluster_size = 1;
+  /// The result is to run without TensorFlow, so no cluster is too small.
+  bool takes_all = false;
 };
 
 /// Decides which nodes are offered to a backend, and which clusters are worth a call to it.

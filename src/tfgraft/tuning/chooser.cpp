@@ -93,7 +93,9 @@ Tolerance Chooser::cluster_tolerance() const {
 
 OffloadOptions Chooser::offload_options() const {
   const fs::path folder = options_.workdir.empty() ? scratch_.path() : fs::absolute(options_.workdir);
-  return {.claims = options_.claims,
+  ClaimOptions claims = options_.claims;
+  claims.takes_all = options_.for_standalone();
+  return {.claims = claims,
           .jobs = options_.jobs,
           .timeout = options_.timeout,
           .tolerance = cluster_tolerance(),
@@ -160,12 +162,13 @@ Selection Chooser::compile_rival(const Model& model, const BackendEntry& entry, 
 
 Selection Chooser::choose_by_timing(const Model& model, const Model* plain, const Round& first) {
   const Deadline deadline = std::chrono::steady_clock::now() + options_.tuning.budget;
-  TuningCandidates candidates{.cores = native::thread_count()};
+  TuningCandidates candidates{.must_keep_first = options_.for_standalone(), .cores = native::thread_count()};
   // No race says anything of a cluster that does not run in it, so that stays as it is.
   Selection untimed;
   for (const Choice& choice : first.clusters) (is_timed(choice) ? candidates.first : untimed).push_back(choice);
   candidates.has_plain_graph = plain && untimed.empty();
-  const bool has_rivals = is_worth_trying_rivals(model, first.offloader.facts(), first.clusters);
+  const bool has_rivals =
+      !options_.for_standalone() && is_worth_trying_rivals(model, first.offloader.facts(), first.clusters);
   for (const BackendEntry* entry : all_backends()) {
     if (has_rivals && is_available_rival(*entry) && entry != &starting_backend() && is_allowed(*entry))
       candidates.rivals.push_back(

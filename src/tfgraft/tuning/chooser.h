@@ -45,7 +45,7 @@ class Chooser {
   };
 
   bool is_automatic() const { return options_.backend == kAutomaticBackend; }
-  bool is_allowed(const BackendEntry& entry) const { return entry.runs_in_serving || !options_.for_serving; }
+  bool is_allowed(const BackendEntry& entry) const { return entry.runs_in_serving || !options_.for_serving(); }
   TensorFlow& tensorflow();
   const Backend& backend(const BackendEntry& entry);
   Tolerance cluster_tolerance() const;

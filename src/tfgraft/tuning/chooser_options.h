@@ -9,6 +9,15 @@
 
 namespace tfgraft {
 
+/// Where --for says that the result is to run.
+enum class Destination : uint8_t {
+  TensorFlow,
+  /// Keeps to what TensorFlow Serving runs with no flags, and writes warm-up requests from the samples.
+  Serving,
+  /// Keeps to the engine, and gives it every node that it can take.
+  Standalone,
+};
+
 /// The flags of `compile` that decide what is offloaded, and how.
 struct ChooserOptions {
   NarrowingSearch narrowing;
@@ -24,8 +33,10 @@ struct ChooserOptions {
   bool must_compile = false;
   /// Keeps the compiler's files here, if given.
   std::filesystem::path workdir;
-  /// Keeps to what TensorFlow Serving runs with no flags, and writes warm-up requests from the samples.
-  bool for_serving = false;
+  Destination destination = Destination::TensorFlow;
+
+  bool for_serving() const { return destination == Destination::Serving; }
+  bool for_standalone() const { return destination == Destination::Standalone; }
 };
 
 }  // namespace tfgraft

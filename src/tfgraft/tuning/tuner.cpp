@@ -57,6 +57,10 @@ class Tuner {
  private:
   void try_variants() {
     const std::vector<Selection> groups = group_equal_clusters(candidates_.first);
+    if (candidates_.must_keep_first) {
+      for (const Selection& group : groups) tune_schedule(group);
+      return;
+    }
     // The schedule of the heaviest cluster may decide between the backends. Those of the others wait.
     if (!groups.empty()) tune_schedule(groups.front());
     bool first_leads = !groups.empty() && !challenge({}, "everything in TensorFlow");
@@ -175,7 +179,7 @@ class Tuner {
 
   void make_no_slower_than_original() {
     double speedup = compare_with_original();
-    if (result_.machine_was_busy && speedup > 0) return;
+    if (candidates_.must_keep_first || (result_.machine_was_busy && speedup > 0)) return;
     if (speedup < 1 && !result_.best.clusters.empty()) {
       if (speedup > 0) {
         result_.steps.push_back({"no offload, since the original was faster", 1 / speedup, true});

@@ -23,6 +23,8 @@ struct TuningCandidates {
   std::vector<Rival> rivals;
   /// Whether the plain graph may be raced, if even no offload is slower than the original.
   bool has_plain_graph = false;
+  /// Only the schedules of the first clusters are tried, since none may go back to TensorFlow.
+  bool must_keep_first = false;
   /// The cores that the backends plan their variants for.
   int cores = 1;
 };

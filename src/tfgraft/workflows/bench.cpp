@@ -4,6 +4,7 @@
 
 #include "tfgraft/backends/registry.h"
 #include "tfgraft/check/made_up_examples.h"
+#include "tfgraft/check/standalone_runner.h"
 #include "tfgraft/offload/restore.h"
 #include "tfgraft/ops/kernels.h"
 #include "tfgraft/support/error.h"
@@ -26,11 +27,21 @@ struct Contender {
     source.original.file.optimized = true;
     source.original.file.setup = bench.setup;
     source.original.file.target = target_of(bench.server);
+    if (bench.standalone && fs::exists(source.original.file.path / native::kIndexFile))
+      standalone.emplace(source.original, nullptr, kRunTimeout, bench.threads);
+  }
+
+  Timing time(const Example& example, Seconds duration, int callers) {
+    const Signature& signature = signature_named(source.original.signatures, example.signature);
+    const NamedTensors feeds = feeds_of(signature, example);
+    if (standalone) return standalone->time(feeds, fetches_of(signature), duration, callers);
+    return tensorflow.time(source.original.file, feeds, fetches_of(signature), duration, callers);
   }
 
   Source source;
   ScratchFolder scratch;
   TensorFlow tensorflow;
+  std::optional<StandaloneRunner> standalone;
   Timing total;
 };
 
@@ -71,12 +82,14 @@ Example choose_example(Contender& baseline, const BenchOptions& options) {
 }
 
 Report profile_of(Contender& contender, const Example& example, Seconds duration) {
-  const Callable& callable = contender.source.original;
-  const Signature& signature = signature_named(callable.signatures, example.signature);
   std::this_thread::sleep_for(kRest);
+  if (contender.standalone) {
+    StandaloneRunner::start_profile();
+    const Timing timing = contender.time(example, duration, 1);
+    return describe_profile(contender.standalone->finish_profile(), timing);
+  }
   contender.tensorflow.start_profile();
-  const Timing timing =
-      contender.tensorflow.time(callable.file, feeds_of(signature, example), fetches_of(signature), duration);
+  const Timing timing = contender.time(example, duration, 1);
   return describe_profile(contender.tensorflow.finish_profile(), timing);
 }
 
@@ -94,6 +107,10 @@ Report bench(const BenchOptions& options, const Console& console) {
     throw BadInput("--profile: the steps of a model that runs on a server cannot be timed");
   std::list<Contender> contenders;
   for (const SourceOptions& model : options.models) contenders.emplace_back(model, options, console);
+  if (options.standalone && !contenders.back().standalone) {
+    throw BadInput("--standalone: {} needs TensorFlow; compile it with --for standalone",
+                   options.models.back().path.string());
+  }
   const Example example = choose_example(contenders.front(), options);
   for (int turn = 0; turn < kTurns; ++turn) {
     console.progress(fmt::format("timing: turn {} of {}", turn + 1, kTurns));
@@ -106,8 +123,7 @@ Report bench(const BenchOptions& options, const Console& console) {
       }
       std::this_thread::sleep_for(kRest);
       try {
-        Timing timing = each.tensorflow.time(callable.file, feeds_of(signature, example), fetches_of(signature),
-                                             options.duration / kTurns, options.callers);
+        Timing timing = each.time(example, options.duration / kTurns, options.callers);
         timing.latencies.insert(timing.latencies.end(), each.total.latencies.begin(), each.total.latencies.end());
         timing.calls_per_second = each.total.calls_per_second + (timing.calls_per_second / kTurns);
         each.total = std::move(timing);
@@ -125,6 +141,7 @@ Report bench(const BenchOptions& options, const Console& console) {
   for (size_t i = 0; Contender & each : contenders) {
     const double median = quantile(each.total.latencies, 0.5);
     report["models"].push_back({{"path", options.models[i++].path},
+                                {"standalone", each.standalone.has_value()},
                                 {"median_seconds", median},
                                 {"p99_seconds", quantile(each.total.latencies, 0.99)},
                                 {"calls_per_second", each.total.calls_per_second},

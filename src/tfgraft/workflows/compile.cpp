@@ -9,6 +9,7 @@
 #include "tfgraft/workflows/bisect.h"
 #include "tfgraft/workflows/precision.h"
 #include "tfgraft/workflows/serving.h"
+#include "tfgraft/workflows/standalone.h"
 #include "tfgraft/workflows/steps.h"
 
 namespace tfgraft {
@@ -120,7 +121,7 @@ ExpectedRounding rounding_of(const NarrowingOptions& narrowing) {
 std::optional<Checker> compile_checker_for(const CompileOptions& options) {
   CheckOptions check = options.optimize.check;
   check.rounding = rounding_of(options.narrowing.options);
-  check.needs_session = options.for_serving;
+  check.needs_session = options.for_serving();
   return checker_for(check);
 }
 
@@ -143,7 +144,9 @@ class Compilation {
 
   /// Nothing if the passes alone change the answers, and they were not the exact ones.
   std::optional<Report> run() {
-    if (options_.for_serving && !output_.is_saved_model())
+    output_.set_writes_index();
+    if (options_.for_standalone()) require_standalone_flags(options_, output_);
+    if (options_.for_serving() && !output_.is_saved_model())
       throw BadInput("--for serving: Serving loads only SavedModels; give --format savedmodel");
     if (count_clusters(source_.model, cluster_readers()) > 0) restore_source();
     PipelineOptions passes =
@@ -172,7 +175,9 @@ class Compilation {
     if (scope_ == NarrowingScope::Layers) report_["precision"] = chooser_.describe_precision(written->clusters);
     report_["offload"] = chooser_.describe(written->clusters);
     if (checker_) report_["check"] = describe(written->verdict);
-    if (options_.for_serving) add_warm_up_requests();
+    if (output_.is_saved_model())
+      report_["standalone"] = settle_standalone(options_, output_, result_, checker(), report_["offload"]);
+    if (options_.for_serving()) add_warm_up_requests();
     report_["output"] = output_.publish();
     return report_;
   }
@@ -194,14 +199,15 @@ class Compilation {
       const double budget = optimize_.check.max_error.value_or(kDefaultMaxError);
       report_.update(optimize_and_narrow(source_, optimize_, options_.narrowing, budget, output_, checker(), console_));
     } else {
-      if (options_.backend == kAutomaticBackend) plain_ = plain_form(source_.model, passes);
+      if (options_.backend == kAutomaticBackend && !options_.for_standalone())
+        plain_ = plain_form(source_.model, passes);
       report_["passes"] = run_reported_passes(source_.model, passes, optimize_.dump_folder, console_);
     }
     if (!backend_.takes_composites) decompose_composites(source_.model);
     warn_of_unmatched(source_.model, "--exclude", options_.claims.excluded, console_);
     warn_of_unmatched(source_.model, "--force-offload", options_.claims.forced, console_);
     warn_of_unmatched(source_.model, "--keep-float32", options_.narrowing.options.kept, console_);
-    if (options_.for_serving) {
+    if (options_.for_serving()) {
       require_servable(source_.model, console_.warn);
       if (plain_ && find_node_needing_xla(*plain_)) plain_.reset();
     }
@@ -245,6 +251,10 @@ class Compilation {
     CheckedSelection kept{.verdict = clusters.empty() ? verdict : assembler.write_and_check({})};
     if (!kept.verdict.upholds_every_output() && !exact_ && scope_ != NarrowingScope::Graph) return std::nullopt;
     checker_->require_same_answers(kept.verdict);
+    if (options_.for_standalone() && !clusters.empty()) {
+      if (!exact_) return std::nullopt;
+      throw Failure("--for standalone: a cluster cannot be kept: {}", reason_against(verdict));
+    }
     if (options_.must_compile && !clusters.empty())
       throw Failure("a cluster cannot be kept, and --must-compile is given: {}", reason_against(verdict));
     if (!clusters.empty()) assembler.keep_harmless(clusters, kept, verdict);

@@ -75,6 +75,7 @@ void Output::check_variables(const Model& model, const Console& console) const {
 Callable Output::write(Model& model, const Console& console) {
   console.progress("writing " + options_.path.string());
   check_variables(model, console);
+  if (writes_index_ && is_saved_model()) standalone_ = standalone_form_of(model);
   add_size_checks(model);
   bring_twins_back(model);
   const bool saved = is_saved_model();
@@ -112,6 +113,7 @@ Callable Output::write(Model& model, const Console& console) {
     console.warn(fmt::format("the original's {} is left out, since the interface has changed", kWarmUpFile));
   fs::remove_all(staged_.path());
   write_model(model, staged_.path());
+  if (!standalone_.index.entry_points.empty()) write_index(standalone_, *model.package, staged_.path());
   return callable;
 }
 

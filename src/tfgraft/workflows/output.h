@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfgraft/check/reference.h"
+#include "tfgraft/export/standalone_form.h"
 #include "tfgraft/support/files.h"
 #include "tfgraft/workflows/workflows.h"
 
@@ -15,6 +16,10 @@ class Output {
 
   /// Servers keep variables between sessions, so a GraphDef for them may read one that another graph fills.
   void set_runs_on_servers() { runs_on_servers_ = true; }
+  /// Has each model that is written get an index, for the entry points that can run without TensorFlow.
+  void set_writes_index() { writes_index_ = true; }
+  /// Of the last model written, if indexes are.
+  const StandaloneForm& standalone_form() const { return standalone_; }
   bool is_saved_model() const { return options_.format == OutputOptions::Format::SavedModel; }
   /// The source's options, less the methods if OUT cannot hold them.
   SourceOptions limit_interface(SourceOptions source) const;
@@ -34,7 +39,9 @@ class Output {
   StagedOutput staged_;
   Report written_;
   std::vector<Signature> written_signatures_;
+  StandaloneForm standalone_;
   bool runs_on_servers_ = false;
+  bool writes_index_ = false;
 };
 
 }  // namespace tfgraft

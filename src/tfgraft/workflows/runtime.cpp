@@ -27,6 +27,8 @@ COPY . /opt/tfgraft
 ENV LD_PRELOAD=/opt/tfgraft/tfgraft/lib/libtfgraft_preload.so
 )";
 
+std::string own_glibc() { return fmt::format("{}.{}", __GLIBC__, __GLIBC_MINOR__); }
+
 std::vector<std::string> commands_of(std::string_view dockerfile) {
   return absl::StrSplit(std::string(dockerfile), '\n',
                         [](absl::string_view line) { return !absl::StartsWith(line, "#"); });
@@ -56,9 +58,25 @@ bool is_part_of_runtime(const fs::path& folder, const fs::path& name, const Runt
   });
 }
 
+/// The C library, its header, and what CMake and pkg-config need, laid out as a prefix.
+Report write_standalone_runtime(const RuntimeOptions& options) {
+  constexpr const char* kLibrary = "lib/libtfgraft_runtime.so.1";
+  const fs::path package = own_package().parent_path() / "tfgraft_runtime";
+  StagedOutput staged(options.folder, options.force, [&](const fs::path& name) {
+    return fs::exists(options.folder / kLibrary) && fs::exists(package / name);
+  });
+  fs::create_directories(staged.path());
+  for (const char* part : {"include", "lib", "licenses"})
+    fs::copy(package / part, staged.path() / part, fs::copy_options::recursive);
+  const uintmax_t bytes = size_on_disk(staged.path());
+  staged.publish();
+  return {{"path", options.folder}, {"bytes", bytes}, {"library", options.folder / kLibrary}, {"glibc", own_glibc()}};
+}
+
 }  // namespace
 
 Report write_runtime(const RuntimeOptions& options, const Console& console) {
+  if (options.standalone) return {{"command", "runtime"}, {"runtime", write_standalone_runtime(options)}};
   const fs::path& folder = options.folder;
   const RuntimeFiles files = files_of_runtime(options.native_only);
   // A runtime for the native engine alone may replace a whole one.
@@ -73,7 +91,7 @@ Report write_runtime(const RuntimeOptions& options, const Console& console) {
   write_file(staged.path() / "Dockerfile", kDockerfile);
   const uintmax_t bytes = size_on_disk(staged.path());
   staged.publish();
-  const std::string glibc = fmt::format("{}.{}", __GLIBC__, __GLIBC_MINOR__);
+  const std::string glibc = own_glibc();
   if constexpr (__GLIBC_MINOR__ > kServingGlibcMinor) {
     console.warn(fmt::format(
         "this tfgraft was built for glibc {}, which Serving's image may lack; the wheel of `./run wheel` needs 2.28",

@@ -2,6 +2,7 @@
 
 #include "tfgraft/check/divergence.h"
 #include "tfgraft/check/method_calls.h"
+#include "tfgraft/formats/model_file.h"
 #include "tfgraft/support/error.h"
 #include "tfgraft/workflows/steps.h"
 
@@ -104,6 +105,8 @@ Callable callable_like(const Source& source, const Model& rewritten, std::vector
 }  // namespace
 
 Report verify(const VerifyOptions& options, const Console& console) {
+  if (options.standalone && !fs::exists(whole_model(options.rewritten) / native::kIndexFile))
+    throw BadInput("--standalone: {} needs TensorFlow; compile it with --for standalone", options.rewritten.string());
   Checker checker(options.check);
   SourceOptions original = options.original;
   if (!target_of(options.server).empty()) original.interface.no_methods_because = "a server has no methods";
@@ -113,8 +116,9 @@ Report verify(const VerifyOptions& options, const Console& console) {
   std::vector<MethodCall> calls = match_methods(source, rewritten, console);
   Callable callable = callable_like(source, rewritten, std::move(calls), options);
   prepare_checker(checker, source, console);
-  console.progress("running the rewritten model in TensorFlow");
-  const Verdict verdict = checker.judge_result(callable);
+  console.progress("running the rewritten model");
+  const Verdict verdict =
+      options.standalone ? checker.judge_standalone(callable, /*wholly=*/true) : checker.judge_result(callable);
   Report report{{"command", "verify"}, {"check", describe(verdict)}};
   if (verdict.status != Verdict::Status::Failed || !verdict.ran) return report;
 

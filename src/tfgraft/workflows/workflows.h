@@ -59,6 +59,8 @@ struct RuntimeOptions {
   bool force = false;
   /// Leaves out the libraries of every backend but our own engine.
   bool native_only = false;
+  /// Writes the C library that runs a model without TensorFlow, in place of the plugin.
+  bool standalone = false;
 };
 
 /// Writes the libraries that a server without Python needs, and a Dockerfile.
@@ -120,6 +122,8 @@ struct VerifyOptions {
   std::filesystem::path rewritten;
   /// Where the rewritten model runs.
   ServerOptions server;
+  /// The rewritten model runs without TensorFlow.
+  bool standalone = false;
   CheckOptions check;
 };
 
@@ -140,6 +144,8 @@ struct BenchOptions {
   Seconds duration{3};
   /// Also times each step of the native engine, in calls of its own, and shows the last model.
   bool profile = false;
+  /// Each model that has an index runs without TensorFlow.
+  bool standalone = false;
 };
 
 Report bench(const BenchOptions& options, const Console& console = {});

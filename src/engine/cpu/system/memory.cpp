@@ -1,5 +1,6 @@
 #include "engine/cpu/system/memory.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -70,6 +71,15 @@ class IdleBlocks {
   }
 
  private:
+  /// The sweeper does not follow a fork, and must not hold the lock while one happens.
+  IdleBlocks() {
+    const auto unlock_in_child = [] {
+      instance().has_sweeper_ = false;
+      instance().mutex_.unlock();
+    };
+    pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); }, unlock_in_child);
+  }
+
   using Clock = std::chrono::steady_clock;
   struct Block {
     Memory memory;

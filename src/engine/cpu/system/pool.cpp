@@ -1,5 +1,7 @@
 #include "engine/cpu/system/pool.h"
 
+#include <pthread.h>
+
 #include <chrono>
 #include <mutex>
 
@@ -9,8 +11,14 @@
 
 namespace tfgraft::native {
 
+namespace {
+
 /// An idle worker spins for this long, since the next layer is usually nearer than a wake-up.
-constexpr std::chrono::microseconds kLongestSpin{500};
+std::atomic<std::chrono::microseconds> longest_spin{std::chrono::microseconds(500)};
+
+}  // namespace
+
+void set_longest_spin(std::chrono::microseconds spin) { longest_spin = spin; }
 
 /// For a wait that should be short. If it is not, the thread that is waited for may need this core.
 class Backoff {
@@ -44,10 +52,13 @@ class SpinLock {
 
 class Pool {
  public:
-  /// Never freed, like its threads.
+  /// Never freed, like its threads. The child of a fork has none of those, so it starts a pool of its own.
   static Pool& instance() {
-    static auto* const kPool = new Pool();
-    return *kPool;
+    static Pool* pool = [] {
+      pthread_atfork(nullptr, nullptr, [] { pool = new Pool(); });
+      return new Pool();
+    }();
+    return *pool;
   }
 
   void offer(TaskGroup& group) {
@@ -97,7 +108,7 @@ class Pool {
 
   void wait_for_offer(uint32_t seen) {
     trim_thread_scratch();
-    const auto deadline = std::chrono::steady_clock::now() + kLongestSpin;
+    const auto deadline = std::chrono::steady_clock::now() + longest_spin.load(std::memory_order_relaxed);
     for (Backoff backoff; std::chrono::steady_clock::now() < deadline; backoff.wait()) {
       if (offers_.load() != seen) return;
     }

@@ -4,12 +4,16 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <exception>
 #include <functional>
 #include <thread>
 #include <vector>
 
 namespace tfgraft::native {
+
+/// How long an idle worker spins before it sleeps, for the whole process.
+void set_longest_spin(std::chrono::microseconds spin);
 
 /// Numbered tasks. Each thread starts with a run of its own, so that it meets the same rows in layer after layer, and
 /// then takes what is left of the others'.

@@ -47,17 +47,19 @@ json run_trial(runtime::Runner& runner, const json& descriptions, const ov::Mode
   std::vector<runtime::Buffer> inputs;
   inputs.reserve(data.size());
   for (size_t i = 0; i < data.size(); ++i) inputs.push_back({descriptions[i].at("dims"), data[i].data()});
-  std::vector<std::string> outputs(runner.program().outputs().size());
+  std::vector<std::string> outputs(runner.outputs().size());
   json reply = json::array();
-  runner.run(inputs, [&](size_t i, const runtime::Sizes& sizes) {
+  const auto allocate = [&](size_t i, const runtime::Sizes& sizes) {
     const auto type =
         std::ranges::find(kTypes, model.get_output_element_type(i), [](const auto& entry) { return entry.second; });
     reply[i] = {{"dtype", type == kTypes.end() ? "unknown" : type->first},
                 {"dims", sizes},
                 {"file", std::filesystem::absolute("output-" + std::to_string(i))}};
-    outputs[i].resize(runtime::element_count(sizes) * runner.program().outputs()[i].width);
+    outputs[i].resize(runtime::element_count(sizes) * runner.outputs()[i].width);
     return outputs[i].data();
-  });
+  };
+  native::CallScope scope;
+  runner.run(inputs, allocate, scope);
   for (size_t i = 0; i < outputs.size(); ++i) write(reply[i].at("file").get<std::string>(), outputs[i]);
   return reply;
 }
