@@ -60,6 +60,7 @@ if(TFGRAFT_MANYLINUX)
   include(cmake/manylinux.cmake)
 endif()
 include(cmake/licenses.cmake)
+include(cmake/reader_libraries.cmake)
 
 include_directories(src)
 add_subdirectory(src/program)

@@ -2,7 +2,10 @@
 
 import numpy as np
 import tensorflow as tf
+from op_examples_data import DATA
 from op_examples_notation import among, bools, call, each, f16, f32, f64, i32, i64, indices, op, strings, u8, weights
+from op_examples_numbers import NUMBERS
+from op_examples_readers import READERS
 from stock import v1
 
 X, Y, CUBE = f32("b n"), f32("b n"), f32("b n m")
@@ -490,3 +493,4 @@ RANDOM = [
 ]
 
 EXAMPLES = [*ROW_BY_ROW, *ACROSS_ROWS, *SIZES_AS_VALUES, *OVERFLOWS, *QUANTIZED, *MEDIA, *SPARSE, *STATE, *RANDOM]
+EXAMPLES += [*DATA, *READERS, *NUMBERS]

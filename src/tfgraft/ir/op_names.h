@@ -18,6 +18,7 @@ inline constexpr std::string_view Missing = "_Missing";
 inline constexpr std::string_view TfGraftCluster = "TfGraftCluster";
 inline constexpr std::string_view TfGraftRecurrence = "TfGraftRecurrence";
 inline constexpr std::string_view TfGraftMaskedRecurrence = "TfGraftMaskedRecurrence";
+inline constexpr std::string_view TfGraftLookup = "TfGraftLookup";
 inline constexpr std::string_view NeuronOp = "NeuronOp";
 
 }  // namespace tfgraft::op

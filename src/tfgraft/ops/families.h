@@ -22,6 +22,7 @@ OpFamily sparse_ops();
 OpFamily state_ops();
 OpFamily list_ops();
 OpFamily flow_ops();
+OpFamily text_ops();
 
 /// `names` are separated by spaces.
 bool is_listed(Symbol op, std::string_view names);

@@ -14,7 +14,7 @@ const OpEntry& look_up(Symbol op) {
   static constexpr OpEntry kEffectful{.effects = Effects::Writes};
   for (const auto family :
        {arithmetic_ops, unary_ops, reduction_ops, matrix_ops, network_ops, reshaping_ops, slicing_ops, joining_ops,
-        generating_ops, image_ops, sparse_ops, state_ops, list_ops, flow_ops}) {
+        generating_ops, image_ops, sparse_ops, state_ops, list_ops, flow_ops, text_ops}) {
     for (const OpEntry& entry : family()) {
       if (is_listed(op, entry.names)) return entry;
     }

@@ -20,6 +20,8 @@ int inline_calls(Model& model, Refusals& refusals);
 int unmark_jit_calls(Model& model, Refusals& refusals);
 /// Turns variables that only the checkpoint writes into constants.
 int freeze_variables(Model& model, Refusals& refusals);
+/// Turns each lookup in a table that only the init op fills into a TfGraftLookup, which holds the keys and the values.
+int freeze_tables(Model& model, Refusals& refusals);
 /// Stops restoring tensors that nothing uses, and forgets the saver when none is left.
 void trim_saver(Model& model);
 /// Forgets placements on other machines and on accelerators. A plain pin to the CPU stays.

@@ -1,0 +1,7 @@
+#include "engine/host/host_op.h"
+
+namespace tfgraft::native {
+
+std::vector<HostOp> data_ops() { return {}; }
+
+}  // namespace tfgraft::native

@@ -1,0 +1,7 @@
+#include "tfgraft/passes/rules.h"
+
+namespace tfgraft {
+
+Rules bag_rules() { return {}; }
+
+}  // namespace tfgraft
