@@ -21,7 +21,7 @@ auto members(IndexedOp& each) { return std::tie(each.kind, each.target, each.inp
 auto members(IndexedPort& each) { return std::tie(each.key, each.type, each.sizes, each.size_names, each.value); }
 auto members(EntryPoint& each) { return std::tie(each.name, each.method, each.inputs, each.outputs, each.ops); }
 auto members(ModelIndex& each) {
-  return std::tie(each.blobs, each.constants, each.variables, each.clusters, each.entry_points);
+  return std::tie(each.blobs, each.constants, each.variables, each.clusters, each.entry_points, each.graph_checksum);
 }
 
 struct IndexWriter : ByteWriter {

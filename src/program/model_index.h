@@ -11,7 +11,8 @@
 
 namespace tfgraft::native {
 
-/// Both are relative to the model's folder.
+/// These are relative to the model's folder.
+constexpr const char* kGraphFile = "saved_model.pb";
 constexpr const char* kIndexFile = "assets.extra/tfgraft.index";
 constexpr const char* kCheckpointDataFile = "variables/variables.data-00000-of-00001";
 
@@ -82,6 +83,8 @@ struct ModelIndex {
   std::vector<IndexedTensor> variables;
   std::vector<IndexedCluster> clusters;
   std::vector<EntryPoint> entry_points;
+  /// That of kGraphFile, which shows if another model has since been saved into the folder.
+  int64_t graph_checksum = 0;
 };
 
 std::string encode_index(ModelIndex index);
