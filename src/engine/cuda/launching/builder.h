@@ -1,0 +1,154 @@
+// What a launch becomes on the GPU: calls of kernels, whose arguments are functions of the buffers' addresses. Nothing
+// in this folder uses the driver.
+#pragma once
+
+#include <array>
+#include <cstring>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/cuda/kernels/arguments.h"
+#include "engine/cuda/options.h"
+#include "engine/cuda/traits.h"
+#include "engine/plan/lifetimes.h"
+
+namespace tfgraft::native::cuda {
+
+struct Target {
+  GpuTraits gpu;
+  CudaOptions::Products products;
+};
+
+/// Where the GPU finds the buffers in one call of a plan.
+struct Addresses {
+  std::span<char* const> buffers;
+  Fault fault;
+
+  /// The first element of a view.
+  template <class T = void>
+  T* of(const View& view) const {
+    return reinterpret_cast<T*>(buffers[view.buffer] + (view.start * view.width()));
+  }
+  /// Null if there is no view.
+  template <class T = void>
+  T* of(const std::optional<View>& view) const {
+    return view ? of<T>(*view) : nullptr;
+  }
+  Indices indices(const View& view) const { return {of(view), view.type == Type::Int64}; }
+};
+
+/// Room for the arguments of any kernel.
+using ArgumentWords = std::array<int64_t, 256>;
+
+struct Kernel {
+  /// What NVRTC compiles.
+  std::string source() const;
+
+  /// In engine/cuda/kernels.
+  std::string file;
+  /// A class of that file, with its template arguments.
+  std::string name;
+  /// Generated code that those arguments name.
+  std::string definitions;
+};
+
+struct Grid {
+  int64_t blocks;
+  int threads = kBlockThreads;
+  int shared_bytes = 0;
+};
+
+inline Grid grid_of_threads(int64_t count) { return {divide_up(count, kBlockThreads)}; }
+inline Grid grid_of_teams(int64_t count, Team team) {
+  return {divide_up(count, kBlockThreads / team.size), kBlockThreads, kTeamSharedBytes};
+}
+
+struct KernelCall {
+  /// Its place among the sources.
+  size_t kernel;
+  Grid grid;
+  /// Its place among the plan's launches.
+  size_t launch;
+  std::function<void(const Addresses&, ArgumentWords&)> write_arguments;
+};
+
+/// How a float32 constant is rearranged for a kernel. The last `line_axes` axes of the walk make a line, which is
+/// filled up with zeros to `pitch` elements.
+struct Packing {
+  Layout walk;
+  int line_axes;
+  int64_t pitch;
+  /// Any but Int8.
+  Encoding encoding = Encoding::Float32;
+
+  auto operator<=>(const Packing&) const = default;
+};
+
+/// A constant as the GPU holds it.
+struct WeightForm {
+  /// Among the program's constants.
+  int64_t constant;
+  /// Without one, the elements are in their own order.
+  std::optional<Packing> packing;
+
+  auto operator<=>(const WeightForm&) const = default;
+};
+
+/// What the kernel calls of a plan refer to.
+struct CallResources {
+  /// The plan's own, and then those that launches have added.
+  std::vector<Buffer> buffers;
+  std::vector<Lifetime> lifetimes;
+  std::map<BufferId, WeightForm> weights;
+  std::vector<std::string> sources;
+};
+
+class Builder {
+ public:
+  Builder(const Plan& plan, const Target& target);
+
+  const Target& target() const { return target_; }
+
+  /// Later calls belong to this launch. Its constants, but for its weights, are held as they are.
+  void start(size_t launch);
+
+  /// `arguments` takes the Addresses, and gives the kernel's arguments. A call with no blocks is left out.
+  template <class MakeArguments>
+  void add(const Kernel& kernel, Grid grid, MakeArguments arguments) {
+    if (grid.blocks == 0) return;
+    const auto write = [arguments = std::move(arguments)](const Addresses& at, ArgumentWords& words) {
+      const auto made = arguments(at);
+      static_assert(sizeof made <= sizeof words);
+      std::memcpy(words.data(), &made, sizeof made);
+    };
+    calls_.push_back({number_of(kernel), grid, launch_, write});
+  }
+
+  /// Memory that lasts as long as the launch.
+  View allocate(Type type, Sizes sizes);
+  /// Has the GPU hold a view's buffer as it is, if that is a constant.
+  void keep_unpacked(const View& view);
+  /// The view counts its offsets in the packed elements. `constant` must be one of the program's.
+  View packed(const View& constant, Packing packing);
+
+  /// Those that were added since the last time.
+  std::vector<KernelCall> take_calls() { return std::exchange(calls_, {}); }
+  CallResources finish() && { return std::move(resources_); }
+
+ private:
+  size_t number_of(const Kernel& kernel);
+  View add_buffer(Type type, Sizes sizes, Buffer::Home home);
+
+  const Plan& plan_;
+  Target target_;
+  size_t launch_ = 0;
+  std::vector<KernelCall> calls_;
+  CallResources resources_;
+};
+
+}  // namespace tfgraft::native::cuda

@@ -1,0 +1,67 @@
+// For each kind of launch that the GPU runs: whether it takes this one, and the function that adds its kernel calls.
+// Any other kind runs on the CPU.
+//
+// Each `add_calls` names all fields of its launch in a structured binding. So a new field, which the kernel would
+// ignore, does not compile until the kernel has it or `takes` declines it.
+#pragma once
+
+#include "engine/cuda/launching/builder.h"
+
+namespace tfgraft::native::cuda {
+
+/// Checks what holds for all kinds, such as types and sizes, and then asks the launch's own `takes`.
+bool takes(const Launch& launch, const Plan& plan);
+/// For a launch that is taken.
+void add_calls(size_t launch, const Plan& plan, Builder& builder);
+
+// movement.cpp
+bool takes(const launch::Copy& copy);
+bool takes(const launch::Pad& pad);
+bool takes(const launch::Gather& gather);
+bool takes(const launch::Iota& iota);
+bool takes(const launch::ScatterScalar& scatter);
+bool takes(const launch::ReverseSteps& reverse);
+void add_calls(const launch::Copy& copy, Builder& builder);
+void add_calls(const launch::Pad& pad, Builder& builder);
+void add_calls(const launch::Gather& gather, Builder& builder);
+void add_calls(const launch::Iota& iota, Builder& builder);
+void add_calls(const launch::ScatterScalar& scatter, Builder& builder);
+void add_calls(const launch::ReverseSteps& reverse, Builder& builder);
+
+// formulas.cpp
+bool takes(const launch::Map& map);
+void add_calls(const launch::Map& map, Builder& builder);
+
+// reductions.cpp
+bool takes(const launch::Reduce& reduce);
+bool takes(const launch::FindExtreme& find);
+bool takes(const launch::Scan& scan);
+bool takes(const launch::CombineBags& bags);
+void add_calls(const launch::Reduce& reduce, Builder& builder);
+void add_calls(const launch::FindExtreme& find, Builder& builder);
+void add_calls(const launch::Scan& scan, Builder& builder);
+void add_calls(const launch::CombineBags& bags, Builder& builder);
+
+// products.cpp
+bool takes(const launch::Product& product);
+bool takes(const launch::BatchProduct& product);
+void add_calls(const launch::Product& product, Builder& builder);
+void add_calls(const launch::BatchProduct& product, Builder& builder);
+
+// images.cpp
+bool takes(const launch::Convolve& convolution);
+bool takes(const launch::ConvolveTransposed& convolution);
+bool takes(const launch::Pool& pool);
+bool takes(const launch::Resize& resize);
+void add_calls(const launch::Convolve& convolution, Builder& builder);
+void add_calls(const launch::ConvolveTransposed& convolution, Builder& builder);
+void add_calls(const launch::Pool& pool, Builder& builder);
+void add_calls(const launch::Resize& resize, Builder& builder);
+
+// recurrences.cpp
+bool takes(const launch::Recur& layer);
+bool takes(const launch::BlockLstm& layer);
+void add_calls(const launch::Recur& layer, Builder& builder);
+void add_calls(const launch::BlockLstm& layer, Builder& builder);
+
+}  // namespace tfgraft::native::cuda

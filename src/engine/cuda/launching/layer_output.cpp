@@ -1,0 +1,32 @@
+#include "engine/cuda/launching/layer_output.h"
+
+#include <variant>
+
+#include "engine/cuda/launching/formula_source.h"
+
+namespace tfgraft::native::cuda {
+
+bool takes_layer(const launch::Layer& layer) {
+  const auto& [x, kernel, bias, residual, result, activation, arithmetic, range_slot] = layer;
+  const bool multiplies_floats =
+      std::holds_alternative<FloatArithmetic>(arithmetic) || std::holds_alternative<BFloat16Arithmetic>(arithmetic);
+  const auto is_float = [](const std::optional<View>& view) { return !view || view->type == Type::Float32; };
+  return multiplies_floats && !range_slot && is_float(x) && is_float(bias) && is_float(residual) && is_float(result) &&
+         (activation.is_only_clamp() || has_source(activation.formula(), {Type::Float32}));
+}
+
+LayerOutput output_of(const launch::Layer& layer) {
+  return {layer.result, layer.bias, layer.residual, layer.activation};
+}
+
+Kernel LayerOutput::kernel(const char* file, const std::string& opening) const {
+  if (activation.is_only_clamp()) return {file, opening + "NoActivation>"};
+  return {file, opening + "Formula>", source_of(activation.formula(), {Type::Float32})};
+}
+
+LayerEnd LayerOutput::end(const Addresses& at) const {
+  const Clamp clamp = activation.clamp();
+  return {at.of<float>(bias), at.of<float>(residual), at.of<float>(result), clamp.low, clamp.high};
+}
+
+}  // namespace tfgraft::native::cuda

@@ -1,0 +1,118 @@
+// Launches that combine the elements along an axis, or the rows of a bag.
+#include <algorithm>
+#include <bit>
+
+#include "engine/cuda/launching/addressing.h"
+#include "engine/cuda/launching/formula_source.h"
+#include "engine/cuda/launching/launching.h"
+
+namespace tfgraft::native::cuda {
+namespace {
+
+bool is_number_type(Type type) { return type == Type::Float32 || is_index(type); }
+
+int power_of_two_for(int64_t count, int64_t most) {
+  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(count, 1, most))));
+}
+
+/// For [outer, length, inner]. Neighbouring threads read neighbouring elements: those of one column if `inner` is 1,
+/// and otherwise those of up to a warp's worth of columns.
+Team team_for_columns(const View& x) {
+  constexpr int64_t kLeastTermsOfThread = 4;
+  const int spacing = power_of_two_for(x.sizes[2], kWarpLanes);
+  return {power_of_two_for(x.sizes[1] / kLeastTermsOfThread, kBlockThreads / spacing), spacing};
+}
+
+/// Into how many bands to cut the length: enough to keep the GPU busy, and so many that no thread adds a long run,
+/// whose error would grow with it.
+int64_t band_count(const View& x, const GpuTraits& gpu) {
+  constexpr int64_t kShortRun = 32;
+  constexpr int64_t kLongRun = 512;
+  constexpr int64_t kBlocksOfMultiprocessor = 4;
+  const Team team = team_for_columns(x);
+  const int64_t run = divide_up(x.sizes[1], team.size);
+  const int64_t blocks = std::max<int64_t>(grid_of_teams(x.sizes[0] * x.sizes[2], team).blocks, 1);
+  const int64_t for_speed = std::min(kBlocksOfMultiprocessor * gpu.multiprocessors / blocks, run / kShortRun);
+  return std::max({for_speed, divide_up(run, kLongRun), int64_t{1}});
+}
+
+/// The result is [outer, bands, inner].
+void add_reduction(const std::string& kernel, const View& x, int64_t bands, int64_t terms, const View& result,
+                   Builder& builder) {
+  const Team team = team_for_columns(x);
+  builder.add({"reductions.cuh", kernel}, grid_of_teams(result.count(), team), [=](const Addresses& at) {
+    return ReduceArguments{.x = at.of(x),
+                           .result = at.of(result),
+                           .count = to_int(result.count()),
+                           .length = to_int(x.sizes[1]),
+                           .band_length = to_int(divide_up(x.sizes[1], bands)),
+                           .bands = divisor_of(bands),
+                           .inner = divisor_of(x.sizes[2]),
+                           .team = team,
+                           .terms = to_int(terms),
+                           .is_int64 = result.type == Type::Int64};
+  });
+}
+
+}  // namespace
+
+bool takes(const launch::Reduce& reduce) { return !reduction_class(reduce.operation, reduce.x.type).empty(); }
+
+void add_calls(const launch::Reduce& reduce, Builder& builder) {
+  const auto& [x, result, operation] = reduce;
+  const auto kernel_for = [&](Operation each) { return "ReduceKernel<" + reduction_class(each, x.type) + '>'; };
+  View columns = x;
+  if (const int64_t bands = band_count(x, builder.target().gpu); bands > 1) {
+    columns = builder.allocate(x.type, {x.sizes[0], bands, x.sizes[2]});
+    add_reduction(kernel_for(operation == Operation::Mean ? Operation::Sum : operation), x, bands, 0, columns, builder);
+  }
+  add_reduction(kernel_for(operation), columns, 1, x.sizes[1], result, builder);
+}
+
+bool takes(const launch::FindExtreme& find) { return is_number_type(find.x.type) && is_index(find.result.type); }
+
+void add_calls(const launch::FindExtreme& find, Builder& builder) {
+  const auto& [x, result, finds_largest] = find;
+  const std::string arguments = std::string(kernel_type(x.type)) + (finds_largest ? ", true" : ", false");
+  add_reduction("FindExtremeKernel<" + arguments + '>', x, 1, 0, result, builder);
+}
+
+bool takes(const launch::Scan& scan) { return is_number_type(scan.x.type); }
+
+void add_calls(const launch::Scan& scan, Builder& builder) {
+  const auto& [x, result, is_exclusive, is_reversed] = scan;
+  const int64_t columns = x.sizes[0] * x.sizes[2];
+  const Kernel kernel{"reductions.cuh", std::string("ScanKernel<") + kernel_type(x.type) + '>'};
+  builder.add(kernel, grid_of_threads(columns), [=](const Addresses& at) {
+    return ScanArguments{at.of(x),     at.of(result), to_int(columns), to_int(x.sizes[1]), divisor_of(x.sizes[2]),
+                         is_exclusive, is_reversed};
+  });
+}
+
+bool takes(const launch::CombineBags& bags) {
+  const bool is_known =
+      bags.combiner == Combiner::Sum || bags.combiner == Combiner::Mean || bags.combiner == Combiner::SqrtN;
+  return is_known && bags.table.type == Type::Float32 && is_index(bags.indices.type) && is_index(bags.ids.type);
+}
+
+void add_calls(const launch::CombineBags& bags, Builder& builder) {
+  const auto& [table, indices, ids, result, combiner] = bags;
+  const Grid grid = grid_of_threads(std::max(result.count(), ids.count()));
+  builder.keep_unpacked(table);
+  builder.add({"bags.cuh", "BagsKernel"}, grid, [=](const Addresses& at) {
+    return BagsArguments{.table = at.of<float>(table),
+                         .indices = at.indices(indices),
+                         .ids = at.indices(ids),
+                         .result = at.of<float>(result),
+                         .fault = at.fault,
+                         .table_rows = table.sizes[0],
+                         .entries = to_int(ids.count()),
+                         .segments = to_int(result.sizes[0]),
+                         .count = to_int(result.count()),
+                         .columns = divisor_of(result.sizes[1]),
+                         .divides_by_size = combiner == Combiner::Mean,
+                         .divides_by_root_of_size = combiner == Combiner::SqrtN};
+  });
+}
+
+}  // namespace tfgraft::native::cuda

@@ -1,0 +1,173 @@
+#include "engine/cuda/run/schedule.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+#include <variant>
+
+#include "engine/cuda/launching/launching.h"
+
+namespace tfgraft::native::cuda {
+namespace {
+
+using Home = Buffer::Home;
+using Access = LaunchOperand::Access;
+
+/// As the driver aligns an allocation.
+constexpr int64_t kBufferAlignment = 256;
+
+bool is_known_home(const Buffer& buffer) {
+  return buffer.home == Home::Constant || buffer.home == Home::Known || buffer.home == Home::Caller ||
+         buffer.home == Home::Scratch;
+}
+
+/// The launches of one stage.
+struct Run {
+  int64_t first;
+  int64_t end;
+  bool is_for_gpu;
+};
+
+std::vector<Run> runs_of(const Plan& plan) {
+  std::vector<Run> runs;
+  for (int64_t i = 0; i < std::ssize(plan.launches); ++i) {
+    const bool is_for_gpu = takes(plan.launches[i], plan);
+    if (runs.empty() || runs.back().is_for_gpu != is_for_gpu) runs.push_back({i, i, is_for_gpu});
+    ++runs.back().end;
+  }
+  return runs;
+}
+
+/// How the launches use one buffer.
+struct Usage {
+  /// From the start of the first stage that uses it to the end of the last, since copies happen between stages.
+  Lifetime stages;
+  /// By stage, whether that writes it.
+  std::map<size_t, bool> is_written_in;
+  bool is_used_by_cpu = false;
+  bool is_used_by_gpu = false;
+  int gpu_reads = 0;
+  /// Whether a kernel that uses it comes back to its elements.
+  bool is_revisited = false;
+
+  bool is_shared(const Buffer& buffer) const {
+    if (is_written_in.empty() || buffer.home == Home::Constant) return false;
+    return buffer.home != Home::Scratch || (is_used_by_cpu && is_written_in.size() > 1);
+  }
+};
+
+bool revisits(const Launch& launch, Access access) {
+  const auto is = [&]<class... Kinds>() { return (std::holds_alternative<Kinds>(launch.kind) || ...); };
+  if (access == Access::Write) return is.operator()<launch::Recur, launch::BlockLstm>();
+  return access == Access::Weights || !is.operator()<launch::Copy, launch::Pad, launch::Gather>();
+}
+
+std::vector<Usage> usages_of(const Plan& plan, const std::vector<Run>& runs) {
+  std::vector<Usage> usages(plan.buffers.size());
+  for (size_t stage = 0; stage < runs.size(); ++stage) {
+    const Run& run = runs[stage];
+    for (int64_t i = run.first; i < run.end; ++i) {
+      for (const auto [view, access] : operands_of(plan.launches[i])) {
+        Usage& usage = usages[view->buffer];
+        usage.stages = {std::min(usage.stages.first, run.first), run.end - 1};
+        usage.is_written_in[stage] |= access == Access::Write;
+        (run.is_for_gpu ? usage.is_used_by_gpu : usage.is_used_by_cpu) = true;
+        if (!run.is_for_gpu) continue;
+        usage.gpu_reads += access == Access::Write ? 0 : 1;
+        usage.is_revisited |= revisits(plan.launches[i], access);
+      }
+    }
+  }
+  return usages;
+}
+
+/// Kernels can use pinned memory across the bus. For a small tensor that they pass over once, that is quicker than to
+/// start a copy.
+bool stays_in_pinned_memory(const Buffer& buffer, const Usage& usage) {
+  constexpr int64_t kSmallBytes = int64_t{1} << 20;
+  const bool is_written = std::ranges::any_of(usage.is_written_in, [](const auto& stage) { return stage.second; });
+  return buffer.bytes <= kSmallBytes && !usage.is_revisited && usage.gpu_reads <= (is_written ? 0 : 1);
+}
+
+/// The part's launches keep their steps, for errors and profiles. What only this stage uses is the CPU's to place.
+PlanPart part_for_cpu(const Plan& plan, const Run& run, const std::vector<Usage>& usages) {
+  const auto launches = std::span(plan.launches).subspan(run.first, run.end - run.first);
+  PlanPart part = cut_out(plan, launches);
+  part.plan.costs = plan.costs;
+  for (size_t i = 0; i < launches.size(); ++i) part.plan.launches[i].step = launches[i].step;
+  for (Buffer& buffer : part.plan.buffers) {
+    if (buffer.home != Home::Caller) continue;
+    const BufferId whole = part.caller_buffers[buffer.position];
+    if (!usages[whole].is_shared(plan.buffers[whole])) buffer = {Home::Scratch, 0, buffer.bytes};
+  }
+  return part;
+}
+
+bool is_given(const Plan& plan, BufferId buffer) {
+  const auto is_all_of_it = [&](const View& output) { return output.buffer == buffer && plan.is_whole(output); };
+  return plan.buffers[buffer].home != Home::Scratch && std::ranges::none_of(plan.outputs, is_all_of_it);
+}
+
+/// Lists the shared buffers, and gives every buffer its offsets.
+void place_buffers(const Plan& plan, const std::vector<Usage>& usages, Schedule& schedule) {
+  // Each block of memory is planned as the scratch of its own list of buffers. One with no lifetime takes no room.
+  std::vector<Buffer> in_arena = schedule.resources.buffers;
+  std::vector<Lifetime> arena_lifetimes = schedule.resources.lifetimes;
+  std::vector<Buffer> in_pinned(plan.buffers.size(), {Home::Scratch});
+  std::vector<Lifetime> pinned_lifetimes(plan.buffers.size());
+  for (BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
+    const Buffer& buffer = plan.buffers[id];
+    const Usage& usage = usages[id];
+    if (usage.is_shared(buffer)) {
+      const Lifetime whole_call{0, std::ssize(plan.launches)};
+      in_arena[id] = in_pinned[id] = {Home::Scratch, 0, buffer.bytes};
+      pinned_lifetimes[id] = buffer.home == Home::Scratch ? usage.stages : whole_call;
+      arena_lifetimes[id] = stays_in_pinned_memory(buffer, usage) ? Lifetime() : pinned_lifetimes[id];
+      schedule.shared.push_back({.id = id, .is_given = is_given(plan, id)});
+    }
+    if (!usage.is_used_by_gpu) arena_lifetimes[id] = {};
+  }
+  schedule.arena_bytes = place_scratch(in_arena, arena_lifetimes, kBufferAlignment);
+  schedule.pinned_bytes = kBufferAlignment + place_scratch(in_pinned, pinned_lifetimes, kBufferAlignment);
+
+  for (size_t id = 0; id < in_arena.size(); ++id) {
+    Buffer& buffer = schedule.resources.buffers[id];
+    if (buffer.home == Home::Scratch) buffer.position = in_arena[id].position;
+  }
+  for (size_t i = 0; i < schedule.shared.size(); ++i) {
+    SharedBuffer& shared = schedule.shared[i];
+    shared.pinned_offset = kBufferAlignment + in_pinned[shared.id].position;
+    if (arena_lifetimes[shared.id].last >= 0) shared.arena_offset = in_arena[shared.id].position;
+    for (const auto& [stage, writes] : usages[shared.id].is_written_in)
+      schedule.stages[stage].uses.push_back({i, writes});
+  }
+}
+
+}  // namespace
+
+bool Schedule::uses_gpu() const {
+  return std::ranges::any_of(stages, [](const Stage& stage) { return !stage.calls.empty(); });
+}
+
+Schedule schedule_of(const Plan& plan, const Target& target) {
+  // A calibrated program is nearly all integer layers, and must be judged by its ranges as a whole.
+  if (!plan.trusted_ranges.empty() || !std::ranges::all_of(plan.buffers, is_known_home)) return {};
+  const std::vector<Run> runs = runs_of(plan);
+  const std::vector<Usage> usages = usages_of(plan, runs);
+  Schedule schedule;
+  Builder builder(plan, target);
+  for (const Run& run : runs) {
+    Stage& stage = schedule.stages.emplace_back();
+    if (!run.is_for_gpu) {
+      stage.part = part_for_cpu(plan, run, usages);
+      continue;
+    }
+    for (int64_t launch = run.first; launch < run.end; ++launch) add_calls(launch, plan, builder);
+    stage.calls = builder.take_calls();
+  }
+  schedule.resources = std::move(builder).finish();
+  place_buffers(plan, usages, schedule);
+  return schedule;
+}
+
+}  // namespace tfgraft::native::cuda

@@ -1,0 +1,52 @@
+// A plan cut into stages, each for the GPU or for the CPU, with a place for every buffer. It is plain data, made
+// without the driver.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/cuda/launching/builder.h"
+
+namespace tfgraft::native::cuda {
+
+/// A buffer that is not the GPU's alone, nor one CPU stage's alone: a tensor of the caller, a known value, or one that
+/// passes between stages. Copies between the host and the GPU go through its place in pinned memory.
+struct SharedBuffer {
+  BufferId id;
+  int64_t pinned_offset;
+  /// Nothing if no kernel uses it, or kernels use the pinned memory itself.
+  std::optional<int64_t> arena_offset;
+  /// Whether it holds anything when a call starts.
+  bool is_given;
+};
+
+/// Neighbouring launches that one side runs.
+struct Stage {
+  struct Use {
+    /// Its place among the shared buffers.
+    size_t shared;
+    bool writes;
+  };
+
+  std::vector<Use> uses;
+  /// Of a stage for the GPU.
+  std::vector<KernelCall> calls;
+  /// Of a stage for the CPU.
+  std::optional<PlanPart> part;
+};
+
+struct Schedule {
+  bool uses_gpu() const;
+
+  std::vector<Stage> stages;
+  /// The position of each scratch buffer is its offset in the arena.
+  CallResources resources;
+  std::vector<SharedBuffer> shared;
+  int64_t arena_bytes = 0;
+  /// The first word is for faults.
+  int64_t pinned_bytes = 0;
+};
+
+Schedule schedule_of(const Plan& plan, const Target& target);
+
+}  // namespace tfgraft::native::cuda

@@ -1,0 +1,51 @@
+// A schedule that is ready to run: its kernels are loaded, its weights uploaded and its CPU stages prepared.
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/cuda/run/kernel_sequence.h"
+#include "engine/cuda/run/schedule.h"
+#include "engine/cuda/run/weights.h"
+#include "engine/cuda/run/workspace.h"
+#include "engine/device.h"
+
+namespace tfgraft::native::cuda {
+
+/// A kernel has met a value that TensorFlow would refuse.
+struct LaunchFault : std::exception {
+  explicit LaunchFault(size_t launch) : launch(launch) {}
+  /// Its place among the plan's launches.
+  size_t launch;
+};
+
+class StagedPlan {
+ public:
+  /// All that it refers to must outlive this. Throws GpuError, and what the CPU throws for its stages.
+  StagedPlan(const Plan& plan, Schedule schedule, Device& cpu, Weights& weights, int threads);
+
+  /// As PreparedPlan::run. It also throws GpuError and LaunchFault.
+  PreparedPlan::Outcome run(std::span<char* const> tensors, std::span<StepClock> clocks) const;
+
+ private:
+  class Call;
+
+  /// One of the two is null.
+  struct ReadyStage {
+    std::unique_ptr<KernelSequence> kernels;
+    std::unique_ptr<PreparedPlan> on_cpu;
+  };
+
+  const Plan& plan_;
+  Schedule schedule_;
+  int threads_;
+  std::vector<Handle> functions_;
+  /// By buffer. Null for all but weights.
+  std::vector<char*> weight_addresses_;
+  std::vector<ReadyStage> stages_;
+  std::shared_ptr<WorkspacePool> workspaces_;
+};
+
+}  // namespace tfgraft::native::cuda

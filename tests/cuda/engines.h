@@ -1,0 +1,76 @@
+// One program on the GPU and on the CPU.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/cuda/device.h"
+#include "engine/run/loaded_program.h"
+#include "tensors.h"
+
+namespace tfgraft::native {
+
+/// A program in the text form of program_text.h, with the types of this request. Outputs that are not listed are
+/// floats.
+Program program_for(std::string_view text, const Tensors& request, const std::vector<Type>& output_types = {});
+
+/// A program on one device.
+class Engine {
+ public:
+  Engine(const Program& program, const OpenDevice& device);
+
+  std::unique_ptr<PlannedProgram> plan(const Tensors& inputs) const;
+  Tensors answer(const Tensors& inputs) const { return answer(*plan(inputs), inputs); }
+  static Tensors answer(const PlannedProgram& planned, const Tensors& inputs);
+
+ private:
+  LoadedProgram loaded_;
+};
+
+struct GpuChoices {
+  CudaOptions::Products products = CudaOptions::Products::Float32;
+  /// 0 keeps the GPU's own number. With one, even a small product takes a large tile; with many, it splits its depth.
+  int64_t multiprocessors = 0;
+  bool acts_as_turing = false;
+};
+
+bool has_tensor_cores();
+
+/// The CUDA device, watched. A test that has not taken its warnings fails, so that no test passes on the CPU alone.
+class WatchedGpu {
+ public:
+  explicit WatchedGpu(const GpuChoices& choices = {});
+  WatchedGpu(const WatchedGpu&) = delete;
+  WatchedGpu& operator=(const WatchedGpu&) = delete;
+  ~WatchedGpu();
+
+  const OpenDevice& device() const { return device_; }
+  /// These count from the last time that they were asked.
+  int take_launches_on_cpu() { return launches_on_cpu_.exchange(0); }
+  std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
+
+ private:
+  std::atomic<int> launches_on_cpu_ = 0;
+  std::vector<std::string> warnings_;
+  OpenDevice device_;
+};
+
+/// The last bits of a float32 answer, with room for a few layers.
+constexpr double kFloat32Tolerance = 1e-5;
+
+class Engines {
+ public:
+  explicit Engines(const Program& program, const GpuChoices& choices = {});
+
+  /// The GPU must answer as the CPU does, and with the same bits again once it uses a graph.
+  void expect_agreement(const Tensors& inputs, double tolerance = kFloat32Tolerance, int launches_on_cpu = 0);
+
+  WatchedGpu watched;
+  Engine cpu;
+  Engine gpu;
+};
+
+}  // namespace tfgraft::native
