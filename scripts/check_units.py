@@ -50,7 +50,8 @@ def built_units(build: Path) -> list[Unit]:
 
 def other_units() -> list[Unit]:
     """The examples, which the build leaves out, and the C sources."""
-    c_flags = ("-D_GNU_SOURCE", "-isystem", sysconfig.get_path("platlib") + "/tensorflow/include")
+    tensorflow = sysconfig.get_path("platlib") + "/tensorflow/include"
+    c_flags = ("-D_GNU_SOURCE", "-Isrc/runtime/c_api", "-isystem", tensorflow)
     in_c = [Unit(file, c_flags, ROOT) for folder in ("examples", "src") for file in ROOT.glob(f"{folder}/**/*.c")]
     return in_c + [Unit(file, ("-std=c++20", "-Isrc"), ROOT) for file in ROOT.glob("examples/custom_pass/*.cpp")]
 

@@ -2,7 +2,7 @@
 
 from tfgraft_runtime._errors import DataLossError, DeadlineExceededError, Error, InvalidArgumentError, NotFoundError
 from tfgraft_runtime._model import Model, load, set_spin
-from tfgraft_runtime._native import Signature
+from tfgraft_runtime._native import Signature, packed_bytes
 from tfgraft_runtime._tensors import TensorSpec
 
 __all__ = [
@@ -15,5 +15,6 @@ __all__ = [
     "Signature",
     "TensorSpec",
     "load",
+    "packed_bytes",
     "set_spin",
 ]

@@ -11,10 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from tfgraft_runtime._native import Signature
-from tfgraft_runtime._tensors import TensorSpec
+from tfgraft_runtime._tensors import TensorSpec, as_numpy, can_become
 
 Structure = dict[str, Any]
 
@@ -63,9 +61,13 @@ def nest(structure: Structure, tensors: Iterator[Any]) -> Any:
     return tuple(nest(part, tensors) for part in structure["tuple"])
 
 
-def fits(value: Any, spec: TensorSpec, *, by_type: bool) -> bool:
-    array = np.asarray(value)
-    if by_type and spec.dtype != ("string" if array.dtype.kind in "OSU" else array.dtype.name):
+def fits(value: Any, spec: TensorSpec, *, exactly: bool) -> bool:
+    """Python's own numbers have no type, so they never fit exactly."""
+    array = as_numpy(value)
+    dtype = "string" if array.dtype.kind in "OSU" else array.dtype.name
+    if exactly and (dtype != spec.dtype or isinstance(value, int | float | list | tuple)):
+        return False
+    if not can_become(array, spec.dtype):
         return False
     if spec.shape is None:
         return True
@@ -82,6 +84,9 @@ class Overload:
         self.specs = signature.inputs
         self.positional, self.named = described["positional"], described["named"]
         self.names, self.defaults, self.results = described["names"], described["defaults"], described["results"]
+        takes_only_tensors = not self.named and all("tensor" in each for each in self.positional)
+        # With so many arguments by position, the arguments are the tensors.
+        self.plain_count = len(self.positional) if takes_only_tensors else None
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         if len(args) > len(self.positional):
@@ -98,11 +103,11 @@ class Overload:
             raise MismatchError(f"no argument '{next(iter(unused))}' was traced")
         return tensors
 
-    def takes(self, tensors: list[Any], *, by_type: bool) -> bool:
-        return all(fits(*pair, by_type=by_type) for pair in zip(tensors, self.specs.values(), strict=True))
+    def takes(self, tensors: list[Any], *, exactly: bool) -> bool:
+        return all(fits(*pair, exactly=exactly) for pair in zip(tensors, self.specs.values(), strict=True))
 
-    def run(self, tensors: list[Any]) -> Any:
-        return nest(self.results, iter(self.signature(**dict(zip(self.specs, tensors, strict=True))).values()))
+    def run(self, tensors: Sequence[Any]) -> Any:
+        return nest(self.results, iter(self.signature._call_in_order(tensors)))
 
 
 class Member:
@@ -123,7 +128,8 @@ class Member:
         members: dict[str, Member] = vars(self).get("_members", {})
         if name not in members:
             raise AttributeError(f"there is no method '{name}'; these run without TensorFlow: {list(members)}")
-        return members[name]
+        # Python finds it there next time, without the microsecond that a failed lookup takes.
+        return vars(self).setdefault(name, members[name])  # type: ignore[no-any-return]
 
     def __getitem__(self, key: str | int) -> "Member":
         return self._members[str(key)]
@@ -131,9 +137,11 @@ class Member:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._members]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if "__call__" in self._members:
             return self._members["__call__"](*args, **kwargs)
+        if len(self._overloads) == 1 and not kwargs and len(args) == self._overloads[0].plain_count:
+            return self._overloads[0].run(args)
         bound: list[tuple[Overload, list[Any]]] = []
         reasons = []
         for overload in self._overloads:
@@ -144,9 +152,9 @@ class Member:
         if not bound:
             raise TypeError(f"{self._name} cannot be called so: {'; or '.join(reasons) or 'it is no method'}")
         # An overload for the arrays' own types goes before one that would convert them.
-        for by_type in (True, False) if len(bound) > 1 else ():
+        for exactly in (True, False) if len(bound) > 1 else ():
             for overload, tensors in bound:
-                if overload.takes(tensors, by_type=by_type):
+                if overload.takes(tensors, exactly=exactly):
                     return overload.run(tensors)
         overload, tensors = bound[0]
         return overload.run(tensors)

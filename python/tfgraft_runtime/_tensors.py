@@ -18,18 +18,29 @@ def spec_of(dtype: str, sizes: list[int] | None) -> TensorSpec:
     return TensorSpec(dtype, None if sizes is None else tuple(None if size < 0 else size for size in sizes))
 
 
+def as_numpy(value: Any) -> NDArray[Any]:
+    is_foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+    return np.from_dlpack(value) if is_foreign else np.asarray(value)
+
+
+def can_become(array: NDArray[Any], dtype: str) -> bool:
+    if array.size == 0:
+        return True
+    if dtype == "string":
+        return array.dtype.kind in "OSU"
+    wanted = np.dtype("float32" if dtype == "bfloat16" else dtype)
+    return array.dtype.kind in "iub" if wanted.kind in "iu" else np.can_cast(array.dtype, wanted, "same_kind")
+
+
 def as_array(value: Any, dtype: str, key: str) -> NDArray[Any]:
     """Floats may be rounded, as TensorFlow rounds them. Nothing else may change a number."""
     if dtype == "bfloat16":
         return to_bfloat16(as_array(value, "float32", key))
-    is_foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
-    array = np.from_dlpack(value) if is_foreign else np.asarray(value)
-    wants_integers = np.dtype(dtype).kind in "iu"
-    is_of_its_kind = array.dtype.kind in "iub" if wants_integers else np.can_cast(array.dtype, dtype, "same_kind")
-    if array.size and not is_of_its_kind:
+    array = as_numpy(value)
+    if not can_become(array, dtype):
         raise TypeError(f"the input '{key}' must be {dtype}, and is {array.dtype}")
     converted = np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
-    if wants_integers and converted.dtype != array.dtype and not np.array_equal(converted, array):
+    if converted.dtype.kind in "iu" and converted.dtype != array.dtype and not np.array_equal(converted, array):
         raise ValueError(f"the input '{key}' has a number that does not fit {dtype}")
     return converted.view(dtype)
 

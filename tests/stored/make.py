@@ -28,7 +28,7 @@ samples = np.random.default_rng(0).normal(size=[69, 8, 8, 16]).astype("float32")
 x, calibration = samples[:5], samples[5:]
 for suffix, options in (("", {}), ("-int8", {"precision": "int8", "samples": {"x": calibration}})):
     folder = Path(__file__).parent / (sys.argv[1] + suffix)
-    report = tfgraft.compile(model, folder / "model", backend="native", must_compile=True, **options)
+    report = tfgraft.compile(model, folder / "model", backend="native", for_="standalone", **options)
     print([layer["type"] for layer in report.get("precision", {}).get("layers", [])])
     # An int8 model must go on giving the answer that it gave, and a float32 one the original's.
     y = tf.saved_model.load(str(folder / "model")).serve(x) if options else model(x)

@@ -1,9 +1,19 @@
 #include "engine/cpu/packed_weights.h"
 
+#include <atomic>
+
 #include "engine/cpu/system/mapped_file.h"
 #include "program/checksum.h"
 
 namespace tfgraft::native {
+
+namespace {
+
+std::atomic<int64_t> bytes_in_blocks = 0;
+
+}  // namespace
+
+int64_t packed_weight_bytes() { return bytes_in_blocks; }
 
 struct PackedWeights::Key {
   const Kernels* kernels;
@@ -17,10 +27,15 @@ struct PackedWeights::Key {
 class PackedWeights::Block {
  public:
   Block(std::shared_ptr<Memory> slab, int64_t offset, int64_t bytes)
-      : slab_(std::move(slab)), offset_(offset), bytes_(bytes) {}
+      : slab_(std::move(slab)), offset_(offset), bytes_(bytes) {
+    bytes_in_blocks += bytes_;
+  }
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
-  ~Block() { slab_->discard(offset_, bytes_); }
+  ~Block() {
+    slab_->discard(offset_, bytes_);
+    bytes_in_blocks -= bytes_;
+  }
 
   char* data() const { return slab_->data() + offset_; }
 
@@ -109,9 +124,18 @@ const char* PackedWeights::find_or_pack(const std::vector<int64_t>& constants, P
   return held->data();
 }
 
+/// A bias that was read where it lies in a file would keep the pages of the weights around it in memory too.
+const char* PackedWeights::bytes_of(int64_t number) {
+  constexpr int64_t kLargestCopy = 16 << 10;
+  const std::string_view bytes = constants_[number].bytes;
+  if (bytes.empty() || std::ssize(bytes) > kLargestCopy || !is_mapped(bytes)) return bytes.data();
+  const PackedForm form{PackedForm::Kind::Copy, Layout::dense({std::ssize(bytes)})};
+  return find_or_pack({number}, form, std::ssize(bytes), [&](char* out) { bytes.copy(out, bytes.size()); });
+}
+
 const float* PackedWeights::floats(int64_t number) {
   const Constant& constant = constants_[number];
-  if (!constant.narrow) return reinterpret_cast<const float*>(constant.bytes.data());
+  if (!constant.narrow) return reinterpret_cast<const float*>(bytes_of(number));
   const auto widen = [&](char* out) {
     constant.narrow->widen(0, std::span(reinterpret_cast<float*>(out), constant.count));
   };

@@ -16,6 +16,7 @@ namespace tfgraft::native {
 /// What is made of a constant.
 struct PackedForm {
   enum class Kind : uint8_t {
+    Copy,
     Widened,
     FloatPanels,
     NarrowPanels,
@@ -40,6 +41,9 @@ struct PackedForm {
   auto operator<=>(const PackedForm&) const = default;
 };
 
+/// Of all programs in the process.
+int64_t packed_weight_bytes();
+
 /// The packed weights of one program. Each is packed when a plan first needs it, unless another program has it, and
 /// serves all plans.
 class PackedWeights {
@@ -62,6 +66,7 @@ class PackedWeights {
   class Block;
   class Registry;
 
+  const char* bytes_of(int64_t number);
   ContentHash hash_of(int64_t number);
   std::shared_ptr<Block> new_block(int64_t bytes);
 

@@ -19,4 +19,6 @@ write_basic_package_version_file(${prefix}/lib/cmake/tfgraft_runtime/tfgraft_run
 
 # `cmake --install --component runtime` fills a prefix of the user's.
 install(DIRECTORY ${prefix}/lib ${prefix}/include DESTINATION . USE_SOURCE_PERMISSIONS COMPONENT runtime EXCLUDE_FROM_ALL)
-install(DIRECTORY ${prefix}/lib ${prefix}/include DESTINATION tfgraft_runtime USE_SOURCE_PERMISSIONS)
+# The library goes as a target, since only those are stripped.
+install(DIRECTORY ${prefix}/lib ${prefix}/include DESTINATION tfgraft_runtime PATTERN *.so.1 EXCLUDE)
+install(TARGETS tfgraft_c_api LIBRARY DESTINATION tfgraft_runtime/lib)

@@ -7,6 +7,7 @@
 #include <deque>
 #include <utility>
 
+#include "engine/cpu/packed_weights.h"
 #include "engine/cpu/system/pool.h"
 #include "runtime/standalone/model.h"
 
@@ -237,3 +238,5 @@ void tfgraft_set_spin_microseconds(int64_t microseconds) {
   constexpr int64_t kLongest = 3'600'000'000;
   tfgraft::native::set_longest_spin(std::chrono::microseconds(std::clamp<int64_t>(microseconds, 0, kLongest)));
 }
+
+int64_t tfgraft_packed_bytes() { return tfgraft::native::packed_weight_bytes(); }

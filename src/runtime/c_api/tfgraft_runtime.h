@@ -139,6 +139,10 @@ void tfgraft_free(void* data);
  * takes no CPU at once, and each call pays for waking its threads. */
 void tfgraft_set_spin_microseconds(int64_t microseconds);
 
+/* The memory that holds weights in the forms that the kernels read, for all open models. A weight is packed by the
+ * first call that needs it. */
+int64_t tfgraft_packed_bytes(void);
+
 /* NOLINTEND */
 
 #ifdef __cplusplus

@@ -9,3 +9,14 @@ target_link_options(tfgraft_python PRIVATE -static-libstdc++ -static-libgcc LINK
 set_target_properties(tfgraft_python PROPERTIES OUTPUT_NAME _native INSTALL_RPATH $ORIGIN/lib
   BUILD_WITH_INSTALL_RPATH ON LIBRARY_OUTPUT_DIRECTORY ${TFGRAFT_RUNTIME_PACKAGE_DIR})
 install(TARGETS tfgraft_python LIBRARY DESTINATION tfgraft_runtime)
+
+# The extension holds nanobind, and the hash map that it brings, whose licence is the first comment of its header.
+set(licenses ${TFGRAFT_RUNTIME_PACKAGE_DIR}/licenses)
+file(GLOB nanobind_license ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE)
+if(nanobind_license)
+  configure_file(${nanobind_license} ${licenses}/nanobind.txt COPYONLY)
+endif()
+file(READ ${nanobind_ROOT}/../ext/robin_map/include/tsl/robin_map.h header)
+string(FIND "${header}" "*/" end)
+string(SUBSTRING "${header}" 0 ${end} comment)
+file(WRITE ${licenses}/robin-map.txt "${comment}*/\n")

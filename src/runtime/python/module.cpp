@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <cstring>
 #include <forward_list>
 #include <numeric>
 #include <span>
@@ -209,6 +210,18 @@ class Signature {
     return answer;
   }
 
+  /// Takes and gives the tensors in the order of the ports.
+  nb::list call_in_order(const nb::sequence& tensors) const {
+    if (nb::len(tensors) != input_keys_.size()) throw nb::type_error("the call has the wrong number of inputs");
+    Inputs given;
+    for (size_t i = 0; i < input_keys_.size(); ++i) given.add(nb::object(tensors[i]), inputs()[i]);
+    Outputs results(output_keys_.size());
+    run(given, results);
+    nb::list answer;
+    for (size_t i = 0; i < output_keys_.size(); ++i) answer.append(results.take(i));
+    return answer;
+  }
+
  private:
   [[noreturn]] void reject(const nb::kwargs& named) const {
     const nb::str message = nb::str("'{}' takes its inputs by the keys {}, and was given the keys {}")
@@ -257,6 +270,7 @@ NB_MODULE(_native, module) {  // NOLINT: the macro's own names and parameters.
   using namespace tfgraft::python;
   nanobind::class_<Signature>(module, "Signature")
       .def("__call__", &Signature::call)
+      .def("_call_in_order", &Signature::call_in_order)
       .def("with_timeout", &Signature::with_timeout)
       .def_prop_ro("name", &Signature::name)
       .def_prop_ro("method", &Signature::method)
@@ -264,4 +278,5 @@ NB_MODULE(_native, module) {  // NOLINT: the macro's own names and parameters.
       .def_prop_ro("outputs", [](const Signature& self) { return describe(self.outputs()); });
   module.def("open_model", open_model);
   module.def("set_spin_microseconds", tfgraft_set_spin_microseconds);
+  module.def("packed_bytes", tfgraft_packed_bytes);
 }

@@ -1,6 +1,8 @@
 // Opens a model's folder. Nothing in the index is trusted, so running it needs no further checks.
-#include <cstring>
+#include <algorithm>
 
+#include "engine/cpu/system/machine.h"
+#include "engine/cpu/system/threads.h"
 #include "engine/plan/layout.h"
 #include "program/checksum.h"
 #include "program/stored_form.h"
@@ -30,10 +32,19 @@ void naming_the_file(const fs::path& file, const auto& read) {
 void require_index_in(const fs::path& folder) {
   std::error_code unreadable;
   if (fs::exists(folder / native::kIndexFile, unreadable) || unreadable) return;
-  if (!fs::exists(folder / "saved_model.pb", unreadable))
+  if (!fs::exists(folder / native::kGraphFile, unreadable))
     throw CodedError(Code::NotFound, folder.string() + " is not the folder of a SavedModel");
   throw CodedError(Code::FailedPrecondition, folder.string() + " needs TensorFlow, since it has no " +
                                                  native::kIndexFile + "; compile it with --for standalone");
+}
+
+/// TensorFlow leaves the index where it is when it saves another model into the folder. A folder may also have no
+/// graph.
+void require_same_graph(const fs::path& graph_file, int64_t checksum) {
+  std::error_code unreadable;
+  if (!fs::exists(graph_file, unreadable)) return;
+  if (static_cast<int64_t>(stored_form::checksum_after(0, native::MappedFile(graph_file).bytes())) == checksum) return;
+  throw CodedError(Code::FailedPrecondition, "it has changed since the index was written; compile the model again");
 }
 
 const auto& item_at(const auto& items, int64_t position) {
@@ -44,13 +55,16 @@ const auto& item_at(const auto& items, int64_t position) {
 }  // namespace
 
 Model::Model(const fs::path& folder, const Options& options) {
+  // A bad setting in the environment throws here, where no file is blamed for it.
+  const int threads = options.threads > 0 ? options.threads : native::thread_count();
+  native::this_machine();
   require_index_in(folder);
   const fs::path index_file = folder / native::kIndexFile;
   naming_the_file(index_file, [&] { index_ = native::decode_index(native::MappedFile(index_file).bytes()); });
+  const fs::path graph_file = folder / native::kGraphFile;
+  naming_the_file(graph_file, [&] { require_same_graph(graph_file, index_.graph_checksum); });
   const fs::path data_file = folder / native::kCheckpointDataFile;
   naming_the_file(data_file, [&] { map_blobs(data_file); });
-  const int threads = options.threads > 0 ? options.threads : native::thread_count();
-  // What is wrong from here on may be the environment's fault, as a bad TFGRAFT_ISA is, and then says so itself.
   naming_the_file(index_file, [&] {
     for (const native::IndexedTensor& each : index_.constants) constants_.push_back(load_tensor(each));
     for (const native::IndexedTensor& each : index_.variables) variables_.push_back(load_tensor(each));

@@ -324,6 +324,7 @@ void write_index(const StandaloneForm& form, const Package& written, const fs::p
     }
   }
   native::ModelIndex index = form.index;
+  index.graph_checksum = static_cast<int64_t>(stored_form::checksum_after(0, read_file(folder / native::kGraphFile)));
   for (const Tensor& tensor : form.blobs) {
     const std::string_view bytes = tensor.bytes();
     const auto found = offsets.find(tensor);

@@ -15,6 +15,9 @@
 namespace tfgraft::native {
 namespace {
 
+/// Linux caches a file in pieces of up to this size, and a read of one byte may map a whole piece.
+constexpr size_t kLargestFolio = size_t{2} << 20;
+
 struct Mappings {
   /// Never freed: a model may be closed while the process exits.
   static Mappings& instance() {
@@ -25,6 +28,16 @@ struct Mappings {
   std::mutex mutex;
   std::vector<std::string_view> all;
 };
+
+/// Empty if the bytes lie in no MappedFile.
+std::string_view mapping_of(std::string_view bytes) {
+  const std::scoped_lock lock(Mappings::instance().mutex);
+  for (const std::string_view mapping : Mappings::instance().all) {
+    const size_t offset = reinterpret_cast<uintptr_t>(bytes.data()) - reinterpret_cast<uintptr_t>(mapping.data());
+    if (offset < mapping.size()) return mapping;
+  }
+  return {};
+}
 
 [[noreturn]] void reject_file(int number) {
   Code code = Code::FailedPrecondition;
@@ -59,14 +72,15 @@ MappedFile::~MappedFile() {
   munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }
 
+bool is_mapped(std::string_view bytes) { return !mapping_of(bytes).empty(); }
+
 void release_if_mapped(std::string_view bytes) {
-  const std::scoped_lock lock(Mappings::instance().mutex);
-  for (const std::string_view mapping : Mappings::instance().all) {
-    const size_t offset = reinterpret_cast<uintptr_t>(bytes.data()) - reinterpret_cast<uintptr_t>(mapping.data());
-    if (offset >= mapping.size()) continue;
-    const size_t into_page = offset % sysconf(_SC_PAGESIZE);
-    madvise(const_cast<char*>(bytes.data()) - into_page, bytes.size() + into_page, MADV_DONTNEED);
-  }
+  const std::string_view mapping = mapping_of(bytes);
+  if (mapping.empty()) return;
+  const size_t offset = bytes.data() - mapping.data();
+  const size_t begin = offset / kLargestFolio * kLargestFolio;
+  const size_t end = (offset + bytes.size() + kLargestFolio - 1) / kLargestFolio * kLargestFolio;
+  madvise(const_cast<char*>(mapping.data()) + begin, std::min(end, mapping.size()) - begin, MADV_DONTNEED);
 }
 
 }  // namespace tfgraft::native

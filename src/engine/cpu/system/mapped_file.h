@@ -20,7 +20,9 @@ class MappedFile {
   std::string_view bytes_;
 };
 
-/// If the bytes lie in a MappedFile, gives their pages back to the system, which maps them again if they are read.
+bool is_mapped(std::string_view bytes);
+/// If the bytes lie in a MappedFile, gives the pages around them back to the system, which maps them again if they are
+/// read.
 void release_if_mapped(std::string_view bytes);
 
 }  // namespace tfgraft::native
