@@ -9,6 +9,7 @@ include(CMakeDependentOption)
 cmake_dependent_option(TFGRAFT_TESTS "Build the C++ tests" ON "NOT TFGRAFT_RUNTIME_ONLY" OFF)
 cmake_dependent_option(TFGRAFT_OPENVINO "Compile for OpenVINO and run its clusters; needs the Python package openvino" ON
   "NOT TFGRAFT_RUNTIME_ONLY" OFF)
+option(TFGRAFT_CROSS_TESTS "Build the tests that `./run test-aarch64` runs under qemu" OFF)
 option(TFGRAFT_PYTHON "Build the extension of the Python package tfgraft_runtime; needs the Python package nanobind" ON)
 # Most of a file's time goes on templates that its neighbours use too, so this is faster from cold, and slower after an edit.
 option(TFGRAFT_UNITY "Compile each folder as one unit" ON)
@@ -30,6 +31,10 @@ if(CCACHE AND (NOT CMAKE_CXX_COMPILER_LAUNCHER OR CMAKE_CXX_COMPILER_LAUNCHER ST
 endif()
 # Folded constants must round as TensorFlow's kernels do, one operation at a time, and integers must wrap.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fwrapv)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  # As on x86, where most of the tests run.
+  add_compile_options(-fsigned-char)
+endif()
 
 if(TFGRAFT_SANITIZE STREQUAL threads)
   add_compile_options(-gline-tables-only -fsanitize=thread)
@@ -85,4 +90,7 @@ install(DIRECTORY ${python_folder} DESTINATION . PATTERN __pycache__ EXCLUDE)
 if(TFGRAFT_TESTS)
   add_subdirectory(tests)
   add_subdirectory(benchmarks)
+endif()
+if(TFGRAFT_CROSS_TESTS)
+  add_subdirectory(tests/aarch64)
 endif()

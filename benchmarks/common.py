@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -86,10 +87,10 @@ def draw_inputs(network: Any, rows: int) -> Any:
     return np.random.default_rng(rows).uniform(0, limit, [rows, *network.input_shape[1:]]).astype(dtype)
 
 
-def build(name: str) -> tuple[Any, Any]:
+def build(name: str, make: Callable[[], Any] | None = None) -> tuple[Any, Any]:
     """A network with seeded weights, none at a value that an optimiser could drop, and a batch of two inputs."""
     keras.utils.set_random_seed(0)
-    random, network = np.random.default_rng(0), MODELS[name]()
+    random, network = np.random.default_rng(0), (make or MODELS[name])()
     sample = draw_inputs(network, 2)
     for weight in network.trainable_weights:
         if len(weight.shape) == 1:

@@ -79,19 +79,32 @@ def in_session(model: Path, x: Any) -> Callable[[], Any]:
     return lambda: session.run(signature.outputs["output_0"].name, {signature.inputs["x"].name: x})
 
 
+def alone(folder: Path, x: Any) -> Callable[[], Any]:
+    import tfgraft_runtime
+
+    signature = tfgraft_runtime.load(folder / "standalone").signatures["serving_default"]
+    return lambda: signature(x=x)["output_0"]
+
+
+def alone_by_method(folder: Path, x: Any) -> Callable[[], Any]:
+    import tfgraft_runtime
+
+    model = tfgraft_runtime.load(folder / "standalone")
+    return lambda: model.serve(x)
+
+
 def main(kind: str, folder: Path) -> None:
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1" if kind.endswith("oneDNN") else "0"
     x = np.load(folder / "x.npz")["x"]
-    on_frozen_graph = {
+    starters = {
         "OpenVINO": in_openvino,
         "ONNX Runtime": in_onnx_runtime,
         "XLA": in_xla,
         "frozen+oneDNN": frozen_in_session,
+        "tfgraft alone": alone,
+        "tfgraft alone, by method": alone_by_method,
     }
-    if kind in on_frozen_graph:
-        call = on_frozen_graph[kind](folder, x)
-    else:
-        call = in_session(folder / REWRITTEN.get(kind, "original"), x)
+    call = starters[kind](folder, x) if kind in starters else in_session(folder / REWRITTEN.get(kind, "original"), x)
     np.save(folder / f"{kind}.npy", call())
     print("ready", flush=True)
     for _ in sys.stdin:

@@ -41,11 +41,15 @@ def step(token: Any, cache: Any) -> dict[str, Any]:
     return {"logits": tf.matmul(norm(x), table, transpose_b=True), "added": tf.stack(added)}
 
 
-def main(folder: Path) -> None:
-    original, samples = folder / "original", folder / "step.npz"
+def export_decoder(original: Path, samples: Path) -> None:
     inputs = [tf.TensorSpec([1], tf.int32, "token"), tf.TensorSpec(CACHE, tf.float32, "cache")]
     tf.saved_model.save(tf.Module(), str(original), tf.function(step, autograph=False).get_concrete_function(*inputs))
-    np.savez(samples, token=[7], cache=random.normal(size=CACHE))
+    np.savez(samples, token=np.int32([7]), cache=random.normal(size=CACHE).astype("float32"))
+
+
+def main(folder: Path) -> None:
+    original, samples = folder / "original", folder / "step.npz"
+    export_decoder(original, samples)
     kinds, reports = ["float32", "float16", "bfloat16", "int8"], []
     for kind in kinds:
         flags = [] if kind == "float32" else [f"--precision={kind}", "--weights-only"]

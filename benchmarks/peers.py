@@ -19,8 +19,9 @@ COLOURS = {
     "OpenVINO": "#5b9bd5",
     "ONNX Runtime": "#b07cc6",
     "tfgraft": "#1b8a5a",
+    "tfgraft alone": "#6fd6a3",
 }
-PEERS = list(COLOURS)[:-1]
+PEERS = list(COLOURS)[:-2]
 BATCHES = {"DLRM": (64, 1024)}
 TURNS = 5
 Row = dict[str, float]
@@ -65,8 +66,8 @@ def chart(rows: dict[str, Row]) -> str:
         parts.append(f'<text x="{place(ratio)}" y="{height - 10}" text-anchor="middle">{ratio}x</text>')
     parts.append(f'<text x="8" y="{height - 10}">Speed over TensorFlow</text>')
     for i, (kind, colour) in enumerate(COLOURS.items()):
-        parts.append(f'<circle cx="{40 + 122 * i}" cy="16" r="6" fill="{colour}"/>')
-        parts.append(f'<text x="{51 + 122 * i}" y="21">{kind}</text>')
+        parts.append(f'<circle cx="{14 + 108 * i}" cy="16" r="6" fill="{colour}"/>')
+        parts.append(f'<text x="{24 + 108 * i}" y="21">{kind}</text>')
     for i, (label, row) in enumerate(rows.items()):
         y = 52 + 26 * i
         parts.append(f'<text x="8" y="{y + 5}">{label}</text>')
@@ -77,7 +78,7 @@ def chart(rows: dict[str, Row]) -> str:
 
 def main() -> None:
     rows: dict[str, Row] = {}
-    print(f"| Model, batch | Weights | {' | '.join(COLOURS)} | Over the best peer |")
+    print(f"| Model, batch | Weights | {' | '.join(COLOURS)} | tfgraft over the best peer |")
     for name in sys.argv[2:] or MODELS:
         with tempfile.TemporaryDirectory() as scratch:
             folder, (network, sample) = Path(scratch), build(name)
@@ -85,9 +86,17 @@ def main() -> None:
             (folder / "frozen.pb").write_bytes(freeze(network, [None, *sample.shape[1:]]).SerializeToString())
             for batch in BATCHES.get(name, (1, 16)):
                 np.savez(folder / "x.npz", x=draw_inputs(network, batch))
-                tfgraft(
-                    "compile", folder / "original", "-o", folder / "compiled", "--samples", folder / "x.npz", "--force"
-                )
+                for out, flags in (("compiled", []), ("standalone", ["--for=standalone"])):
+                    tfgraft(
+                        "compile",
+                        folder / "original",
+                        "-o",
+                        folder / out,
+                        "--samples",
+                        folder / "x.npz",
+                        "--force",
+                        *flags,
+                    )
                 row = rows[f"{name}, {batch}"] = race(folder, list(COLOURS))
                 cells = " | ".join(
                     f"{1e3 * seconds:.3g}" if seconds < 1 else f"{1e3 * seconds:.0f}" for seconds in row.values()

@@ -7,6 +7,12 @@ file(MAKE_DIRECTORY ${headers})
 foreach(name absl CLI fmt google leveldb nlohmann protozero pugiconfig.hpp pugixml.hpp xxhash.h)
   file(CREATE_LINK /usr/include/${name} ${headers}/${name} SYMBOLIC)
 endforeach()
+# Debian's Python.h reaches these through /usr/include.
+file(GLOB python_configurations RELATIVE /usr/include /usr/include/x86_64-linux-gnu/python3*)
+file(MAKE_DIRECTORY ${headers}/x86_64-linux-gnu)
+foreach(name IN LISTS python_configurations)
+  file(CREATE_LINK /usr/include/${name} ${headers}/${name} SYMBOLIC)
+endforeach()
 include_directories(SYSTEM ${headers} ${TFGRAFT_MANYLINUX}/include)
 list(PREPEND CMAKE_PREFIX_PATH ${TFGRAFT_MANYLINUX})
 

@@ -1,12 +1,12 @@
 """The wheel in dist/ and a source install, each tried outside the checkout. `./run test-wheel` runs these."""
 
 import re
-import sys
 import zipfile
 
 import numpy as np
 import pytest
 from hosts import ROOT, build_linked_host, output_of
+from wheels import binaries_in, glibc_minor_needed_by, install
 
 OLDEST, NEWEST = (
     re.search(r"tensorflow-cpu==(\S+)", (ROOT / f"requirements-{name}.txt").read_text())[1]
@@ -14,13 +14,14 @@ OLDEST, NEWEST = (
 )
 # Compiles for each backend, checks the result, and calls it as Keras says to.
 TRIAL = """
-import keras, numpy as np, tensorflow as tf, tfgraft
+import keras, numpy as np, tensorflow as tf, tfgraft, tfgraft_runtime
 model = keras.Sequential([keras.Input([64], name="x"), keras.layers.Dense(64, "relu"), keras.layers.Dense(8)])
 x = np.random.default_rng(0).normal(size=[3, 64]).astype("float32")
 for backend in ("native", "openvino"):
     report = tfgraft.compile(model, backend, backend=backend, must_compile=True)
     assert report["offload"]["clusters"] and report["check"]["status"] == "passed"
     np.testing.assert_allclose(tf.saved_model.load(backend).serve(x), model(x), atol=1e-4)
+np.testing.assert_allclose(tfgraft_runtime.load("native").serve(x), model(x), atol=1e-4)
 """
 
 
@@ -37,23 +38,13 @@ def unpacked(wheel, tmp_path_factory):
     return folder
 
 
-def install(folder, *requirements):
-    """Gives the `bin` folder of a new environment."""
-    output_of(sys.executable, "-m", "venv", folder / "venv")
-    for requirement in requirements:
-        output_of(folder / "venv/bin/pip", "install", "--no-compile", requirement, cwd=folder)
-    return folder / "venv/bin"
-
-
 def test_no_symbol_needs_more_than_glibc_2_28(wheel, unpacked):
     assert "manylinux_2_28_x86_64" in wheel.name
-    binaries = [path for path in unpacked.rglob("*") if path.is_file() and path.read_bytes().startswith(b"\x7fELF")]
-    assert {"tfgraft", "tfgraft-openvino", "libtfgraft_plugin.so", "libtfgraft_preload.so"} <= {
-        path.name for path in binaries
-    }
+    binaries = binaries_in(unpacked)
+    names = {"tfgraft", "tfgraft-openvino", "libtfgraft_plugin.so", "libtfgraft_preload.so", "libtfgraft_runtime.so.1"}
+    assert names <= {path.name for path in binaries}
     for path in binaries:
-        needs = output_of("objdump", "--private-headers", path).partition("Version References")[2]
-        assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", needs)), default=0) <= 28, path
+        assert glibc_minor_needed_by(path) <= 28, path
 
 
 def test_each_bundled_library_has_its_licence(unpacked):

@@ -1,0 +1,79 @@
+"""Stored models give their answers in the Arm build of the C library, under qemu. `./run test-aarch64` runs these."""
+
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tfgraft_launcher
+import tfgraft_runtime
+from hosts import ROOT, output_of
+from op_examples_graphs import difference
+from stock import assert_close
+from test_stored import PROGRAMS, STORED, arrays_named
+
+# The first has NEON's integer dot products. The second has not, and would stop at one.
+CPUS = ["neoverse-n1", "cortex-a53"]
+
+
+def read_tensor(stream, dtype):
+    def numbers(count):
+        return np.frombuffer(stream.read(8 * count), "int64")
+
+    sizes = numbers(*numbers(1))
+    return np.frombuffer(stream.read(*numbers(1)), dtype).reshape(sizes)
+
+
+def answers_on_arm(model, requests, cpu=CPUS[0]):
+    """call.c says how tensors are sent."""
+    signature = tfgraft_runtime.load(model).signatures["serving_default"]
+    tensors = [request[key] for request in requests for key in signature.inputs]
+    sent = b"".join(np.int64([each.ndim, *each.shape, each.nbytes]).tobytes() + each.tobytes() for each in tensors)
+    words = ["qemu-aarch64", "-cpu", cpu, ROOT / "build-aarch64/tests/aarch64/call", model]
+    received = io.BytesIO(subprocess.run(words, input=sent, stdout=subprocess.PIPE, check=True).stdout)
+    return [{key: read_tensor(received, spec.dtype) for key, spec in signature.outputs.items()} for _ in requests]
+
+
+def compile_again(source, folder, *flags):
+    flags = ["--for=standalone", "--backend=native", "--format=savedmodel", "--no-verify", *flags]
+    output_of(sys.executable, tfgraft_launcher.__file__, "compile", source, "-o", folder / "model", *flags)
+    return folder / "model"
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(("name", "tolerance"), [("3", 1e-4), ("3-int8", 5e-3)])
+def test_a_stored_model_gives_its_answers(name, tolerance, cpu):
+    trial = np.load(STORED / name / "trial.npz")
+    (answer,) = answers_on_arm(STORED / name / "model", [trial], cpu)
+    assert_close(answer["y"], trial["y"], tolerance)
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16", "int8"])
+def test_a_model_with_narrow_weights_gives_the_answers_that_it_gives_on_x86(tmp_path, precision):
+    trial = np.load(STORED / "2/trial.npz")
+    model = compile_again(STORED / "2/model", tmp_path, f"--precision={precision}", "--weights-only")
+    assert_close(answers_on_arm(model, [trial]), [tfgraft_runtime.load(model).serve(trial["x"])])
+
+
+def in_float32(file):
+    return not file.stem.startswith("int8")
+
+
+@pytest.mark.parametrize("file", filter(in_float32, PROGRAMS), ids=lambda file: f"{file.parent.name}/{file.stem}")
+def test_a_stored_program_gives_its_answers_when_compiled_again(tmp_path, file):
+    stored = dict(np.load(file))
+    feeds, answers = arrays_named("feed", stored), arrays_named("answer", stored)
+    (tmp_path / "stored.pb").write_bytes(stored["graph"].tobytes())
+    model = compile_again(
+        tmp_path / "stored.pb", tmp_path, f"--inputs={','.join(feeds)}", f"--outputs={','.join(answers)}"
+    )
+    count = len(next(iter(answers.values())))
+    requests = [{name.removesuffix(":0"): rows[i] for name, rows in feeds.items()} for i in range(count)]
+    faults = [
+        f"{name} on request {i}: {wrong}"
+        for i, results in enumerate(answers_on_arm(model, requests))
+        for name, rows in answers.items()
+        if (wrong := difference(results[name.removesuffix(":0")], rows[i], 1e-4))
+    ]
+    assert not faults
