@@ -18,6 +18,7 @@ constexpr std::string_view kTable[] = {
      "(all: f32, last: N * f32) {}"),
     ("TfGraftMaskedRecurrence(steps: f32, weights: f32, recurrent: f32, bias: f32, states: N * f32, live: bool) "
      "(all: f32, last: N * f32) {}"),
+    "TfGraftLookup(queries: $Tin, default_value: $Tout, keys: $Tin, values: $Tout) (found: $Tout) {}",
     "NeuronOp(input_tensors: list input_dtypes) (output_tensors: list output_dtypes) {} stateful",
 };
 

@@ -1,7 +1,10 @@
 // Variables, tables and checks.
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
+#include "tfgraft/ir/literal.h"
 #include "tfgraft/ops/families.h"
 
 namespace tfgraft {
@@ -12,6 +15,20 @@ void find_shape(const Site& site) {
   if (site.rank(2) == 0 && site.node.input(0).node->op().is_any({op::HashTable, op::HashTableV2})) {
     site.outputs[0].dims = site.in(1).dims;
   }
+}
+
+/// A table of its own, which it fills before each lookup. TensorFlow does that work only the first time, and the
+/// table's name stands for its contents.
+std::string lookup_in_stock_ops(const Node& node) {
+  return fmt::format(R"(
+      graph(queries: {0}, fallback: {1}, keys: {0}, values: {1}) {{
+        table = HashTableV2() {{key_dtype={0}, value_dtype={1}, shared_name={2}}}
+        filled = LookupTableImportV2(table, keys, values)
+        found = LookupTableFindV2(table, queries, fallback, ^filled)
+        return found
+      }})",
+                     short_name(node.attr<DType>("Tin")), short_name(node.attr<DType>("Tout")),
+                     to_literal(node.text("shared_name"), 1));
 }
 
 void handle_shape(const Site& site) {
@@ -67,6 +84,7 @@ constexpr OpEntry kStateOps[] = {
      .effects = Effects::Reads,
      .shape = find_shape,
      .follow = [](const Site&, int input, int axis) { return input == 1 ? axis : kMixes; }},
+    {.names = "TfGraftLookup", .shape = same_shape, .follow = same_axis, .decompose = lookup_in_stock_ops},
     {.names = "Assign",
      .trait = Trait::Assignment,
      .effects = Effects::Writes,

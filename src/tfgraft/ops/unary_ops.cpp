@@ -127,7 +127,7 @@ constexpr OpEntry kUnaryOps[] = {
     unary("IsNan IsInf IsFinite Invert Real Imag Conj Angle ComplexAbs Bucketize", Precision::Neutral),
     unary("AsString StringToNumber StringToHashBucket StringToHashBucketFast StringToHashBucketStrong StringLower "
           "StringUpper StringStrip StringLength StaticRegexReplace StaticRegexFullMatch RegexReplace DecodeBase64 "
-          "EncodeBase64",
+          "EncodeBase64 RegexFullMatch",
           Precision::Neutral),
     unary("FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars", Precision::Neutral, fake_quantize),
     {.names = "FakeQuantWithMinMaxVarsPerChannel",
