@@ -1,5 +1,6 @@
 // Fourier transforms along the last axis.
 
+#include "engine/host/readers/four_row_fourier.h"
 #include "engine/host/readers/fourier.h"
 #include "engine/host/readers/reader_ops.h"
 #include "engine/host/readers/size_limits.h"
@@ -64,10 +65,25 @@ HostTensors invert_complex(HostCall& call) {
   return outputs;
 }
 
+void transform_in_fours(const TransformRows<float, Bin>& rows, int64_t length, int64_t begin, int64_t end) {
+  FourRowFourier fourier(length);
+  for (int64_t first = begin; first < end; first += FourRowFourier::kRows) {
+    std::array<const float*, FourRowFourier::kRows> in{};
+    std::array<Bin*, FourRowFourier::kRows> out{};
+    for (int lane = 0; lane < FourRowFourier::kRows; ++lane) {
+      const int64_t row = std::min(first + lane, end - 1);
+      in[lane] = rows.in_row(row);
+      out[lane] = rows.out_row(row);
+    }
+    fourier.forward(in, out);
+  }
+}
+
 HostTensors transform_real(HostCall& call) {
   const int64_t length = transform_length_of(call);
   const TransformRows<float, Bin> rows(call.input(0), length, (length / 2) + 1);
   share_transforms(call.threads, rows.count, length, [&](int64_t begin, int64_t end) {
+    if (FourRowFourier::takes(length)) return transform_in_fours(rows, length, begin, end);
     Fourier<float> fourier(length);
     for (int64_t row = begin; row < end; ++row) fourier.forward(rows.in_row(row), rows.out_row(row));
   });
