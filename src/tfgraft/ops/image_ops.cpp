@@ -31,6 +31,14 @@ void spectrogram_shape(const Site& site) {
   site.set({sound[1], frames, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(window)) / 2) + 1});
 }
 
+/// The indices of the boxes that are kept; perhaps their scores; and, in the last two versions, how many are valid.
+void suppression_shape(const Site& site) {
+  const bool pads = site.node.attrs.find("pad_to_max_output_size") && site.node.flag("pad_to_max_output_size");
+  const Dim kept = pads ? site.elements(2, 1)[0] : Dim::fresh();
+  for (Fact& output : site.outputs) output.dims = Dims{kept};
+  if (site.outputs.size() > 1) site.outputs.back().dims = Dims();
+}
+
 void combined_suppression_shape(const Site& site) {
   const Dim images = site.dims(0, 4)[0];
   const Dim kept = Dim::fresh();
@@ -49,7 +57,8 @@ constexpr OpEntry kImageOps[] = {
     {.names = "ResizeNearestNeighbor", .shape = resize_shape, .follow = first_axis_only, .precision = Precision::Clear},
     {.names = "CropAndResize", .shape = crop_shape},
     {.names = "NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5",
-     .shape = [](const Site& site) { site.set(Dims(1)); }},
+     .shape = suppression_shape},
+    {.names = "NonMaxSuppressionWithOverlaps", .shape = suppression_shape},
     {.names = "CombinedNonMaxSuppression", .shape = combined_suppression_shape},
     {.names = "DecodeJpeg DecodePng DecodeBmp",
      .shape = [](const Site& site) { site.set({Dim(), Dim(), if_positive(site.node, "channels")}); }},

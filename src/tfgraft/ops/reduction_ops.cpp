@@ -164,6 +164,16 @@ constexpr OpEntry kReductionOps[] = {
      .shape = [](const Site& site) { resize_last(site, site.elements(1, 1)[0]); },
      .follow = all_but_last_axis,
      .precision = Precision::Deny},
+    {.names = "NthElement",
+     .ranked = {0},
+     .shape =
+         [](const Site& site) {
+           require(site.rank(0) > 0);
+           site.set(Dims(site.dims(0).begin(), site.dims(0).end() - 1));
+         },
+     .follow = all_but_last_axis},
+    {.names = "InTopKV2", .shape = [](const Site& site) { site.set(site.dims(1, 1)); }},
+    {.names = "InvertPermutation", .shape = [](const Site& site) { site.set(site.dims(0, 1)); }},
     {.names = "RFFT",
      .ranked = {0},
      .shape = [](const Site& site) { resize_last(site, floor_div(site.elements(1, 1)[0], 2) + 1); },

@@ -258,6 +258,22 @@ void gather_nd_shape(const Site& site) {
   site.set(concat({std::span(site.dims(1)).first(site.rank(1) - 1), std::span(site.dims(0)).subspan(depth.number())}));
 }
 
+/// The last two axes become the length of the longest diagonal, after the number of diagonals if there are several.
+void diagonal_part_shape(const Site& site) {
+  const Ints band = site.inputs.size() > 1 ? site.ints(1) : Ints{0};
+  require(site.rank(0) >= 2 && !band.empty() && band.front() <= band.back());
+  Dims dims(site.dims(0).begin(), site.dims(0).end() - 2);
+  if (band.front() != band.back()) dims.emplace_back(band.back() - band.front() + 1);
+  const Dim rows = site.dims(0)[site.rank(0) - 2] + std::min<int64_t>(band.back(), 0);
+  const Dim columns = site.dims(0).back() - std::max<int64_t>(band.front(), 0);
+  if ((columns - rows).non_negative()) {
+    dims.push_back(rows);
+  } else {
+    dims.push_back((rows - columns).non_negative() ? columns : Dim());
+  }
+  site.set(std::move(dims));
+}
+
 constexpr OpEntry gatherer(std::string_view names, Slots constants) {
   return {.names = names,
           .trait = Trait::Lookup,
@@ -285,6 +301,8 @@ constexpr OpEntry kSlicingOps[] = {
      .follow = [](const Site& site, int input,
                   int axis) { return input == 1 && axis + 1 < site.rank(1) ? axis : kMixes; },
      .precision = Precision::Clear},
+    {.names = "MatrixDiagPart", .ranked = {0}, .shape = diagonal_part_shape},
+    {.names = "MatrixDiagPartV2 MatrixDiagPartV3", .ranked = {0}, .constants = {1}, .shape = diagonal_part_shape},
 };
 
 }  // namespace

@@ -51,13 +51,18 @@ struct Diagonals {
 
   int64_t count() const { return highest - lowest + 1; }
 
+  void require_inside(const Sizes& sizes) const {
+    require(sizes.size() >= 2, "the matrices must have at least two axes");
+    for (const int64_t diagonal : {lowest, highest}) {
+      require(diagonal == 0 || (diagonal > -sizes[sizes.size() - 2] && diagonal < sizes.back()),
+              "a diagonal is outside the matrix");
+    }
+  }
+
   /// For matrices of these sizes.
   Sizes packed_sizes(const Sizes& sizes) const {
-    require(sizes.size() >= 2, "the matrices must have at least two axes");
     const int64_t rows = sizes[sizes.size() - 2];
     const int64_t columns = sizes.back();
-    for (const int64_t diagonal : {lowest, highest})
-      require(diagonal == 0 || (diagonal > -rows && diagonal < columns), "a diagonal is outside the matrix");
     Sizes packed = part_of(sizes, 0, std::ssize(sizes) - 2);
     if (count() > 1) packed.push_back(count());
     packed.push_back(std::min(rows + std::min<int64_t>(highest, 0), columns - std::max<int64_t>(lowest, 0)));
@@ -114,6 +119,7 @@ HostTensors make_diagonals(HostCall& call, DiagonalAlignment alignment) {
 HostTensors set_diagonals(HostCall& call, DiagonalAlignment alignment) {
   const Sizes& sizes = call.input(0).sizes;
   const Diagonals diagonals = Diagonals::of(call, 2);
+  diagonals.require_inside(sizes);
   require(diagonals.packed_sizes(sizes) == call.input(1).sizes, "the diagonals do not fit the matrices");
   HostTensor result = writable(call.input(0));
   scatter_rows(call.input(1), diagonals.positions(sizes, alignment), result);
@@ -123,6 +129,7 @@ HostTensors set_diagonals(HostCall& call, DiagonalAlignment alignment) {
 HostTensors take_diagonals(HostCall& call, DiagonalAlignment alignment) {
   const HostTensor& input = call.input(0);
   const Diagonals diagonals = Diagonals::of(call, 1);
+  diagonals.require_inside(input.sizes);
   HostTensor result = padding_from(call, 2, diagonals.packed_sizes(input.sizes));
   gather_rows(input, diagonals.positions(input.sizes, alignment), result);
   return {result};

@@ -1,9 +1,8 @@
 // Division of integers by a divisor that is data, and so may be 0. And the shape that two shapes broadcast to.
 
-#include <algorithm>
-
 #include "engine/host/data/families.h"
 #include "engine/host/data/tensors.h"
+#include "engine/host/numbers/broadcasting.h"
 
 namespace tfgraft::native {
 namespace {
@@ -24,23 +23,14 @@ struct IntegerDivision {
   }
 };
 
-Sizes broadcast_integers(const HostTensor& tensor, const Sizes& sizes) {
-  if (tensor.sizes == sizes) return tensor.ints();
-  const Sizes own = tensor.ints();
-  Sizes all(count_of(sizes));
-  if (!all.empty()) Layout::dense(tensor.sizes).broadcast(sizes).offsets(0, std::ssize(all), all.data());
-  for (int64_t& offset : all) offset = own[offset];
-  return all;
-}
-
 HostKernel prepare_division(const HostNode& node) {
   require_types(node, Elements::Indices);
   const IntegerDivision divide{node.op.starts_with("Floor"), node.op.ends_with("Mod")};
-  return [divide](HostCall& call) -> HostTensors {
-    const Sizes sizes = broadcast_sizes(call.input(0).sizes, call.input(1).sizes);
-    Sizes results = broadcast_integers(call.input(0), sizes);
-    std::ranges::transform(results, broadcast_integers(call.input(1), sizes), results.begin(), divide);
-    return {index_tensor(call.input(0).type, sizes, results)};
+  return [divide](HostCall& call) {
+    return with_element_type<int32_t, int64_t>(call.input(0).type, [&]<class Integer>(Integer) -> HostTensors {
+      return {map_pairs<Integer>(call.input(0), call.input(1), call.threads,
+                                 [divide](Integer a, Integer b) { return static_cast<Integer>(divide(a, b)); })};
+    });
   };
 }
 

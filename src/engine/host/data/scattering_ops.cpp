@@ -13,8 +13,7 @@ enum class ScatterUpdate : uint8_t { Assign, Add, Subtract, Minimum, Maximum };
 /// The row of a tensor of these sizes that each update goes to.
 Sizes scatter_positions(const Sizes& sizes, const HostTensor& indices, const HostTensor& updates) {
   constexpr int64_t kDeepestIndex = 7;
-  require(!sizes.empty() && indices.rank() >= 1 && updates.rank() >= 1,
-          "the tensor, the indices and the updates must have at least one axis");
+  require(indices.rank() >= 2, "the indices of a scatter must have at least two axes");
   const bool has_updates = indices.count() > 0 || updates.count() > 0;
   require(!has_updates || (count_of(sizes) > 0 && indices.count() > 0 && updates.count() > 0),
           "there are indices or updates for an empty tensor");
@@ -22,9 +21,7 @@ Sizes scatter_positions(const Sizes& sizes, const HostTensor& indices, const Hos
   const Sizes batch = part_of(indices.sizes, 0, indices.rank() - 1);
   require(depth <= std::ssize(sizes) && updates.sizes == joined({batch, part_of(sizes, depth, std::ssize(sizes))}),
           "the shape of the updates does not fit the indices and the tensor");
-  if (!has_updates) return {};
-  require(indices.rank() > 1, "the indices of a scatter must have at least two axes");
-  require(depth <= kDeepestIndex, "an index has too many coordinates");
+  require(depth >= 1 && depth <= kDeepestIndex, "an index must have 1 to 7 coordinates");
   return flat_positions(indices.ints(), count_of(batch), part_of(sizes, 0, depth));
 }
 
