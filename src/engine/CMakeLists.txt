@@ -17,6 +17,8 @@ add_engine_part(host_flow -O2 host/host_op.cpp host/host_tensor.cpp host/flow/*.
 add_engine_part(host_data -O2 host/data/*.cpp)
 add_engine_part(host_readers -O2 host/readers/*.cpp)
 add_engine_part(host_numbers -O2 host/numbers/*.cpp)
+add_subdirectory(cuda)
+list(APPEND engine_objects $<TARGET_OBJECTS:tfgraft_cuda>)
 add_library(tfgraft_engine STATIC EXCLUDE_FROM_ALL ${engine_objects})
 target_link_libraries(tfgraft_engine PUBLIC ${engine_libraries})
 set_target_properties(tfgraft_engine PROPERTIES LINKER_LANGUAGE CXX)
