@@ -13,7 +13,7 @@ endfunction()
 
 add_engine_part(planner -O2 plan/*.cpp run/*.cpp)
 add_engine_part(cpu -O3 cpu/*.cpp)
-add_engine_part(host_flow -O2 host/host_op.cpp host/host_tensor.cpp host/flow/*.cpp)
+add_engine_part(host_flow -O2 host/host_op.cpp host/host_tensor.cpp host/flow/*.cpp staged/*.cpp)
 add_engine_part(host_data -O2 host/data/*.cpp)
 add_engine_part(host_readers -O2 host/readers/*.cpp)
 add_engine_part(host_numbers -O2 host/numbers/*.cpp)

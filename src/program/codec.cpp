@@ -12,12 +12,17 @@ namespace {
 
 using Words = std::initializer_list<std::string_view>;
 
+/// The stored kind of every host op, and what sets the keys of its attrs apart from the step's own.
+constexpr const char* kHostKind = "Host";
+constexpr char kAttributeMark = '.';
+
 class FieldWriter {
  public:
   explicit FieldWriter(StepRecord& record) : record_(record) {}
 
   void field(const char* key, const Sizes& list) { record_.numbers[key] = list; }
   void field(const char* key, int64_t number) { field(key, Sizes{number}); }
+  void field(const char* key, float number) { field(key, int64_t{std::bit_cast<uint32_t>(number)}); }
   void field(const char* key, Type type) { field(key, static_cast<int64_t>(type)); }
   void field(const char* key, const std::string& text) { record_.texts[key] = text; }
   void field(const char* key, Quantization quantization) {
@@ -39,6 +44,10 @@ class FieldWriter {
     field(key, std::string(words.begin()[static_cast<size_t>(choice)]));
   }
   void formula(const Formula& formula) { record_.formula = formula; }
+  void attributes(const Attributes& attributes) {
+    for (const auto& [name, numbers] : attributes.numbers) record_.numbers[kAttributeMark + name] = numbers;
+    for (const auto& [name, text] : attributes.texts) record_.texts[kAttributeMark + name] = text;
+  }
 
  private:
   StepRecord& record_;
@@ -53,6 +62,9 @@ class FieldReader {
     list = record_.numbers.find(key)->second;
   }
   void field(const char* key, int64_t& number) const { number = numbers(key, 1).front(); }
+  void field(const char* key, float& number) const {
+    number = std::bit_cast<float>(static_cast<uint32_t>(numbers(key, 1).front()));
+  }
   void field(const char* key, Type& type) const {
     const int64_t number = numbers(key, 1).front();
     require_well_formed(number >= 0 && number <= static_cast<int64_t>(kLastType));
@@ -89,6 +101,15 @@ class FieldReader {
     choice = static_cast<Choice>(std::ranges::find(words, text) - words.begin());
   }
   void formula(Formula& formula) const { formula = record_.formula; }
+  void attributes(Attributes& attributes) const {
+    const auto copy_marked = [](const auto& from, auto& to) {
+      for (const auto& [key, value] : from) {
+        if (key.starts_with(kAttributeMark)) to[key.substr(1)] = value;
+      }
+    };
+    copy_marked(record_.numbers, attributes.numbers);
+    copy_marked(record_.texts, attributes.texts);
+  }
 
  private:
   bool has(const char* key) const { return record_.numbers.contains(key) || record_.texts.contains(key); }
@@ -155,6 +176,7 @@ void fields(auto& io, step::Constant& step) {
 void fields(auto& io, step::Shape& step) { io.field("out_type", step.type); }
 void fields(auto& io, step::Size& step) { io.field("out_type", step.type); }
 void fields(auto& io, step::Squeeze& step) { io.unless_empty("squeeze_dims", step.axes); }
+void fields(auto& io, step::EnsureShape& step) { io.field("shape", step.sizes); }
 void fields(auto& io, step::DepthToSpace& step) { io.field("block_size", step.block); }
 void fields(auto& io, step::SpaceToDepth& step) { io.field("block_size", step.block); }
 
@@ -174,6 +196,11 @@ void fields(auto& io, step::OneHot& step) { io.field("axis", step.axis); }
 void fields(auto& io, step::ReverseSequence& step) {
   io.field("batch_dim", step.row_axis);
   io.field("seq_dim", step.step_axis);
+}
+
+void fields(auto& io, step::SegmentReduce& step) {
+  presence(io, "has_rows", step.rows);
+  presence(io, "has_scales", step.scales);
 }
 
 void fields(auto& io, step::Elementwise& step) { io.formula(step.formula); }
@@ -222,6 +249,20 @@ void fields(auto& io, step::Einsum& step) {
   io.field("result", step.result_labels);
 }
 
+void fields(auto& io, step::Attention& step) {
+  presence(io, "has_mask", step.mask);
+  io.field("query_order", step.query_order);
+  io.field("key_order", step.key_order);
+  io.field("value_order", step.value_order);
+  io.field("result_order", step.result_order);
+  io.field("scale", step.scale);
+}
+
+void fields(auto& io, step::Host& step) {
+  io.field("op", step.op);
+  io.attributes(step.attributes);
+}
+
 void fields(auto& io, step::Pool& step) {
   io.field("ksize", step.window);
   fields(io, step.sliding);
@@ -255,16 +296,17 @@ Program decode_steps(const ProgramRecord& record) {
 }  // namespace
 
 StepRecord to_record(Step step) {
-  StepRecord record{std::string(step.name()), step.inputs(), step.output_count};
+  StepRecord record{step.as<step::Host>() ? kHostKind : std::string(step.name()), step.inputs(), step.output_count};
   fields_of_step(FieldWriter(record), step);
   return record;
 }
 
 Step from_record(const StepRecord& record) {
-  const step::Kind* blank = step::named(record.kind);
+  const step::Kind host = step::Host();
+  const step::Kind* blank = record.kind == kHostKind ? &host : step::named(record.kind);
   if (!blank) {
     throw std::invalid_argument("the stored program has a step of the kind '" + record.kind +
-                                "', which this plugin lacks; upgrade tfgraft");
+                                "', which this release lacks; upgrade tfgraft");
   }
   Step step{.kind = *blank, .output_count = record.output_count};
   fields_of_step(FieldReader(record), step);

@@ -1,4 +1,4 @@
-// Stores programs in format version 3, and reads versions 2 and 3. Version 2 is version 3 without trusted ranges.
+// Stores programs in format version 3, and reads versions 2 and 3. Version 2 has fewer kinds, keys and types.
 #pragma once
 
 #include "program/records.h"

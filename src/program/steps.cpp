@@ -36,6 +36,9 @@ class InputSlots {
   }
 };
 
+constexpr std::string_view kMarkNames[] = {"BeginWhile", "TestWhile",  "EndWhile",   "BeginIf",
+                                           "BeginCase",  "NextBranch", "EndBranches"};
+
 /// One of each name. Most kinds have a single name, and the others list their further ones here.
 template <class... Kinds>
 std::vector<step::Kind> blank_steps(const std::variant<Kinds...>& /*all kinds*/) {
@@ -54,6 +57,10 @@ std::vector<step::Kind> blank_steps(const std::variant<Kinds...>& /*all kinds*/)
                            BlockLstm{.forget_comes_second = true}};
   for (const Operation operation : {Operation::Mean, Operation::Max, Operation::Min, Operation::Prod})
     blanks.emplace_back(Reduce{.operation = operation});
+  for (const Operation operation : {Operation::Max, Operation::Min, Operation::Prod})
+    blanks.emplace_back(SegmentReduce{.operation = operation});
+  for (size_t mark = 0; mark < std::size(kMarkNames); ++mark)
+    blanks.emplace_back(Flow{.mark = static_cast<Flow::Mark>(mark)});
   (blanks.emplace_back(Kinds{}), ...);
   return blanks;
 }
@@ -64,6 +71,14 @@ std::string_view step::EmbeddingBags::name() const {
   if (combiner == Combiner::Sum) return "SparseSegmentSumWithNumSegments";
   return combiner == Combiner::Mean ? "SparseSegmentMeanWithNumSegments" : "SparseSegmentSqrtNWithNumSegments";
 }
+
+std::string_view step::SegmentReduce::name() const {
+  if (operation == Operation::Sum) return "UnsortedSegmentSum";
+  if (operation == Operation::Prod) return "UnsortedSegmentProd";
+  return operation == Operation::Max ? "UnsortedSegmentMax" : "UnsortedSegmentMin";
+}
+
+std::string_view step::Flow::name() const { return kMarkNames[static_cast<size_t>(mark)]; }
 
 std::string_view step::Reduce::name() const {
   if (is_logical) return operation == Operation::Max ? "Any" : "All";
@@ -78,7 +93,9 @@ std::string_view step::Pool::name() const {
 const step::Kind* step::named(std::string_view name) {
   static const auto kByName = [] {
     std::map<std::string_view, Kind> by_name;
-    for (const Kind& blank : blank_steps(Kind())) by_name.try_emplace(Step{blank}.name(), blank);
+    for (const Kind& blank : blank_steps(Kind())) {
+      if (!std::holds_alternative<Host>(blank)) by_name.try_emplace(Step{blank}.name(), blank);
+    }
     return by_name;
   }();
   const auto found = kByName.find(name);

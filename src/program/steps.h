@@ -8,6 +8,7 @@
 #include <tuple>
 #include <variant>
 
+#include "program/attributes.h"
 #include "program/formula.h"
 #include "program/sizes.h"
 
@@ -84,6 +85,7 @@ struct Constant {
   Sizes sizes;
   /// The number of the cluster's weight that holds the elements. Without one, `bytes` does.
   std::optional<int64_t> weight;
+  /// Strings are joined as `stored_form::pack` does.
   std::string bytes;
   /// Empty unless the elements are floats that are stored narrow, as `NarrowFormat::numbers` describes.
   Sizes narrow_format;
@@ -133,6 +135,15 @@ struct Squeeze {
   Sizes axes;
 
   static std::string_view name() { return "Squeeze"; }
+  auto operands() { return std::tie(x); }
+};
+
+struct EnsureShape {
+  ValueId x;
+  /// With -1 for a free size. Nothing if the rank is free too.
+  std::optional<Sizes> sizes;
+
+  static std::string_view name() { return "EnsureShape"; }
   auto operands() { return std::tie(x); }
 };
 
@@ -339,13 +350,21 @@ struct ReverseSequence {
   auto operands() { return std::tie(x, lengths); }
 };
 
-struct SegmentSum {
+/// UnsortedSegmentSum and its kin. With `rows` and `scales`, which a graph network's edges give, the data is
+/// Gather(x, rows) * scales, and is never made.
+struct SegmentReduce {
   ValueId x;
   ValueId ids;
   SizeOperand segment_count;
+  /// A vector. Both of these need x to be a matrix.
+  std::optional<ValueId> rows;
+  /// A matrix of one column.
+  std::optional<ValueId> scales;
+  /// Sum, Max, Min or Prod.
+  Operation operation = Operation::Sum;
 
-  static std::string_view name() { return "UnsortedSegmentSum"; }
-  auto operands() { return std::tie(x, ids, segment_count); }
+  std::string_view name() const;
+  auto operands() { return std::tie(x, ids, segment_count, rows, scales); }
 };
 
 struct EmbeddingBags {
@@ -479,6 +498,23 @@ struct Einsum {
   auto operands() { return std::tie(left, right); }
 };
 
+/// Softmax(query * key' * scale + mask) * value. Each order takes its tensor to [batches..., rows, columns], and the
+/// batches broadcast. The key is [batches..., length, depth] then.
+struct Attention {
+  ValueId query;
+  ValueId key;
+  ValueId value;
+  std::optional<ValueId> mask;
+  Sizes query_order;
+  Sizes key_order;
+  Sizes value_order;
+  Sizes result_order;
+  float scale = 1;
+
+  static std::string_view name() { return "Attention"; }
+  auto operands() { return std::tie(query, key, value, mask); }
+};
+
 struct Pool {
   ValueId x;
   /// Max or Mean.
@@ -546,12 +582,40 @@ struct BlockLstm {
   }
 };
 
-using Kind =
-    std::variant<Constant, Shape, Size, Reshape, ExpandDims, Squeeze, Transpose, Reverse, Tile, Broadcast, Fill,
-                 DepthToSpace, SpaceToDepth, SpaceToBatch, BatchToSpace, Slice, StridedSlice, Split, UnevenSplit,
-                 Unpack, Concat, Pack, Pad, MirrorPad, Gather, Range, OneHot, ReverseSequence, SegmentSum,
-                 EmbeddingBags, Elementwise, Reduce, ArgExtreme, Cumsum, Quantize, Dequantize, Dense, Convolution,
-                 TransposedConvolution, BatchProduct, Einsum, Pool, Resize, Recurrence, BlockLstm>;
+// Steps that no plan holds. They cut a program into stages (engine/run/stages.h).
+
+/// An op of engine/host/host_op.h.
+struct Host {
+  std::string op;
+  ValueIds inputs;
+  Attributes attributes;
+
+  std::string_view name() const { return op; }
+  auto operands() { return std::tie(inputs); }
+};
+
+/// Brackets the steps of a loop or of branches, which may read any value from before the bracket. A value from inside
+/// leaves only through a mark.
+///
+///   carried = BeginWhile(first values)   ...   TestWhile(predicate)   ...   results = EndWhile(next values)
+///   BeginIf(predicate)   ...   NextBranch(its results)   ...   results = EndBranches(its results)
+///
+/// BeginCase takes an index, and any number of branches, of which the last serves for an index out of range.
+struct Flow {
+  enum class Mark : uint8_t { BeginWhile, TestWhile, EndWhile, BeginIf, BeginCase, NextBranch, EndBranches };
+  ValueIds inputs;
+  Mark mark = Mark::BeginWhile;
+
+  std::string_view name() const;
+  auto operands() { return std::tie(inputs); }
+};
+
+using Kind = std::variant<Constant, Shape, Size, Reshape, ExpandDims, Squeeze, EnsureShape, Transpose, Reverse, Tile,
+                          Broadcast, Fill, DepthToSpace, SpaceToDepth, SpaceToBatch, BatchToSpace, Slice, StridedSlice,
+                          Split, UnevenSplit, Unpack, Concat, Pack, Pad, MirrorPad, Gather, Range, OneHot,
+                          ReverseSequence, SegmentReduce, EmbeddingBags, Elementwise, Reduce, ArgExtreme, Cumsum,
+                          Quantize, Dequantize, Dense, Convolution, TransposedConvolution, BatchProduct, Einsum,
+                          Attention, Pool, Resize, Recurrence, BlockLstm, Host, Flow>;
 
 template <class Typed, class... Listed>
 concept OneOf = (std::same_as<Typed, Listed> || ...);
@@ -561,7 +625,7 @@ concept OneOf = (std::same_as<Typed, Listed> || ...);
 template <class Typed>
 concept WithoutSettings =
     OneOf<Typed, Reshape, ExpandDims, Transpose, Reverse, Tile, Broadcast, Fill, SpaceToBatch, BatchToSpace, Slice,
-          Split, UnevenSplit, Concat, Pad, Gather, Range, SegmentSum, EmbeddingBags>;
+          Split, UnevenSplit, Concat, Pad, Gather, Range, EmbeddingBags, Flow>;
 
 /// A step that has this name, with no inputs or settings yet. Null if there is none.
 const Kind* named(std::string_view name);
@@ -585,6 +649,10 @@ struct Step {
   template <class Kind>
   Kind* as() {
     return std::get_if<Kind>(&kind);
+  }
+  template <class... Kinds>
+  bool is_any_of() const {
+    return (std::holds_alternative<Kinds>(kind) || ...);
   }
   /// Null unless the step is a dense layer or a convolution.
   Layer* layer();

@@ -33,7 +33,10 @@ constexpr size_t kProgramInput = 0;
 constexpr size_t kSourceInput = 1;
 /// On a Placeholder of the stored source: which triple of `weight_layout` gives its value.
 constexpr const char* kWeightIndexAttr = "_tfgraft_weight";
-/// Beside that: the format of a weight that is stored narrow (narrow_weights.h), and whether it was rounded to it.
+/// On the stored source: the name and then the FunctionDef of each function that its loops and branches run.
+constexpr const char* kBodiesAttr = "_tfgraft_bodies";
+/// Beside kWeightIndexAttr: the format of a weight that is stored narrow (narrow_weights.h), and whether it was rounded
+/// to it.
 constexpr const char* kNarrowFormatAttr = "_tfgraft_narrow";
 constexpr const char* kRoundedAttr = "_tfgraft_rounded";
 

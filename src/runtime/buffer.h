@@ -1,16 +1,17 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <numeric>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "program/sizes.h"
+
 namespace tfgraft::runtime {
 
-using Sizes = std::vector<int64_t>;
+using native::fits;
+using native::Sizes;
 
 /// A dense tensor that someone else owns.
 struct Buffer {
@@ -23,12 +24,6 @@ using Allocate = std::function<char*(size_t output, const Sizes& sizes)>;
 
 inline int64_t element_count(const Sizes& sizes) {
   return std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies<>());
-}
-
-/// `declared` has -1 for a free size, and is nothing if the rank is free too.
-inline bool fits(const std::optional<Sizes>& declared, const Sizes& sizes) {
-  return !declared || std::ranges::equal(*declared, sizes,
-                                         [](int64_t wanted, int64_t size) { return wanted < 0 || wanted == size; });
 }
 
 /// "[2,?,3]"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/lru_cache.h"
+#include "engine/run/lru_cache.h"
 #include "runtime/row_splitter.h"
 #include "runtime/runner.h"
 

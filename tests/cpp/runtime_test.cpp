@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "engine/cpu/system/threads.h"
-#include "runtime/lru_cache.h"
+#include "engine/run/lru_cache.h"
 
 namespace tfgraft::runtime {
 namespace {

@@ -70,7 +70,7 @@ View Builder::allocate(Type type, Sizes sizes) {
 
 View Builder::scalar_of_bytes(Type type, uint8_t byte) {
   auto* bytes = reinterpret_cast<char*>(&actions_.scalars.emplace_back());
-  std::memset(bytes, byte, sizeof(int64_t));
+  std::memset(bytes, byte, sizeof(Text));
   return add_buffer(type, {}, Buffer::Home::Known, bytes);
 }
 

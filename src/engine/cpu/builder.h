@@ -15,8 +15,8 @@ struct Actions {
   std::vector<Buffer> buffers;
   /// By buffer, for constants and known values.
   std::vector<char*> fixed_addresses;
-  /// The elements of the scalars that the builder made.
-  std::deque<int64_t> scalars;
+  /// The elements of the scalars that the builder made, each as wide as the widest type.
+  std::deque<Text> scalars;
   int64_t arena_bytes = 0;
   double weights_fetched = 0;
 };

@@ -20,12 +20,13 @@ void add_actions(const launch::Requantize& requantize, Builder& builder);
 void add_actions(const launch::Reduce& reduce, Builder& builder);
 void add_actions(const launch::FindExtreme& find, Builder& builder);
 void add_actions(const launch::Scan& scan, Builder& builder);
-void add_actions(const launch::SumSegments& sum, Builder& builder);
+void add_actions(const launch::ReduceSegments& reduce, Builder& builder);
 void add_actions(const launch::CombineBags& bags, Builder& builder);
 
 // products/
 void add_actions(const launch::Product& product, Builder& builder);
 void add_actions(const launch::BatchProduct& product, Builder& builder);
+void add_actions(const launch::Attend& attend, Builder& builder);
 
 // convolution/
 void add_actions(const launch::Convolve& convolution, Builder& builder);

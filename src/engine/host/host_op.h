@@ -22,7 +22,8 @@ struct HostNode {
   int input_count() const { return static_cast<int>(constants.size()); }
   /// For an input that the op takes only as a constant.
   const HostTensor& constant(int input) const {
-    require(input < input_count() && constants[input], "an input that the native engine needs as a constant is not one");
+    require(input < input_count() && constants[input],
+            "an input that the native engine needs as a constant is not one");
     return *constants[input];
   }
 };

@@ -70,13 +70,30 @@ Views plan(const step::ReverseSequence& step, Planner& planner) {
   return {result};
 }
 
-Views plan(const step::SegmentSum& step, Planner& planner) {
-  const View x = planner.floats(step.x);
+Views plan(const step::SegmentReduce& step, Planner& planner) {
+  const View x = planner.dense(step.x);
+  require(is_index(x.type) || x.type == Type::Float32 || x.type == Type::Float64, "the step is not for this type");
   const View ids = planner.indices(step.ids);
   const int64_t segments = segment_count(step.segment_count, planner);
-  require(ids.rank() <= x.rank() && part_of(x.sizes, 0, ids.rank()) == ids.sizes, "the ids do not fit the data");
-  const View result = planner.allocate(Type::Float32, joined({{segments}, part_of(x.sizes, ids.rank(), x.rank())}));
-  planner.add(launch::SumSegments{as_matrix(x, ids.rank()), ids.reshaped({ids.count()}), as_matrix(result, 1)});
+  launch::ReduceSegments reduce{.ids = ids.reshaped({ids.count()}), .operation = step.operation};
+  Sizes data_sizes = x.sizes;
+  if (step.rows) {
+    const View rows = planner.indices(*step.rows);
+    require(x.rank() == 2 && rows.rank() == 1 && ids.rank() == 1, "an input has the wrong rank");
+    data_sizes[0] = rows.count();
+    if (step.scales) {
+      const View scales = planner.floats(*step.scales, 2);
+      require(x.type == Type::Float32 && scales.sizes[1] == 1, "the scales are not a column");
+      data_sizes = broadcast_sizes(data_sizes, scales.sizes);
+      reduce.scales = scales.with(scales.at(1, 0).broadcast({data_sizes[0]}));
+    }
+    reduce.rows = rows.with(rows.broadcast({data_sizes[0]}));
+  }
+  require(ids.rank() <= x.rank() && part_of(data_sizes, 0, ids.rank()) == ids.sizes, "the ids do not fit the data");
+  const View result = planner.allocate(x.type, joined({{segments}, part_of(x.sizes, ids.rank(), x.rank())}));
+  reduce.x = as_matrix(x, ids.rank());
+  reduce.result = as_matrix(result, 1);
+  planner.add(std::move(reduce));
   return {result};
 }
 

@@ -149,15 +149,21 @@ struct Scan {
   auto writes() { return std::tie(result); }
 };
 
-/// Row i of the matrix x is added to row ids[i] of the result. A negative id drops its row, and one past the result is
-/// an error.
-struct SumSegments {
-  static constexpr std::string_view kName = "SumSegments";
+/// Row i of the data is combined into row ids[i] of the result, in the order of i. The data is the matrix x, or its
+/// rows at `rows`, times `scales`. A negative id drops its row. An id past the result is an error, as is a row outside
+/// x.
+struct ReduceSegments {
+  static constexpr std::string_view kName = "ReduceSegments";
   View x;
   View ids;
   View result;
+  /// Sum, Max, Min or Prod. A segment with no rows is 0, the lowest number, the highest, or 1.
+  Operation operation = Operation::Sum;
+  /// Both are as long as `ids`, and may have a stride of 0.
+  std::optional<View> rows;
+  std::optional<View> scales;
 
-  auto reads() { return std::tie(x, ids); }
+  auto reads() { return std::tie(x, ids, rows, scales); }
   auto writes() { return std::tie(result); }
 };
 
@@ -225,6 +231,26 @@ struct BatchProduct {
   View result;
 
   auto reads() { return std::tie(left, right); }
+  auto writes() { return std::tie(result); }
+};
+
+/// result = softmax(query * key' * scale + mask) * value. All may be strided, and all but the mask have a last stride
+/// of 1. No size is 0.
+struct Attend {
+  static constexpr std::string_view kName = "Attend";
+  /// [batches..., rows, depth]
+  View query;
+  /// [batches..., length, depth]
+  View key;
+  /// [batches..., length, width]
+  View value;
+  /// [batches..., rows, length]
+  std::optional<View> mask;
+  /// [batches..., rows, width]
+  View result;
+  float scale;
+
+  auto reads() { return std::tie(query, key, value, mask); }
   auto writes() { return std::tie(result); }
 };
 
@@ -297,8 +323,8 @@ struct BlockLstm {
 };
 
 using Kind = std::variant<Copy, Pad, Gather, Iota, ScatterScalar, ReverseSteps, Map, Requantize, Reduce, FindExtreme,
-                          Scan, SumSegments, CombineBags, Product, Convolve, ConvolveTransposed, BatchProduct, Pool,
-                          Resize, Recur, BlockLstm>;
+                          Scan, ReduceSegments, CombineBags, Product, Convolve, ConvolveTransposed, BatchProduct,
+                          Attend, Pool, Resize, Recur, BlockLstm>;
 
 }  // namespace launch
 

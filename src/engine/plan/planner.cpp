@@ -14,8 +14,6 @@ using Home = Buffer::Home;
 /// Arithmetic on sizes is small. This bounds what a plan holds.
 constexpr int64_t kLargestKnownValue = int64_t{16} << 20;
 
-bool is_integer(Type type) { return type == Type::Int32 || type == Type::Int64; }
-
 }  // namespace
 
 View Planner::floats(ValueId value, int rank) {
@@ -25,7 +23,7 @@ View Planner::floats(ValueId value, int rank) {
 }
 
 View Planner::indices(ValueId value) {
-  require(is_integer(view(value).type), "the indices are not integers");
+  require(is_index(view(value).type), "the indices are not integers");
   return dense(value);
 }
 
@@ -48,7 +46,7 @@ char* Planner::elements_of(BufferId buffer) const {
 Sizes Planner::ints(SizeOperand operand) const {
   const View& numbers = view(operand.value);
   const char* data = elements_of(numbers.buffer);
-  require(data && is_integer(numbers.type), "sizes are not integers that are known in advance");
+  require(data && is_index(numbers.type), "sizes are not integers that are known in advance");
   require(numbers.count() <= kLargestKnownValue, "sizes are computed from too large a tensor");
   Sizes values(numbers.count());
   numbers.offsets(0, std::ssize(values), values.data());
@@ -161,6 +159,14 @@ void Planner::add_step(const Step& step, const ValueRoles& roles) try {
   blame(step, error);
 }
 
+View Planner::add_input(Type type, const Sizes& sizes, const Sizes& strides, int64_t position) {
+  View input = add_buffer(type, sizes, Home::Caller, position);
+  if (strides.empty() || input.count() == 0) return input;
+  input.strides = strides;
+  plan_.buffers[input.buffer].bytes = (input.offset(input.count() - 1) + 1) * input.width();
+  return input;
+}
+
 /// A launch writes straight to the caller's memory. An input, a constant, a part of a buffer or a value that is given
 /// twice is copied there.
 void Planner::add_output(const Boundary& output, int64_t position) {
@@ -178,10 +184,11 @@ void Planner::add_output(const Boundary& output, int64_t position) {
 Plan Planner::plan_program(const Program& program, const ValueRoles& roles, const RequestShape& request) && {
   std::string_view size_values = request.size_values;
   for (size_t i = 0; i < program.inputs.size(); ++i) {
-    const Type type = program.inputs[i].type;
+    const Type type = roles.is_stage ? request.types.at(i) : program.inputs[i].type;
     const Sizes& sizes = request.sizes.at(i);
     if (std::ranges::count(roles.size_inputs, i) == 0) {
-      values_.push_back(add_buffer(type, sizes, Home::Caller, static_cast<int64_t>(i)));
+      values_.push_back(
+          add_input(type, sizes, request.strides.empty() ? Sizes() : request.strides.at(i), static_cast<int64_t>(i)));
       continue;
     }
     const int64_t bytes = count_of(sizes) * width_of(type);
@@ -189,11 +196,11 @@ Plan Planner::plan_program(const Program& program, const ValueRoles& roles, cons
     values_.push_back(known(type, sizes, size_values.data()));
     size_values.remove_prefix(bytes);
   }
-  int64_t constants = 0;
+  auto next_constant = roles.constants.begin();
   for (size_t i = 0; i < program.steps.size(); ++i) {
     if (const auto* constant = program.steps[i].as<step::Constant>()) {
-      values_.push_back(add_buffer(constants_[constants].type, constant->sizes, Home::Constant, constants));
-      ++constants;
+      const int64_t number = *next_constant++;
+      values_.push_back(add_buffer(constants_[number].type, constant->sizes, Home::Constant, number));
       continue;
     }
     runs_while_planning_ = roles.decides_sizes[i];
@@ -201,8 +208,17 @@ Plan Planner::plan_program(const Program& program, const ValueRoles& roles, cons
   }
   runs_while_planning_ = false;
   cost_.reset();
-  for (const Boundary& output : program.outputs)
-    add_output(output, std::ssize(program.inputs) + std::ssize(plan_.outputs));
+  for (Boundary output : program.outputs) {
+    const View& value = view(output.value);
+    const Buffer& buffer = plan_.buffers[value.buffer];
+    const bool lies_in_input = buffer.home == Home::Caller && buffer.position < std::ssize(program.inputs);
+    if (roles.is_stage) output.type = value.type;
+    if (roles.is_stage && lies_in_input) {
+      plan_.outputs.push_back(value);
+    } else {
+      add_output(output, std::ssize(program.inputs) + std::ssize(plan_.outputs));
+    }
+  }
   return std::move(plan_);
 }
 

@@ -10,13 +10,17 @@ struct RequestShape {
   std::vector<Sizes> sizes;
   /// The bytes of the program's size inputs, one after another.
   std::string_view size_values;
+  /// For each input, or for none: its strides, which are positive, or nothing if it is dense.
+  std::vector<Sizes> strides;
+  /// For a stage, whose program does not declare them.
+  std::vector<Type> types;
 };
 
 /// Builds a plan, step by step. The function for each kind of step (step_planning.h) checks the inputs as TensorFlow
 /// would, and returns views of the outputs, after adding the launches that fill them.
 class Planner {
  public:
-  /// `constants` has one for each Constant step, in their order. `host` runs the steps that decide sizes.
+  /// `ValueRoles::constants` says which of `constants` each Constant step is. `host` runs the steps that decide sizes.
   Planner(std::span<const Constant> constants, Device& host) : constants_(constants), host_(host) {}
 
   /// The plan refers to the program. Throws std::invalid_argument if TensorFlow would refuse the request.
@@ -42,6 +46,7 @@ class Planner {
   View allocate(Type type, Sizes sizes);
   /// Integers that the plan itself holds.
   View known_ints(Type type, Sizes sizes, const Sizes& numbers);
+  View known_zero(Type type) { return known(type, {}, nullptr); }
   /// The view itself if it is dense, and else a copy.
   View dense(const View& view);
 
@@ -60,6 +65,7 @@ class Planner {
   void add_step(const Step& step, const ValueRoles& roles);
   void run_now(std::span<const Launch> launches);
   int64_t bytes_moved_by(const Launch& launch) const;
+  View add_input(Type type, const Sizes& sizes, const Sizes& strides, int64_t position);
   void add_output(const Boundary& output, int64_t position);
 
   std::span<const Constant> constants_;

@@ -44,29 +44,42 @@ View in_batches(const View& matrices, const Sizes& batches) {
       {joined({repeated.sizes, matrix.sizes}), joined({repeated.strides, matrix.strides}), matrices.start});
 }
 
+/// The result of a product, which is written straight in `order` if that leaves its last axis where it is.
+struct OrderedResult {
+  OrderedResult(const Sizes& sizes, const Sizes& order, Planner& planner) {
+    const Sizes ordered_sizes = Layout{sizes, sizes}.transposed(order).sizes;
+    if (order.back() == std::ssize(sizes) - 1) {
+      ordered = planner.allocate(Type::Float32, ordered_sizes);
+      matrices = ordered.with(ordered.transposed(inverse_of(order)));
+    } else {
+      matrices = planner.allocate(Type::Float32, sizes);
+      ordered = matrices.with(matrices.transposed(order));
+    }
+  }
+
+  View matrices;
+  View ordered;
+};
+
+View with_contiguous_rows(const View& matrices, Planner& planner) {
+  return matrices.strides.back() == 1 ? matrices : planner.dense(matrices);
+}
+
 /// The transposes around the products of attention are only strides. Returns the product in `result_order`.
 View batch_product(View left, View right, const Sizes& result_order, Planner& planner) {
   require(left.rank() >= 2 && right.rank() >= 2, "an operand is not a matrix");
-  if (left.strides.back() != 1) left = planner.dense(left);
+  left = with_contiguous_rows(left, planner);
   if (right.strides.back() != 1 && right.strides[right.rank() - 2] != 1) right = planner.dense(right);
   const int64_t rows = left.sizes[left.rank() - 2];
   const int64_t depth = left.sizes.back();
   const int64_t columns = right.sizes.back();
   require(depth == right.sizes[right.rank() - 2], "the matrices do not fit each other");
   const Sizes batches = broadcast_sizes(batches_of(left), batches_of(right));
-  const Sizes sizes = joined({batches, {rows, columns}});
-  const auto rank = std::ssize(sizes);
-
-  const Sizes ordered_sizes = Layout{sizes, sizes}.transposed(result_order).sizes;
-  const bool writes_in_order = result_order.back() == rank - 1;
-  const View result = planner.allocate(Type::Float32, writes_in_order ? ordered_sizes : sizes);
-  planner.count_multiply_adds({result.count(), depth});
-  if (result.count() > 0) {
-    planner.add(
-        launch::BatchProduct{in_batches(left, batches), in_batches(right, batches),
-                             writes_in_order ? result.with(result.transposed(inverse_of(result_order))) : result});
-  }
-  return writes_in_order ? result : result.with(result.transposed(result_order));
+  const OrderedResult result(joined({batches, {rows, columns}}), result_order, planner);
+  planner.count_multiply_adds({result.matrices.count(), depth});
+  if (result.matrices.count() > 0)
+    planner.add(launch::BatchProduct{in_batches(left, batches), in_batches(right, batches), result.matrices});
+  return result.ordered;
 }
 
 /// The labels of an Einsum, by where they appear.
@@ -170,6 +183,49 @@ Views plan(const step::BatchProduct& step, Planner& planner) {
   const View right = operand_in_order(step.right, step.right_order, planner);
   require(step.broadcasts_batches || batches_of(left) == batches_of(right), "the batches differ");
   return {batch_product(left, right, step.result_order, planner)};
+}
+
+Views plan(const step::Attention& step, Planner& planner) {
+  const auto matrices = [&](ValueId value, const Sizes& order) {
+    const View ordered = operand_in_order(value, order, planner);
+    require(ordered.rank() >= 2 && ordered.sizes.back() > 0, "an operand is not a matrix with columns");
+    return with_contiguous_rows(ordered, planner);
+  };
+  const auto rows_of = [](const View& view) { return view.sizes[view.rank() - 2]; };
+  const View query = matrices(step.query, step.query_order);
+  const View key = matrices(step.key, step.key_order);
+  const View value = matrices(step.value, step.value_order);
+  std::optional<View> mask;
+  Sizes scores = joined({broadcast_sizes(batches_of(query), batches_of(key)), {rows_of(query), rows_of(key)}});
+  if (step.mask) {
+    mask = planner.floats(*step.mask);
+    scores = broadcast_sizes(scores, mask->sizes);
+  }
+  const int64_t rows = scores[scores.size() - 2];
+  const int64_t length = scores.back();
+  const int64_t depth = query.sizes.back();
+  const int64_t width = value.sizes.back();
+  require(depth == key.sizes.back() && length == rows_of(value), "the matrices do not fit each other");
+  const Sizes batches = broadcast_sizes(part_of(scores, 0, std::ssize(scores) - 2), batches_of(value));
+  const OrderedResult result(joined({batches, {rows, width}}), step.result_order, planner);
+  planner.count_multiply_adds({count_of(batches), rows, length, depth + width});
+  if (result.matrices.count() == 0) return {result.ordered};
+  if (length == 0) {
+    const View zero = planner.known_zero(Type::Float32);
+    planner.add_copy(zero.with(zero.broadcast(result.matrices.sizes)), result.matrices);
+    return {result.ordered};
+  }
+  // A mask may repeat a single query or key.
+  const auto repeated = [&](const View& view, int64_t count) {
+    View all = in_batches(view, batches);
+    if (rows_of(view) != count) all.strides[all.rank() - 2] = 0;
+    all.sizes[all.rank() - 2] = count;
+    return all;
+  };
+  if (mask) mask = mask->with(mask->broadcast(joined({batches, {rows, length}})));
+  planner.add(launch::Attend{repeated(query, rows), repeated(key, length), in_batches(value, batches), mask,
+                             result.matrices, step.scale});
+  return {result.ordered};
 }
 
 /// "bqhd,bkhd->bhqk" is a product of [bh, q, d] and [bh, d, k].

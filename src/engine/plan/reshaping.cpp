@@ -69,6 +69,12 @@ Views plan(const step::Squeeze& step, Planner& planner) {
   return {x.reshaped(sizes)};
 }
 
+Views plan(const step::EnsureShape& step, Planner& planner) {
+  const View& x = planner.view(step.x);
+  require(fits(step.sizes, x.sizes), "the tensor does not have the shape that the node declares");
+  return {x};
+}
+
 Views plan(const step::Transpose& step, Planner& planner) {
   const View& x = planner.view(step.x);
   return {x.with(x.transposed(planner.ints(step.order)))};

@@ -9,12 +9,18 @@ namespace tfgraft::native {
 /// The planner binds constants itself.
 inline Views plan(const step::Constant& /*step*/, Planner& /*planner*/) { return {}; }
 
+/// The stages of a program leave these two kinds out.
+inline Views plan(const step::OneOf<step::Host, step::Flow> auto& /*step*/, Planner& /*planner*/) {
+  throw std::invalid_argument("the step cannot be planned");
+}
+
 // reshaping.cpp
 Views plan(const step::Shape& step, Planner& planner);
 Views plan(const step::Size& step, Planner& planner);
 Views plan(const step::Reshape& step, Planner& planner);
 Views plan(const step::ExpandDims& step, Planner& planner);
 Views plan(const step::Squeeze& step, Planner& planner);
+Views plan(const step::EnsureShape& step, Planner& planner);
 Views plan(const step::Transpose& step, Planner& planner);
 Views plan(const step::Reverse& step, Planner& planner);
 Views plan(const step::Tile& step, Planner& planner);
@@ -41,7 +47,7 @@ Views plan(const step::Gather& step, Planner& planner);
 Views plan(const step::Range& step, Planner& planner);
 Views plan(const step::OneHot& step, Planner& planner);
 Views plan(const step::ReverseSequence& step, Planner& planner);
-Views plan(const step::SegmentSum& step, Planner& planner);
+Views plan(const step::SegmentReduce& step, Planner& planner);
 Views plan(const step::EmbeddingBags& step, Planner& planner);
 
 // arithmetic.cpp
@@ -56,6 +62,7 @@ Views plan(const step::Dequantize& step, Planner& planner);
 Views plan(const step::Dense& step, Planner& planner);
 Views plan(const step::BatchProduct& step, Planner& planner);
 Views plan(const step::Einsum& step, Planner& planner);
+Views plan(const step::Attention& step, Planner& planner);
 
 // images.cpp
 Views plan(const step::Convolution& step, Planner& planner);

@@ -3,17 +3,10 @@
 namespace tfgraft::native {
 namespace {
 
-bool reads_only_shape(const Step& step) { return step.as<step::Shape>() || step.as<step::Size>(); }
-
-template <class... Kinds>
-bool is_any_of(const Step& step) {
-  return (step.as<Kinds>() || ...);
-}
-
 bool takes_strided_views(const Step& step) {
   using namespace step;
-  return is_any_of<Transpose, Reverse, Slice, StridedSlice, Split, UnevenSplit, Unpack, Concat, Pack, BatchProduct,
-                   Einsum>(step);
+  return step.is_any_of<Transpose, Reverse, Slice, StridedSlice, Split, UnevenSplit, Unpack, Concat, Pack, BatchProduct,
+                        Einsum, Attention>();
 }
 
 }  // namespace
@@ -21,7 +14,10 @@ bool takes_strided_views(const Step& step) {
 /// Walks back from each size operand. A Shape ends the walk, since it reads no elements.
 ValueRoles::ValueRoles(const Program& program) : decides_sizes(program.steps.size()) {
   size_t end = program.inputs.size();
-  for (const Step& step : program.steps) end += step.output_count;
+  for (const Step& step : program.steps) {
+    end += step.output_count;
+    if (step.as<step::Constant>()) constants.push_back(std::ssize(constants));
+  }
   std::vector<bool> is_size(end);
   std::vector<bool> is_read(end);
   may_be_strided.assign(end, true);

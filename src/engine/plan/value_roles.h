@@ -4,6 +4,8 @@
 
 namespace tfgraft::native {
 
+inline bool reads_only_shape(const Step& step) { return step.is_any_of<step::Shape, step::Size>(); }
+
 /// What the planner must know of a program beforehand, whatever the sizes.
 struct ValueRoles {
   explicit ValueRoles(const Program& program);
@@ -14,6 +16,11 @@ struct ValueRoles {
   std::vector<size_t> size_inputs;
   /// By value: its one reader takes any strides, so a slice or a transpose that gives it is not copied.
   std::vector<bool> may_be_strided;
+  /// For each Constant step in turn: its place among the loaded constants.
+  std::vector<int64_t> constants;
+  /// The program is a stage of a larger one. Its request gives the types of its inputs, and an output that is a dense
+  /// part of an input stays a view of that input, and is not copied.
+  bool is_stage = false;
 };
 
 }  // namespace tfgraft::native

@@ -17,10 +17,13 @@ class LoadedProgram {
                 const OpenDevice& open_device);
 
   const Program& program() const { return *program_; }
-  /// The inputs whose elements decide sizes, so that each of their values needs a plan of its own.
-  std::span<const size_t> size_inputs() const { return roles_.size_inputs; }
+  /// One for each Constant step, in their order.
+  std::span<const Constant> constants() const { return constants_; }
+  /// Null unless the program has trusted ranges.
+  const LoadedProgram* uncalibrated() const { return uncalibrated_.get(); }
 
-  /// The result refers to this. Throws std::invalid_argument if TensorFlow would refuse the request.
+  /// For a program that one plan can hold (stages.h). The result refers to this. Throws std::invalid_argument if
+  /// TensorFlow would refuse the request.
   std::unique_ptr<PlannedProgram> plan(const RequestShape& request, int threads) const;
 
  private:
@@ -32,6 +35,7 @@ class LoadedProgram {
   std::shared_ptr<const Program> program_;
   ValueRoles roles_;
   std::vector<std::vector<int64_t>> aligned_copies_;
+  std::vector<std::vector<Text>> texts_;
   std::vector<Constant> constants_;
   std::unique_ptr<Device> device_;
   /// Has its own device, and so its own lock for packing: a thread that holds this program's lock may help to run a
@@ -39,10 +43,11 @@ class LoadedProgram {
   std::unique_ptr<LoadedProgram> uncalibrated_;
 };
 
-/// A loaded program at one set of input sizes. It holds no weights and no working memory.
+/// A loaded program, or a stage of one, at one set of input sizes. It holds no weights and no working memory.
 class PlannedProgram {
  public:
-  PlannedProgram(const LoadedProgram& loaded, const RequestShape& request, int threads);
+  PlannedProgram(const LoadedProgram& loaded, const Program& steps, const ValueRoles& roles,
+                 const RequestShape& request, int threads);
 
   const Plan& plan() const { return plan_; }
   double multiply_adds() const;
@@ -51,14 +56,16 @@ class PlannedProgram {
   /// `tensors` are the inputs and then the outputs, each dense. Any number of threads may call this at once. Throws
   /// std::invalid_argument for a value that TensorFlow would refuse.
   void run(std::span<char* const> tensors) const;
+  /// The same, but where a number leaves a trusted range it returns false, and does not answer anew.
+  bool run_within_ranges(std::span<char* const> tensors) const;
 
  private:
   /// Is made for the first request that leaves a trusted range.
   const PlannedProgram& uncalibrated() const;
 
   const LoadedProgram& loaded_;
+  /// Empty for a stage.
   std::vector<Sizes> input_sizes_;
-  std::string size_values_;
   int threads_;
   Plan plan_;
   std::unique_ptr<PreparedPlan> prepared_;

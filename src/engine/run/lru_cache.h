@@ -7,7 +7,7 @@
 #include <mutex>
 #include <optional>
 
-namespace tfgraft::runtime {
+namespace tfgraft {
 
 /// Keeps the most recently used values, and builds each once however many threads ask for it.
 template <class Key, class Value>
@@ -91,4 +91,4 @@ class LruCache {
   std::map<Key, int> misses_;
 };
 
-}  // namespace tfgraft::runtime
+}  // namespace tfgraft

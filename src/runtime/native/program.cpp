@@ -2,6 +2,7 @@
 
 #include "engine/cpu/device.h"
 #include "engine/run/loaded_program.h"
+#include "engine/staged/staged_program.h"
 #include "program/codec.h"
 #include "runtime/cluster_runner.h"
 
@@ -10,6 +11,15 @@ namespace {
 
 runtime::TensorSpec spec_of(Type type, std::optional<Sizes> sizes) {
   return {static_cast<size_t>(width_of(type)), std::move(sizes), type};
+}
+
+std::vector<runtime::TensorSpec> specs_of(const std::vector<Boundary>& boundaries) {
+  std::vector<runtime::TensorSpec> specs;
+  for (const Boundary& each : boundaries) {
+    require_well_formed(each.type != Type::List);
+    specs.push_back(spec_of(each.type, each.sizes));
+  }
+  return specs;
 }
 
 class PlannedCall : public runtime::Call {
@@ -61,27 +71,58 @@ class PlannedExecutable : public runtime::Executable {
   std::vector<runtime::TensorSpec> outputs_;
 };
 
-class NativeProgram : public runtime::Program {
+/// A program that one plan holds. Its executables are plans, which hold no weights.
+class OnePlanProgram : public runtime::Program {
  public:
-  NativeProgram(std::string_view program, std::span<const std::string_view> weights)
-      : loaded_(std::make_shared<const native::Program>(decode(program)), weights, cpu_device(this_machine())) {
-    for (const Boundary& input : loaded_.program().inputs) inputs_.push_back(spec_of(input.type, input.sizes));
-    for (const Boundary& output : loaded_.program().outputs) outputs_.push_back(spec_of(output.type, output.sizes));
-  }
+  explicit OnePlanProgram(std::unique_ptr<LoadedProgram> loaded)
+      : loaded_(std::move(loaded)),
+        inputs_(specs_of(loaded_->program().inputs)),
+        outputs_(specs_of(loaded_->program().outputs)) {}
 
   const std::vector<runtime::TensorSpec>& inputs() const override { return inputs_; }
   const std::vector<runtime::TensorSpec>& outputs() const override { return outputs_; }
-  std::span<const size_t> size_inputs() const override { return loaded_.size_inputs(); }
 
   std::shared_ptr<runtime::Executable> compile(const runtime::Specialization& specialization,
                                                int cores) const override {
     const int threads = specialization.mode == runtime::Mode::Latency ? cores : 1;
-    return std::make_shared<PlannedExecutable>(
-        loaded_.plan({specialization.sizes, specialization.size_values}, threads), cores);
+    return std::make_shared<PlannedExecutable>(loaded_->plan({specialization.sizes}, threads), cores);
   }
 
  private:
-  LoadedProgram loaded_;
+  std::unique_ptr<LoadedProgram> loaded_;
+  std::vector<runtime::TensorSpec> inputs_;
+  std::vector<runtime::TensorSpec> outputs_;
+};
+
+/// A staged program keeps its own plans, and spreads each stage over the threads, so its rows are never split.
+class StagedRunner : public runtime::Runner {
+ public:
+  StagedRunner(std::unique_ptr<LoadedProgram> loaded, std::unique_ptr<StagedProgram> staged, int threads)
+      : loaded_(std::move(loaded)),
+        staged_(std::move(staged)),
+        threads_(threads),
+        inputs_(specs_of(loaded_->program().inputs)),
+        outputs_(specs_of(loaded_->program().outputs)) {}
+
+  const std::vector<runtime::TensorSpec>& inputs() const override { return inputs_; }
+  const std::vector<runtime::TensorSpec>& outputs() const override { return outputs_; }
+
+  void run(std::span<const runtime::Buffer> inputs, const runtime::Allocate& allocate, CallScope& scope) override {
+    runtime::check_sizes(inputs_, inputs);
+    const ScopedCaller caller;
+    HostTensors tensors;
+    for (size_t i = 0; i < inputs.size(); ++i) tensors.push_back({*inputs_[i].type, inputs[i].sizes, inputs[i].data});
+    const HostTensors results = staged_->run(tensors, threads_, scope);
+    for (size_t i = 0; i < results.size(); ++i) {
+      require(results[i].type == outputs_[i].type, "an output has another type than the program says");
+      std::copy_n(results[i].data, results[i].bytes(), allocate(i, results[i].sizes));
+    }
+  }
+
+ private:
+  std::unique_ptr<LoadedProgram> loaded_;
+  std::unique_ptr<StagedProgram> staged_;
+  int threads_;
   std::vector<runtime::TensorSpec> inputs_;
   std::vector<runtime::TensorSpec> outputs_;
 };
@@ -90,7 +131,17 @@ class NativeProgram : public runtime::Program {
 
 std::unique_ptr<runtime::Runner> make_runner(std::string_view program, std::span<const std::string_view> weights,
                                              const runtime::Batching& batching) {
-  return std::make_unique<runtime::ClusterRunner>(std::make_unique<NativeProgram>(program, weights), batching);
+  return make_runner(decode(program), weights, batching);
+}
+
+std::unique_ptr<runtime::Runner> make_runner(Program program, std::span<const std::string_view> weights,
+                                             const runtime::Batching& batching) {
+  auto loaded = std::make_unique<LoadedProgram>(std::make_shared<const Program>(std::move(program)), weights,
+                                                cpu_device(this_machine()));
+  auto staged = std::make_unique<StagedProgram>(*loaded);
+  if (staged->is_one_plan())
+    return std::make_unique<runtime::ClusterRunner>(std::make_unique<OnePlanProgram>(std::move(loaded)), batching);
+  return std::make_unique<StagedRunner>(std::move(loaded), std::move(staged), batching.one_core ? 1 : batching.threads);
 }
 
 }  // namespace tfgraft::native

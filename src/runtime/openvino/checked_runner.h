@@ -3,7 +3,7 @@
 #include <set>
 #include <string>
 
-#include "runtime/lru_cache.h"
+#include "engine/run/lru_cache.h"
 #include "runtime/openvino/agreement.h"
 #include "runtime/openvino/fallback.h"
 #include "runtime/row_splitter.h"

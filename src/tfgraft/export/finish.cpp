@@ -119,6 +119,17 @@ void keep_scalar_feeds_scalar(Model& model) {
 
 }  // namespace
 
+void hoist_weights(Model& model, Graph& graph) {
+  WeightPool pool(graph);
+  for (Node* node : graph.nodes()) {
+    const auto site = call_site(model, *node);
+    if (!site) continue;
+    // Recurses on the nesting of functions, which the inline pass bounds.
+    for (Function* function : site->bodies) hoist_weights(model, function->body);
+    hoist_from_bodies(graph, *node, *site, pool);
+  }
+}
+
 void finish_for_writing(Model& model) {
   bring_twins_back(model);
   decompose_composites(model);

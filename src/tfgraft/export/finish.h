@@ -14,6 +14,9 @@ void add_size_checks(Model& model);
 /// Names each rewritten function after its content, so that it cannot clash with the original in one process.
 void finish_for_writing(Model& model);
 
+/// Moves the weights of the functions that this graph runs, at any depth, out into the graph.
+void hoist_weights(Model& model, Graph& graph);
+
 /// Makes variables of the main graph's weights, and a saver for them and for the state that was there.
 void store_weights(Model& model);
 

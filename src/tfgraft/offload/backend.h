@@ -150,6 +150,9 @@ class Backend {
   virtual std::string_view refusal(const Node& /*node*/, const Facts& /*facts*/) const { return ""; }
   /// Whether the backend takes loops and branches whole, with the TensorLists that they use.
   virtual bool takes_control_flow() const { return false; }
+  /// Whether a signature can run on the backend with nothing left to TensorFlow. It then takes strings and assertions
+  /// too, holds its own copy of each loop's functions, and does IEEE's basic arithmetic exactly.
+  virtual bool takes_whole_signatures() const { return false; }
   /// Whether the backend's answers may differ from TensorFlow's in the last bits. Such a backend gets no nodes whose
   /// last bits matter.
   virtual bool moves_last_bits() const { return false; }

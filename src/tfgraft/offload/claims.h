@@ -19,6 +19,9 @@ struct ClaimOptions {
   bool takes_all = false;
 };
 
+/// Whether the node is a convolution or a matrix product, or runs one in its bodies.
+bool holds_layer(const Model& model, const Node& node);
+
 /// Decides which nodes are offered to a backend, and which clusters are worth a call to it.
 class Claims {
  public:
@@ -28,9 +31,12 @@ class Claims {
   /// Why the node stays in TensorFlow; empty if it is claimed.
   std::string_view refusal(const Node& node, const Region& region, const ModelFacts& facts_of) const;
   /// Why these claimed nodes stay in TensorFlow; empty if they are to be compiled.
-  std::string_view refusal(const std::vector<Node*>& members, const Facts& facts) const;
+  /// `leaves_nothing` says that the other nodes of every signature are claimed too, so each cluster is worth its call.
+  std::string_view refusal(const std::vector<Node*>& members, const Facts& facts, bool leaves_nothing) const;
 
  private:
+  bool takes_effects_of(const Node& node) const;
+  std::string_view operand_refusal(const Node& node, const Facts& facts, bool forced) const;
   bool takes_bodies(const Node& node, const ModelFacts& facts) const;
 
   const Model& model_;

@@ -7,6 +7,7 @@
 
 #include "tfgraft/analysis/weights.h"
 #include "tfgraft/check/made_up_examples.h"
+#include "tfgraft/export/finish.h"
 #include "tfgraft/rewrite/graph_editor.h"
 #include "tfgraft/support/error.h"
 
@@ -104,6 +105,14 @@ class ClusterReplacer {
   Values outputs_;
 };
 
+std::set<std::string> functions_run_by(const Cluster& cluster, const Model& model) {
+  std::vector<const Node*> callers = cluster.nested;
+  callers.insert(callers.end(), cluster.members.begin(), cluster.members.end());
+  std::set<std::string> names;
+  for (const Node* caller : callers) std::ranges::copy(model.callees(*caller), std::inserter(names, names.end()));
+  return names;
+}
+
 }  // namespace
 
 Cluster extract_cluster(const Model& model, const Region& region, const ModelFacts& facts_of,
@@ -144,6 +153,11 @@ Cluster extract_cluster(const Model& model, const Region& region, const ModelFac
     for (const Node* control : member->controls()) {
       if (copies.contains(control)) body.add_control(*copies[control], copy);
     }
+    // What waited for an assertion must do so again once the cluster is restored.
+    const bool is_awaited =
+        std::ranges::any_of(member->dependents(), [&](const Node* each) { return !copies.contains(each); });
+    if (is_awaited && std::ranges::all_of(member->outputs(), [](Value output) { return output.uses().empty(); }))
+      body.add_control(copy, *cluster.source.effects);
     for (const Value output : member->outputs()) {
       if (!member->pinned && std::ranges::all_of(output.uses(), [&](Use use) { return copies.contains(use.user); }))
         continue;
@@ -156,9 +170,26 @@ Cluster extract_cluster(const Model& model, const Region& region, const ModelFac
   return cluster;
 }
 
+void take_in_bodies(Cluster& cluster, const Model& model, const ModelFacts& facts_of) {
+  Model own;
+  for (const std::string& name : functions_run_by(cluster, model)) {
+    const Function& original = *model.find_function(name);
+    Graph& copy = own.functions.emplace(name, original.clone()).first->second.body;
+    for (const Node* node : original.body.nodes()) {
+      const Tensor weight = may_only_rewrap(*node) ? facts_of.of(original.body)[node->output()].constant : Tensor();
+      if (weight) GraphEditor(copy).become_constant(*copy.find(node->name()), weight);
+    }
+  }
+  if (own.functions.empty()) return;
+  hoist_weights(own, cluster.source.body);
+  cluster.bodies = std::move(own.functions);
+}
+
 Model as_model(const Function& function, const std::vector<Shape>& argument_shapes, int producer) {
   Model model{.signatures = {{.name = "cluster"}}, .producer = producer};
   const std::vector<Node*> copies = model.graph.import(function.body);
+  for (const Node* effect : function.effects->controls())
+    model.graph.add_control(*copies[effect->id()], *copies[function.results.front()->id()]);
   model.graph.erase(*copies[function.effects->id()]);
   GraphEditor editor(model.graph);
   const auto port = [](const Node& node) { return Port{node.name(), {node.output().name()}, node.output().dtype()}; };
@@ -179,11 +210,10 @@ Model as_model(const Function& function, const std::vector<Shape>& argument_shap
 
 PortableCluster make_portable(const Cluster& cluster, const Model& model) {
   PortableCluster portable{as_model(cluster.source, cluster.input_shapes, model.producer)};
-  std::vector<const Node*> callers = cluster.nested;
-  callers.insert(callers.end(), cluster.members.begin(), cluster.members.end());
-  for (const Node* caller : callers) {
-    for (const std::string& name : model.callees(*caller))
-      portable.model.functions.try_emplace(name, model.find_function(name)->clone());
+  for (const std::string& name : functions_run_by(cluster, model)) {
+    const auto own = cluster.bodies.find(name);
+    portable.model.functions.emplace(name,
+                                     (own == cluster.bodies.end() ? *model.find_function(name) : own->second).clone());
   }
   Graph& graph = portable.model.graph;
   // The members were copied first, so a member's number is its position.

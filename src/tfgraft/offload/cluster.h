@@ -24,6 +24,8 @@ struct Cluster {
 
   /// The members and their constants, under their own names.
   Function source;
+  /// After `take_in_bodies`: copies of the functions that the source's loops and branches run.
+  decltype(Model::functions) bodies;
   std::vector<Fact> input_facts;
   std::vector<Shape> input_shapes;
   std::vector<Shape> output_shapes;
@@ -36,6 +38,10 @@ struct Cluster {
 
 Cluster extract_cluster(const Model& model, const Region& region, const ModelFacts& facts_of,
                         std::vector<Node*> members);
+
+/// Gives the cluster its own copy of each function that it runs. Their weights move out into its source, and are passed
+/// in as arguments, so that they are stored as any others are.
+void take_in_bodies(Cluster& cluster, const Model& model, const ModelFacts& facts_of);
 
 /// A function as a model of its own, with Placeholders for arguments, and one signature that lists them and the
 /// results.

@@ -1,5 +1,6 @@
 #include "tfgraft/offload/clustering.h"
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
@@ -31,6 +32,11 @@ class Contraction {
       for (const Value input : node->inputs()) {
         if (kinds_[node->id()] != kUnclaimed && kinds_[node->id()] == kinds_[input.node->id()])
           candidates_.emplace_back(input.node->id(), node->id());
+      }
+      for (const Node* control : node->controls()) {
+        const bool only_orders = control->num_outputs() == 0 || !is_computation(*node);
+        if (only_orders && kinds_[node->id()] != kUnclaimed && kinds_[node->id()] == kinds_[control->id()])
+          candidates_.emplace_back(control->id(), node->id());
       }
       if (is_enter(*node)) successors_[node->id()].push_back(graph.id_limit() + frames.of(*node));
       if (is_exit(*node)) successors_[graph.id_limit() + frames.of(*node->input(0).node)].push_back(node->id());
@@ -84,6 +90,16 @@ class Contraction {
     }
   }
 
+  /// Merges two groups that no edge need join, unless that would make a cycle. Returns whether they are one now.
+  bool try_to_merge(const Node& one, const Node& other) {
+    const Vertex a = group_of(one);
+    const Vertex b = group_of(other);
+    if (kinds_[one.id()] != kinds_[other.id()] || may_reach_indirectly(a, b) || may_reach_indirectly(b, a))
+      return false;
+    merge(a, b);
+    return true;
+  }
+
   Vertex group_of(const Node& node) { return groups_.find(node.id()); }
 
  private:
@@ -126,7 +142,29 @@ class Contraction {
   int64_t budget_ = 0;
 };
 
+std::vector<std::vector<Node*>> groups_of(Contraction& contraction, const std::vector<Node*>& order,
+                                          const Colours& colours) {
+  std::vector<std::vector<Node*>> clusters;
+  absl::flat_hash_map<Vertex, size_t> positions;
+  for (Node* node : order) {
+    if (colours[*node] == kUnclaimed) continue;
+    const auto [position, is_new] = positions.try_emplace(contraction.group_of(*node), clusters.size());
+    if (is_new) clusters.emplace_back();
+    clusters[position->second].push_back(node);
+  }
+  return clusters;
+}
+
 }  // namespace
+
+bool gives_values(const std::vector<Node*>& members) {
+  const absl::flat_hash_set<const Node*> inside(members.begin(), members.end());
+  return std::ranges::any_of(members, [&](const Node* member) {
+    return std::ranges::any_of(member->outputs(), [&](Value output) {
+      return member->pinned || std::ranges::any_of(output.uses(), [&](Use use) { return !inside.contains(use.user); });
+    });
+  });
+}
 
 std::vector<std::vector<Node*>> find_clusters(const Model& model, const Region& region, const Colours& colours) {
   const Graph& graph = *region.graph;
@@ -146,18 +184,15 @@ std::vector<std::vector<Node*>> find_clusters(const Model& model, const Region& 
   Contraction contraction(graph, frames, std::move(kinds));
   contraction.merge_within_stages();
   contraction.merge_by_search();
-  std::vector<std::vector<Node*>> clusters;
-  std::vector<int> position(graph.id_limit(), -1);
-  for (Node* node : order) {
-    if (colours[*node] == kUnclaimed) continue;
-    int& index = position[contraction.group_of(*node)];
-    if (index < 0) {
-      index = static_cast<int>(clusters.size());
-      clusters.emplace_back();
+  std::vector<std::vector<Node*>> clusters = groups_of(contraction, order, colours);
+  // An assertion about the inputs shares no edge with what they are used for, and cannot be a cluster alone.
+  const auto checks = std::ranges::stable_partition(clusters, gives_values);
+  for (const std::vector<Node*>& check : checks) {
+    for (auto other = clusters.begin(); other != checks.begin(); ++other) {
+      if (contraction.try_to_merge(*check.front(), *other->front())) break;
     }
-    clusters[index].push_back(node);
   }
-  return clusters;
+  return checks.empty() ? clusters : groups_of(contraction, order, colours);
 }
 
 std::vector<std::vector<Node*>> cut_by_outputs(const std::vector<Node*>& members, size_t most_outputs) {

@@ -15,6 +15,9 @@ constexpr int kUnclaimed = 0;
 /// and changes neither what is dead, nor the loop that anything runs in, nor the feeds and effects that a fetch needs.
 std::vector<std::vector<Node*>> find_clusters(const Model& model, const Region& region, const Colours& colours);
 
+/// Whether anything outside the members reads one of their outputs.
+bool gives_values(const std::vector<Node*>& members);
+
 /// Cuts a cluster, whose members are in topological order, into consecutive runs with about this many outputs each.
 /// Such runs make no cycle.
 std::vector<std::vector<Node*>> cut_by_outputs(const std::vector<Node*>& members, size_t most_outputs);

@@ -7,6 +7,7 @@
 #include <list>
 #include <thread>
 
+#include "tfgraft/analysis/signature_graph.h"
 #include "tfgraft/check/comparison.h"
 #include "tfgraft/formats/graph_def.h"
 #include "tfgraft/support/error.h"
@@ -108,8 +109,33 @@ std::vector<Offloader::Members> Offloader::cluster_region(const Region& region) 
   }
 }
 
+bool Offloader::leaves_nothing() const {
+  if (!backend_.takes_whole_signatures()) return false;
+  const Facts& facts = facts_.of(model_.graph);
+  bool has_layer = false;
+  for (const Signature& signature : model_.signatures) {
+    for (const Node* node : evaluation_order(model_.graph, signature)) {
+      const bool keeps_state = node->op().is_any({op::VarHandleOp, op::ReadVariableOp, op::AssignVariableOp,
+                                                  op::AssignAddVariableOp, op::AssignSubVariableOp});
+      const bool is_constant = node->num_outputs() == 1 && facts[node->output()].constant;
+      if (is_flow_primitive(*node) ||
+          (excluded_.contains(node) && is_computation(*node) && !keeps_state && !is_constant))
+        return false;
+      has_layer |= holds_layer(model_, *node);
+    }
+  }
+  return has_layer;
+}
+
+Cluster Offloader::cluster_of(const Region& region, Members members) const {
+  Cluster cluster = extract_cluster(model_, region, facts_, std::move(members));
+  if (backend_.takes_whole_signatures()) take_in_bodies(cluster, model_, facts_);
+  return cluster;
+}
+
 std::vector<std::pair<Region, Offloader::Members>> Offloader::cluster_all() {
   not_worthwhile_.clear();
+  const bool is_whole = leaves_nothing();
   std::vector<std::pair<Region, Members>> clusters;
   absl::flat_hash_set<const Node*> taken;
   for (const Region& region : facts_.regions()) {
@@ -119,7 +145,7 @@ std::vector<std::pair<Region, Offloader::Members>> Offloader::cluster_all() {
     }
     for (const Members& whole : cluster_region(region)) {
       for (Members& members : cut_by_outputs(whole, backend_.most_outputs())) {
-        const std::string_view reason = claims_.refusal(members, facts_.of(*region.graph));
+        const std::string_view reason = claims_.refusal(members, facts_.of(*region.graph), is_whole);
         if (!reason.empty()) {
           for (const Node* node : members) not_worthwhile_[node] = reason;
           continue;
@@ -137,8 +163,7 @@ bool Offloader::is_late() const { return options_.deadline && std::chrono::stead
 
 std::vector<Cluster> Offloader::first_clusters() {
   std::vector<Cluster> clusters;
-  for (auto& [region, members] : cluster_all())
-    clusters.push_back(extract_cluster(model_, region, facts_, std::move(members)));
+  for (auto& [region, members] : cluster_all()) clusters.push_back(cluster_of(region, std::move(members)));
   return clusters;
 }
 
@@ -149,7 +174,7 @@ std::vector<Offloader::Attempt> Offloader::prepare_attempts(const std::vector<st
     if (compiled_.contains(members)) continue;
     Attempt& attempt = attempts.emplace_back();
     Job& job = attempt.result.job;
-    job.cluster = extract_cluster(model_, region, facts_, members);
+    job.cluster = cluster_of(region, members);
     job.cluster.part_of = wholes_.at(members.back())->name();
     job.portable = make_portable(job.cluster, model_);
     job.timeout = options_.timeout;

@@ -54,6 +54,8 @@ class Offloader {
   /// Leaves a compiled cluster in TensorFlow after all.
   void withdraw(const Cluster& cluster, const std::string& reason);
 
+  /// Whether the backend has layers to run, and is offered all that the signatures compute.
+  bool leaves_nothing() const;
   const ModelFacts& facts() const { return facts_; }
   /// Why a node is not offloaded; empty if it is.
   std::string_view reason_for(const Node& node) const;
@@ -66,6 +68,7 @@ class Offloader {
   std::vector<std::pair<Region, Members>> cluster_all();
   std::vector<Members> cluster_region(const Region& region);
   bool is_late() const;
+  Cluster cluster_of(const Region& region, Members members) const;
   std::vector<Attempt> prepare_attempts(const std::vector<std::pair<Region, Members>>& clusters);
   void write_job(Attempt& attempt, Trials::RealInputs inputs);
   void run_attempts(std::vector<Attempt>& attempts) const;

@@ -11,6 +11,7 @@
 #include "tfgraft/offload/restore.h"
 #include "tfgraft/offload/weight_store.h"
 #include "tfgraft/passes/structure.h"
+#include "tfgraft/rewrite/call_edits.h"
 #include "tfgraft/rewrite/graph_editor.h"
 #include "tfgraft/support/error.h"
 
@@ -34,6 +35,9 @@ std::string encode_source(const Cluster& cluster, const Artifact& artifact) {
     }
     node->attrs.set(stored_form::kWeightIndexAttr, index++);
   }
+  std::vector<std::string> bodies;
+  for (const auto& [name, body] : cluster.bodies) bodies.insert(bodies.end(), {name, encode_function(body)});
+  if (!bodies.empty()) source.attrs.set(stored_form::kBodiesAttr, bodies);
   return encode_function(source);
 }
 
@@ -154,6 +158,34 @@ Function stored_source(const Node& node, const Facts& facts, const RestoreOption
   return source;
 }
 
+/// Adds the functions that the source carries to the model, under names that are free there.
+void unpack_bodies(Function& source, Model& model) {
+  const Attr* stored = source.attrs.find(stored_form::kBodiesAttr);
+  if (!stored) return;
+  const std::span<const Attr> items = stored->items();
+  std::map<std::string, std::string> names;
+  std::vector<Graph*> graphs{&source.body};
+  for (size_t i = 0; i + 1 < items.size(); i += 2) {
+    const auto* name = items[i].get_if<std::string>();
+    const auto* encoded = items[i + 1].get_if<std::string>();
+    if (!name || !encoded) throw BadInput("its stored functions are malformed");
+    Function body = decode_function(*encoded);
+    body.exclusive = true;
+    names[*name] = model.add_function(*name, std::move(body));
+    graphs.push_back(&model.find_function(names[*name])->body);
+  }
+  for (Graph* graph : graphs) {
+    for (Node* node : graph->nodes()) {
+      rename_bodies(*node, [&](const std::string& name) {
+        // Each function has one caller, which also rules out recursion.
+        const auto unused = names.extract(name);
+        if (!unused) throw BadInput("its stored functions are malformed");
+        return unused.mapped();
+      });
+    }
+  }
+}
+
 class PluginClusterReader : public ClusterReader {
  public:
   bool recognizes(const Node& node) const override { return node.op() == op::TfGraftCluster; }
@@ -163,7 +195,9 @@ class PluginClusterReader : public ClusterReader {
            std::ranges::any_of(cluster.ints("input_batch_axes"), [](int64_t axis) { return axis >= 0; });
   }
   Function source_of(const Node& cluster, const Context& context) const override {
-    return stored_source(cluster, context.facts, context.options);
+    Function source = stored_source(cluster, context.facts, context.options);
+    unpack_bodies(source, context.model);
+    return source;
   }
 };
 

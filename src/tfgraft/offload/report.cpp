@@ -9,7 +9,9 @@ Report describe_offload(const Offloader& offloader, const std::vector<const Clus
   double offloaded_work = 0;
   Report listed = Report::array();
   for (const Cluster* cluster : clusters) {
-    offloaded.insert(cluster->members.begin(), cluster->members.end());
+    for (const Node* member : cluster->members) {
+      if (is_computation(*member)) offloaded.insert(member);
+    }
     offloaded.insert(cluster->nested.begin(), cluster->nested.end());
     offloaded_work += cluster->work;
     std::vector<std::string_view> names;

@@ -21,6 +21,7 @@ class ClusterExpander {
     const RestoredNodes restored = copy_nodes();
     // The cluster's own name stays for as long as something fetches, feeds or waits for it.
     editor_.become_forwarder(cluster_, connect_boundary());
+    for (const Node* effect : source_.effects->controls()) graph_.add_control(copy_of(effect), cluster_);
     if (cluster_.fed) return restored;
     for (const auto& [name, node] : restored) reclaim_name(*node, name);
     for (const Value output : cluster_.outputs()) graph_.replace_uses(output, cluster_.input(output.index));

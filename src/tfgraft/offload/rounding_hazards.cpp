@@ -143,6 +143,19 @@ RoundingHazards::RoundingHazards(const Graph& graph, const Facts& facts, bool ma
     for (const Node* node : std::views::reverse(order)) follow_readers(*node);
   }
   find_narrow_layers(graph);
+  for (const Node* node : order) {
+    exposures_[*node].follows_layer = std::ranges::any_of(node->inputs(), [&](Value input) {
+      return is_float(input.dtype()) && !is_step(*input.node, facts) &&
+             (sums_products(*input.node) || exposures_[*input.node].follows_layer);
+    });
+  }
+}
+
+bool RoundingHazards::is_safe_in_exact_arithmetic(const Node& node) const {
+  if (node.num_outputs() == 0 || is_16_bit(node.output()) || exposures_[node].is_quantized) return false;
+  const bool is_basic = node.op().is_any({op::Add, op::AddV2, op::Sub, op::Mul, op::MulNoNan, op::Div, op::RealDiv,
+                                          op::DivNoNan, op::Square, op::SquaredDifference, op::LeakyRelu});
+  return is_basic || (exposures_[node].follows_layer && !has_trait(node, Trait::BatchNorm));
 }
 
 void RoundingHazards::follow_readers(const Node& node) {

@@ -17,6 +17,11 @@ class RoundingHazards {
   /// Why only TensorFlow may compute the node; empty if a backend may.
   std::string_view refusal(const Node& node) const;
 
+  /// Whether a backend may take the node despite a step, if it adds, subtracts, multiplies and divides as IEEE says.
+  /// That holds for those ops, and for what follows a layer, whose last bits TensorFlow itself does not keep from one
+  /// CPU or batch size to the next.
+  bool is_safe_in_exact_arithmetic(const Node& node) const;
+
  private:
   /// Further from a step than this many inexact ops, a value is taken to be no likelier on its edge than elsewhere.
   static constexpr int kFar = 8;
@@ -31,6 +36,8 @@ class RoundingHazards {
     bool is_quantized = false;
     /// The node belongs to a group of 16-bit nodes that has a convolution or matrix product.
     bool in_narrow_layer = false;
+    /// The node's floats come from a convolution or matrix product, with no step between.
+    bool follows_layer = false;
   };
 
   void follow_readers(const Node& node);

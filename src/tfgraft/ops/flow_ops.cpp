@@ -1,5 +1,5 @@
-// Ops that pass values on unchanged. Merge and the ops that run functions need a view of the graph, so the analyses
-// have their rules.
+// Ops that pass values on unchanged, and the slices by which loops read and update their caches. Merge and the ops that
+// run functions need a view of the graph, so the analyses have their rules.
 
 #include "tfgraft/ops/families.h"
 
@@ -30,6 +30,8 @@ constexpr OpEntry kFlowOps[] = {
      .shape = forward_first},
     {.names = "IdentityN", .shape = forward_each},
     {.names = "EnsureShape", .shape = ensure_shape, .follow = same_axis, .precision = Precision::Clear},
+    {.names = "XlaDynamicUpdateSlice", .shape = same_shape},
+    {.names = "XlaDynamicSlice", .shape = [](const Site& site) { shape_from(site, 2); }},
     {.names = "Merge", .precision = Precision::Clear},
     {.names = "_Arg", .effects = Effects::Unrepeatable},
     {.names = "NoOp _Retval _Effects"},

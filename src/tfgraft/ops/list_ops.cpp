@@ -36,6 +36,17 @@ void stack_shape(const Site& site) {
   set_stacked(site, count < 0 ? Dim() : Dim(count), 0);
 }
 
+void list_concat_shape(const Site& site) {
+  const std::optional<Dims> dims = item_dims(site, 0);
+  if (dims && !dims->empty()) site.set(concat({Dims(1), std::span(*dims).subspan(1)}));
+  site.set(Dims(1), 1);
+}
+
+void pop_shape(const Site& site) {
+  site.outputs[0] = site.in(0);
+  site.outputs[1].dims = item_dims(site, 0);
+}
+
 /// TensorFlow holds the items to the shape that the node declares, which serves where their own is unknown.
 void array_gather_shape(const Site& site) {
   const auto declared = Fact::of(site.node.attr<Shape>("element_shape")).dims;
@@ -68,6 +79,16 @@ constexpr OpEntry kListOps[] = {
      .sizes = {2}},
     {.names = "TensorListStack", .shape = stack_shape, .follow = item_axis<1, 0>, .sizes = {1}},
     {.names = "TensorListLength", .shape = scalar_shape},
+    {.names = "TensorListScatter TensorListScatterV2",
+     .shape = [](const Site& site) { set_items(site, row_dims(site, 0)); }},
+    {.names = "TensorListScatterIntoExistingList",
+     .shape = [](const Site& site) { add_items(site, 0, row_dims(site, 1)); }},
+    {.names = "TensorListGather",
+     .ranked = {1},
+     .shape = [](const Site& site) { set_stacked(site, product(site.dims(1)), 0); }},
+    {.names = "TensorListConcatV2", .shape = list_concat_shape},
+    {.names = "TensorListPopBack", .shape = pop_shape},
+    {.names = "TensorListResize", .shape = [](const Site& site) { site.outputs[0] = site.in(0); }},
 
     // A write counts only if its flow value is used, so it can go when unused, as a read can.
     {.names = "TensorArrayV3", .effects = Effects::Unrepeatable, .shape = new_list<1>},

@@ -162,7 +162,9 @@ Selection Chooser::compile_rival(const Model& model, const BackendEntry& entry, 
 
 Selection Chooser::choose_by_timing(const Model& model, const Model* plain, const Round& first) {
   const Deadline deadline = std::chrono::steady_clock::now() + options_.tuning.budget;
-  TuningCandidates candidates{.must_keep_first = options_.for_standalone(), .cores = native::thread_count()};
+  TuningCandidates candidates{.must_keep_first = options_.for_standalone(),
+                              .first_is_whole = first.offloader.leaves_nothing(),
+                              .cores = native::thread_count()};
   // No race says anything of a cluster that does not run in it, so that stays as it is.
   Selection untimed;
   for (const Choice& choice : first.clusters) (is_timed(choice) ? candidates.first : untimed).push_back(choice);

@@ -70,7 +70,7 @@ class Tuner {
     if (!first_leads || groups.size() == 1) return;
     for (const Selection& group : groups) {
       if (&group != &groups.front()) tune_schedule(group);
-      try_in_tensorflow(group);
+      if (!candidates_.first_is_whole) try_in_tensorflow(group);
     }
   }
 

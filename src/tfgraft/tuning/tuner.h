@@ -25,6 +25,8 @@ struct TuningCandidates {
   bool has_plain_graph = false;
   /// Only the schedules of the first clusters are tried, since none may go back to TensorFlow.
   bool must_keep_first = false;
+  /// The first clusters leave nothing to TensorFlow, which is worth more than what one of them might gain there.
+  bool first_is_whole = false;
   /// The cores that the backends plan their variants for.
   int cores = 1;
 };

@@ -1,6 +1,7 @@
-// Sums of rows by segment, which embedding bags are.
+// Reductions of rows by segment, which embedding bags and the messages of a graph network are.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "engine/cpu/launching.h"
 #include "engine/cpu/system/pool.h"
@@ -43,25 +44,69 @@ void fill_bag(const launch::CombineBags& bags, const Context& context, int64_t s
   for (int64_t i = 0; i < columns; ++i) sum[i] /= divisor;
 }
 
+/// Checks the ids and the rows once for all threads. Returns each id, and the row of x that goes to it.
+std::vector<std::pair<int64_t, int64_t>> checked_edges(const launch::ReduceSegments& reduce, const Context& context) {
+  std::vector<std::pair<int64_t, int64_t>> edges(reduce.ids.count());
+  // TensorFlow's Gather checks no index if there is nothing to copy.
+  const bool gathers = reduce.rows && reduce.x.sizes[1] > 0;
+  for (int64_t i = 0; i < std::ssize(edges); ++i) {
+    edges[i] = {context.index(reduce.ids, i), gathers ? context.index(*reduce.rows, i * reduce.rows->strides[0]) : i};
+    if (gathers) require_index(edges[i].second, reduce.x.sizes[0]);
+    require(edges[i].first < reduce.result.sizes[0], "a segment's id is past the last segment");
+  }
+  return edges;
+}
+
+/// Threads split the columns, since any two rows may share a segment. A cache line's columns stay together.
+template <class Number>
+void reduce_segments(const launch::ReduceSegments& reduce, const Context& context, Number identity, auto combine) {
+  constexpr int64_t kColumnsOfLine = kAlignment / sizeof(Number);
+  const std::vector<std::pair<int64_t, int64_t>> edges = checked_edges(reduce, context);
+  const int64_t columns = reduce.x.sizes[1];
+  const Number* x = context.data<Number>(reduce.x);
+  const Number* scales = reduce.scales ? context.data<Number>(*reduce.scales) : nullptr;
+  const int64_t scale_step = reduce.scales ? reduce.scales->strides[0] : 0;
+  Number* result = context.data<Number>(reduce.result);
+  const int64_t lines = divide_up(columns, kColumnsOfLine);
+  constexpr int64_t kLeastElementsOfPart = 1 << 15;
+  const int64_t parts =
+      std::min({lines, int64_t{context.threads.count}, 1 + (std::ssize(edges) * columns / kLeastElementsOfPart)});
+  parallel_for(context.threads, parts, [&](int64_t part) {
+    const int64_t begin = lines * part / parts * kColumnsOfLine;
+    const int64_t count = std::min(lines * (part + 1) / parts * kColumnsOfLine, columns) - begin;
+    for (int64_t segment = 0; segment < reduce.result.sizes[0]; ++segment)
+      std::fill_n(result + (segment * columns) + begin, count, identity);
+    for (int64_t i = 0; i < std::ssize(edges); ++i) {
+      if (edges[i].first < 0) continue;
+      const Number* __restrict from = x + (edges[i].second * columns) + begin;
+      Number* __restrict to = result + (edges[i].first * columns) + begin;
+      const Number scale = scales ? scales[i * scale_step] : 1;
+      for (int64_t column = 0; column < count; ++column) to[column] = combine(from[column] * scale, to[column]);
+    }
+  });
+}
+
+template <class Number>
+void reduce_segments_of(const launch::ReduceSegments& reduce, const Context& context) {
+  using Limits = std::numeric_limits<Number>;
+  // As in TensorFlow, a later number takes the place of a NaN.
+  const auto larger = [](Number next, Number so_far) { return next < so_far ? so_far : next; };
+  const auto smaller = [](Number next, Number so_far) { return so_far < next ? so_far : next; };
+  switch (reduce.operation) {
+    case Operation::Max: return reduce_segments<Number>(reduce, context, Limits::lowest(), larger);
+    case Operation::Min: return reduce_segments<Number>(reduce, context, Limits::max(), smaller);
+    case Operation::Prod: return reduce_segments<Number>(reduce, context, 1, std::multiplies<Number>());
+    default: return reduce_segments<Number>(reduce, context, 0, std::plus<Number>());
+  }
+}
+
 }  // namespace
 
-/// Threads split the columns, since any two rows may share a segment.
-void add_actions(const launch::SumSegments& sum, Builder& builder) {
-  const int64_t rows = sum.x.sizes[0];
-  const int64_t columns = sum.x.sizes[1];
-  const int64_t segments = sum.result.sizes[0];
-  builder.add([=](const Context& context) {
-    auto* result = context.data<float>(sum.result);
-    std::fill_n(result, segments * columns, 0.F);
-    parallel_ranges(context.threads, columns, rows * sum.x.width(), [&](int64_t begin, int64_t end) {
-      for (int64_t i = 0; i < rows; ++i) {
-        const int64_t id = context.index(sum.ids, i);
-        require(id < segments, "UnsortedSegmentSum: an id is past the last segment");
-        if (id < 0) continue;
-        add_row(context.data<float>(sum.x) + (i * columns) + begin, result + (id * columns) + begin, end - begin);
-      }
-    });
-  });
+void add_actions(const launch::ReduceSegments& reduce, Builder& builder) {
+  auto run = reduce.x.type == Type::Float32 ? reduce_segments_of<float> : reduce_segments_of<double>;
+  if (is_index(reduce.x.type))
+    run = reduce.x.type == Type::Int32 ? reduce_segments_of<int32_t> : reduce_segments_of<int64_t>;
+  builder.add([=](const Context& context) { run(reduce, context); });
 }
 
 void add_actions(const launch::CombineBags& bags, Builder& builder) {

@@ -100,6 +100,8 @@ void add_copy(Builder& builder, const View& from, const View& to) {
   std::vector<Layout> both{from, to};
   merge_axes(both);
   if (from.width() == 1) builder.add(copier<uint8_t>(from, both[0], to, both[1]));
+  if (from.width() == 2) builder.add(copier<uint16_t>(from, both[0], to, both[1]));
+  if (from.width() == sizeof(Text)) builder.add(copier<Text>(from, both[0], to, both[1]));
   if (from.width() == 4) builder.add(copier<uint32_t>(from, both[0], to, both[1]));
   if (from.width() == 8) builder.add(copier<uint64_t>(from, both[0], to, both[1]));
 }

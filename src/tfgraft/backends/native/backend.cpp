@@ -27,9 +27,10 @@ class NativeBackend : public Backend {
     return lowering::supports(op) || (options().may_requantize && lowering::is_fake_quant(op));
   }
   std::string_view refusal(const Node& node, const Facts& facts) const override {
-    const std::string_view reason = lowering::meaning_refusal(node, facts);
-    return reason.empty() ? lowering::planning_refusal(node, facts) : reason;
+    return lowering::refusal(node, facts);
   }
+  bool takes_control_flow() const override { return true; }
+  bool takes_whole_signatures() const override { return true; }
   bool moves_last_bits() const override { return true; }
 
   Schedule default_schedule(const Cluster& cluster) const override { return usual_schedule(cluster, options()); }

@@ -45,6 +45,8 @@ struct DraftStep : Step {
   /// Steps run in the order of these, and then in the order of their ids.
   size_t position = 0;
   bool is_removed = false;
+  /// It lies in a loop or a branch, so it may run any number of times in a call.
+  bool is_nested = false;
 
   ValueId result() const { return outputs.front(); }
 };
@@ -61,6 +63,9 @@ class Draft {
   }
   const ValueIds& outputs() const { return outputs_; }
   void set_outputs(ValueIds outputs);
+  /// For a value that a step reads from outside its loop or branch. The value then counts as read by the caller too, so
+  /// no rule joins its producer with that step.
+  void mark_captured(ValueId value) { readers_[value].insert(kCaller); }
 
   /// By id, with the removed ones.
   const std::vector<DraftStep>& steps() const { return steps_; }

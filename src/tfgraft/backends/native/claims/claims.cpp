@@ -5,6 +5,7 @@
 
 #include "tfgraft/backends/hazards.h"
 #include "tfgraft/backends/native/claims/operations.h"
+#include "tfgraft/backends/native/lower/host_steps.h"
 #include "tfgraft/backends/native/lower/plain_steps.h"
 #include "tfgraft/ops/einsum.h"
 #include "tfgraft/ops/fake_quant.h"
@@ -36,7 +37,6 @@ constexpr std::string_view kFloatOps[] = {op::Conv2D,
                                           op::ResizeNearestNeighbor,
                                           op::TfGraftRecurrence,
                                           op::TfGraftMaskedRecurrence,
-                                          op::UnsortedSegmentSum,
                                           op::SparseSegmentSumWithNumSegments,
                                           op::SparseSegmentMeanWithNumSegments,
                                           op::SparseSegmentSqrtNWithNumSegments};
@@ -45,12 +45,40 @@ constexpr std::string_view kOtherOps[] = {op::AddN, op::ClipByValue, op::ZerosLi
 /// A program spells out a constant that the graph stores as one repeated number.
 constexpr int64_t kLargestRepeatedConstant = int64_t{16} << 20;
 
+/// Such a step copies elements, or only their sizes, and so takes any type.
+bool only_moves_elements(Symbol op) {
+  using namespace native::step;
+  const Kind* blank = blank_step_for(op);
+  return blank &&
+         native::Step{*blank}
+             .is_any_of<native::step::Shape, Size, Reshape, ExpandDims, Squeeze, EnsureShape, Transpose, Reverse, Tile,
+                        Broadcast, Fill, DepthToSpace, SpaceToDepth, SpaceToBatch, BatchToSpace, Slice, StridedSlice,
+                        Split, UnevenSplit, Unpack, Concat, Pack, Pad, MirrorPad, Gather, ReverseSequence>();
+}
+
+/// An input that decides sizes, or holds indices, may be an int16 in TensorFlow.
+bool has_plain_indices(const Node& node) {
+  const std::vector<bool> size_operands = size_operands_of(node);
+  const bool looks_up = node.op().is_any({op::Gather, op::GatherV2}) || node.op().str().starts_with("UnsortedSegment");
+  for (int slot = 0; slot < node.num_inputs(); ++slot) {
+    if ((size_operands[slot] || (looks_up && slot == 1)) && !is_index(node.input(slot).dtype())) return false;
+  }
+  return true;
+}
+
 std::string_view type_refusal(const Node& node) {
+  constexpr std::string_view kOtherType = "the native engine does not have the op for this type";
+  if (!has_plain_indices(node)) return kOtherType;
+  const bool moves = only_moves_elements(node.op());
+  const native::step::Kind* blank = blank_step_for(node.op());
+  const bool reduces_segments = blank && std::holds_alternative<native::step::SegmentReduce>(*blank);
   for (const Values& values : {node.input_values(), node.outputs()}) {
     for (const Value value : values) {
-      const bool is_widened = node.op() == op::Cast && value.node != &node;
-      if (!type_of(value.dtype()) || (value.dtype() == DType::U8 && !is_widened))
-        return "the native engine computes in float32, int32, int64 and bool";
+      const DType dtype = value.dtype();
+      const bool is_widened = dtype == DType::U8 && node.op() == op::Cast && value.node != &node;
+      const bool is_computed_in = dtype == DType::F32 || is_index(dtype) || dtype == DType::Bool || is_widened ||
+                                  (dtype == DType::F64 && reduces_segments);
+      if (moves ? dtype == DType::Variant : !is_computed_in) return kOtherType;
     }
   }
   using Takes = ElementwiseOp::Takes;
@@ -62,7 +90,7 @@ std::string_view type_refusal(const Node& node) {
   const DType dtype = node.input(node.op() == op::Conv2DBackpropInput ? 1 : 0).dtype();
   const bool fits = takes == Takes::Anything || (dtype == DType::F32 && takes != Takes::Integers) ||
                     (is_index(dtype) && takes != Takes::Floats);
-  return fits ? "" : "the native engine does not have the op for this type";
+  return fits ? "" : kOtherType;
 }
 
 bool is_finite_constant(const Fact& fact) {
@@ -132,30 +160,15 @@ std::string_view elementwise_refusal(const Node& node, const Facts& facts) {
   return "";
 }
 
-}  // namespace
-
-bool supports(Symbol op) {
-  return find_elementwise(op) || blank_step_for(op) || op.is_in(kFloatOps) || op.is_in(kOtherOps);
+bool has_planned_step(Symbol op) {
+  return find_elementwise(op) || blank_step_for(op) || op.is_in(kFloatOps) || op.is_in(kOtherOps) || is_fake_quant(op);
 }
 
-bool is_fake_quant(Symbol op) { return op.is_any({op::FakeQuantWithMinMaxArgs, op::FakeQuantWithMinMaxVars}); }
-
-std::optional<native::Quantization> quantization_of(const Node& fake_quant, const Facts& facts) {
-  const std::vector<FakeQuantSteps> steps = facts.ask(fake_quant, std::vector<FakeQuantSteps>(), fake_quant_steps);
-  if (steps.empty() || fake_quant.integer("num_bits") != 8 || fake_quant.flag("narrow_range")) return std::nullopt;
-  return native::Quantization{steps.front().scale, static_cast<int32_t>(steps.front().zero_step)};
-}
-
-std::string_view meaning_refusal(const Node& node, const Facts& facts) {
+std::string_view planned_refusal(const Node& node, const Facts& facts) {
+  if (!has_planned_step(node.op())) return "the native engine does not have the op";
   if (const std::string_view reason = type_refusal(node); !reason.empty()) return reason;
   if (is_fake_quant(node.op())) return quantization_of(node, facts) ? "" : "its steps are not 256 constant ones";
   if (channels_first(node)) return "its channels come first";
-  for (const Value input : node.inputs()) {
-    const Tensor& constant = facts[input].constant;
-    if (constant &&
-        (!constant.is_plain() || constant.dense_bytes() - constant.stored_size() > kLargestRepeatedConstant))
-      return "it reads a huge constant of one repeated number";
-  }
   if (has_trait(node, Trait::Convolution) || has_trait(node, Trait::Pooling)) return window_refusal(node, facts);
   if (node.op() == op::Einsum) return is_plain_product(node, facts) ? "" : "it is not a plain product of two tensors";
   if (node.op() == op::FusedMatMul)
@@ -171,13 +184,46 @@ std::string_view meaning_refusal(const Node& node, const Facts& facts) {
   return elementwise_refusal(node, facts);
 }
 
-std::string_view planning_refusal(const Node& node, const Facts& facts) {
-  const std::vector<bool> size_operands = size_operands_of(node);
-  for (int slot = 0; slot < node.num_inputs(); ++slot) {
-    const Fact& fact = facts[node.input(slot)];
-    if (size_operands[slot] && !fact.constant && !fact.has_known_elements()) return "its sizes or positions are data";
+std::string_view operand_refusal(const Node& node, const Facts& facts) {
+  for (const Value output : node.outputs()) {
+    if (!type_of(output.dtype()) && (output.index == 0 || !output.uses().empty()))
+      return "the native engine lacks one of its types";
+  }
+  for (const Value input : node.inputs()) {
+    const Tensor& constant = facts[input].constant;
+    if (!type_of(input.dtype()) || (constant && constant.is_opaque()))
+      return "the native engine lacks one of its types";
+    if (constant &&
+        std::max(constant.dense_bytes(), constant.size()) - constant.stored_size() > kLargestRepeatedConstant)
+      return "it reads a huge constant of one repeated number";
   }
   return "";
+}
+
+}  // namespace
+
+bool supports(Symbol op) {
+  return (has_planned_step(op) && !is_fake_quant(op)) || has_host_op(op) || only_forwards(op) || is_loop(op) ||
+         is_branching(op);
+}
+
+bool is_fake_quant(Symbol op) { return op.is_any({op::FakeQuantWithMinMaxArgs, op::FakeQuantWithMinMaxVars}); }
+
+std::optional<native::Quantization> quantization_of(const Node& fake_quant, const Facts& facts) {
+  const std::vector<FakeQuantSteps> steps = facts.ask(fake_quant, std::vector<FakeQuantSteps>(), fake_quant_steps);
+  if (steps.empty() || fake_quant.integer("num_bits") != 8 || fake_quant.flag("narrow_range")) return std::nullopt;
+  return native::Quantization{steps.front().scale, static_cast<int32_t>(steps.front().zero_step)};
+}
+
+bool is_planned(const Node& node, const Facts& facts) { return planned_refusal(node, facts).empty(); }
+
+std::string_view refusal(const Node& node, const Facts& facts) {
+  if (const std::string_view reason = operand_refusal(node, facts); !reason.empty()) return reason;
+  if (node.op() == op::Const || only_forwards(node.op()) || is_loop(node.op()) || is_branching(node.op())) return "";
+  const std::string_view reason = planned_refusal(node, facts);
+  if (reason.empty() || !has_host_op(node.op())) return reason;
+  const std::string_view of_host = host_refusal(node, facts);
+  return of_host.empty() || !has_planned_step(node.op()) ? of_host : reason;
 }
 
 }  // namespace tfgraft::lowering

@@ -97,16 +97,7 @@ constexpr ElementwiseOp kElementwiseOps[] = {
 
 }  // namespace
 
-std::optional<Type> type_of(DType dtype) {
-  switch (dtype) {
-    case DType::F32: return Type::Float32;
-    case DType::I32: return Type::Int32;
-    case DType::I64: return Type::Int64;
-    case DType::Bool: return Type::Bool;
-    case DType::U8: return Type::UInt8;
-    default: return std::nullopt;
-  }
-}
+std::optional<Type> type_of(DType dtype) { return native::type_of_dtype(static_cast<int64_t>(dtype)); }
 
 const ElementwiseOp* find_elementwise(Symbol op) {
   const auto* found = std::ranges::find(kElementwiseOps, std::string_view(op.str()), &ElementwiseOp::op);

@@ -13,10 +13,9 @@ struct FusionRule {
 
 /// Each sweeps the whole draft before the next starts.
 constexpr FusionRule kFusionRules[] = {
-    {absorb_transposes, FusionRule::Sweep::Forwards},
-    {extend_layer, FusionRule::Sweep::Forwards},
-    {join_formula, FusionRule::Sweep::Backwards},
-    {look_up_input_products, FusionRule::Sweep::Backwards},
+    {absorb_transposes, FusionRule::Sweep::Forwards},  {fuse_attention, FusionRule::Sweep::Forwards},
+    {gather_in_segments, FusionRule::Sweep::Forwards}, {extend_layer, FusionRule::Sweep::Forwards},
+    {join_formula, FusionRule::Sweep::Backwards},      {look_up_input_products, FusionRule::Sweep::Backwards},
 };
 
 }  // namespace

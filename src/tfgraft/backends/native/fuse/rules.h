@@ -9,6 +9,15 @@ namespace tfgraft::lowering {
 /// The transposes before and after a batched product become its orders.
 void absorb_transposes(StepId id, Draft& draft);
 
+/// A product, a scale, a mask that is added or subtracted, a Softmax and a second product become one Attention. The
+/// products may be batched ones or Einsums, and the scale and the mask may be missing.
+void fuse_attention(StepId id, Draft& draft);
+
+/// A reduction by segment reads its rows straight from where a Gather found them, and scales them on the way:
+///
+///   UnsortedSegmentSum(Gather(nodes, sources) * weights, targets)     makes no row for each edge
+void gather_in_segments(StepId id, Draft& draft);
+
 /// A layer takes on a bias, a residual and an activation, in that order. None of them minds the shape, so the layer
 /// may also take them from behind a Reshape:
 ///

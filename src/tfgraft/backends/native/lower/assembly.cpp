@@ -1,6 +1,7 @@
 #include "tfgraft/backends/native/lower/assembly.h"
 
 #include "program/codec.h"
+#include "program/stored_form.h"
 
 namespace tfgraft::lowering {
 namespace {
@@ -11,7 +12,13 @@ step::Constant constant_step(const DraftValue& value) {
                           .sizes = value.constant.dims(),
                           .weight = value.weight,
                           .widens_at_load = value.widens_at_load};
-  if (!value.weight) constant.bytes = (value.narrow ? value.narrow->bytes : value.constant).bytes();
+  if (value.type == Type::String) {
+    std::vector<std::string_view> strings;
+    for (int64_t i = 0; i < value.constant.size(); ++i) strings.push_back(value.constant.string_at(i));
+    constant.bytes = stored_form::pack(strings);
+  } else if (!value.weight) {
+    constant.bytes = (value.narrow ? value.narrow->bytes : value.constant).bytes();
+  }
   if (value.narrow) constant.narrow_format = value.narrow->format;
   return constant;
 }

@@ -14,16 +14,20 @@ Ints ints_if_any(const Node& node, const char* name) { return node.attrs.find(na
 /// Translation builds these kinds itself. They only happen to share a name with an op, such as Dequantize or a custom
 /// op called Dense.
 template <class Typed>
-concept EnginesOwn =
-    step::OneOf<Typed, step::Constant, step::Elementwise, step::Quantize, step::Dequantize, step::Dense,
-                step::Convolution, step::TransposedConvolution, step::BatchProduct, step::Einsum>;
+concept EnginesOwn = step::OneOf<Typed, step::Constant, step::Elementwise, step::Quantize, step::Dequantize,
+                                 step::Dense, step::Convolution, step::TransposedConvolution, step::BatchProduct,
+                                 step::Einsum, step::Attention, step::Host, step::Flow>;
 
 void read_attrs(const Node& /*node*/, EnginesOwn auto& /*step*/) {}
-void read_attrs(const Node& /*node*/, step::WithoutSettings auto& /*step*/) {}
+template <step::WithoutSettings Typed>
+  requires(!EnginesOwn<Typed>)
+void read_attrs(const Node& /*node*/, Typed& /*step*/) {}
+void read_attrs(const Node& /*node*/, step::SegmentReduce& /*step*/) {}
 
 void read_attrs(const Node& node, step::Shape& step) { step.type = type_attr(node, "out_type"); }
 void read_attrs(const Node& node, step::Size& step) { step.type = type_attr(node, "out_type"); }
 void read_attrs(const Node& node, step::Squeeze& step) { step.axes = node.ints("squeeze_dims"); }
+void read_attrs(const Node& node, step::EnsureShape& step) { step.sizes = node.attr<Shape>("shape").dims; }
 void read_attrs(const Node& node, step::DepthToSpace& step) { step.block = node.integer("block_size"); }
 void read_attrs(const Node& node, step::SpaceToDepth& step) { step.block = node.integer("block_size"); }
 void read_attrs(const Node& node, step::Unpack& step) { step.axis = node.integer("axis"); }

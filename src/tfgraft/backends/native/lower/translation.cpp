@@ -6,6 +6,7 @@
 #include "tfgraft/analysis/weights.h"
 #include "tfgraft/backends/native/claims/claims.h"
 #include "tfgraft/backends/native/claims/operations.h"
+#include "tfgraft/backends/native/lower/host_steps.h"
 #include "tfgraft/backends/native/lower/plain_steps.h"
 #include "tfgraft/ops/einsum.h"
 #include "tfgraft/ops/views.h"
@@ -43,43 +44,123 @@ std::optional<Operation> row_reduction_of(Symbol op) {
   return std::nullopt;
 }
 
+/// Whether the body of a loop hands this argument on unchanged.
+bool is_invariant(const Function& body, size_t position) {
+  Value result = body.results[position]->input(0);
+  while (result.produced_by(op::Identity)) result = result.node->input(0);
+  return result.node == body.arguments[position];
+}
+
 class Translator {
  public:
-  explicit Translator(const Job& job)
-      : source_(job.cluster.source), facts_(job.portable.model, source_.body, shapes_of_arguments(job.cluster)) {
-    facts_.infer_all();
-  }
+  explicit Translator(const Job& job) : model_(job.portable.model), cluster_(job.cluster) {}
 
   Draft run() {
-    for (const Node* argument : source_.arguments) draft_.inputs.push_back(value_for(argument->output()));
-    for (int64_t index = 0; const Node* weight : weights_in(source_.body))
+    const Function& source = cluster_.source;
+    Facts facts(model_, source.body, shapes_of_arguments(cluster_));
+    facts.infer_all();
+    facts_ = &facts;
+    for (const Node* argument : source.arguments) draft_.inputs.push_back(value_for(argument->output()));
+    for (int64_t index = 0; const Node* weight : weights_in(source.body))
       draft_.values[value_for(weight->output())].weight = index++;
-    for (const Node* node : topological_order(source_.body)) {
-      const auto is_constant = [&](Value output) { return static_cast<bool>(facts_[output].constant); };
-      if (is_function_boundary(*node) || std::ranges::all_of(node->outputs(), is_constant)) continue;
-      if (stops_gradient(node->op())) {
-        const int same = value_for(node->input(0));
-        values_[node->output()] = same;
-        continue;
-      }
+    draft_.set_outputs(translate_nodes(source));
+    return std::move(draft_);
+  }
+
+ private:
+  using Mark = step::Flow::Mark;
+
+  /// Returns the function's results.
+  ValueIds translate_nodes(const Function& function) {
+    const auto is_constant = [this](Value output) { return static_cast<bool>((*facts_)[output].constant); };
+    for (const Node* node : topological_order(function.body)) {
+      const bool may_refuse = node->num_outputs() == 0 || !body_attrs(*node).empty();
+      // A weight that is handed on must stay the one value that knows where it is stored.
+      const bool is_folded =
+          !may_refuse && !only_forwards(node->op()) && std::ranges::all_of(node->outputs(), is_constant);
+      if (is_function_boundary(*node) || is_folded) continue;
       const bool has_op = supports(node->op()) || is_fake_quant(node->op());
-      const std::string_view reason = has_op ? meaning_refusal(*node, facts_) : "it does not have the op";
+      const std::string_view reason = has_op ? refusal(*node, *facts_) : "it does not have the op";
       if (!reason.empty()) throw Failure("the native engine cannot take '{}': {}", node->name(), reason);
       node_ = node;
       inputs_.clear();
       for (const Value input : node->inputs()) inputs_.push_back(value_for(input));
       translate_node();
     }
-    ValueIds outputs;
-    for (const Node* result : source_.results) outputs.push_back(value_for(result->input(0)));
-    draft_.set_outputs(outputs);
-    return std::move(draft_);
+    ValueIds results;
+    for (const Node* result : function.results) results.push_back(value_for(result->input(0)));
+    return results;
   }
 
- private:
+  /// Adds the steps of a loop's or a branch's function, and returns its results.
+  ValueIds translate_body(const Function& body, const ValueIds& arguments) {
+    Facts inner(model_, body.body, facts_->arguments_of(body));
+    inner.infer_all();
+    const Facts* outer = std::exchange(facts_, &inner);
+    const Node* caller = node_;
+    ++nesting_;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const Value argument = body.arguments[i]->output();
+      const bool is_given_constant = static_cast<bool>(draft_.values[arguments[i]].constant);
+      if (is_given_constant || !inner[argument].constant) values_[argument] = arguments[i];
+      if (!is_given_constant) draft_.mark_captured(arguments[i]);
+    }
+    ValueIds results = translate_nodes(body);
+    --nesting_;
+    node_ = caller;
+    facts_ = outer;
+    return results;
+  }
+
+  void add_mark(Mark mark, const ValueIds& inputs, ValueIds outputs = {}) {
+    add_step(step::Flow{.mark = mark}, inputs, std::move(outputs));
+  }
+
+  /// What the loop does not change is not carried round it, so its weights stay constants.
+  void translate_loop() {
+    const CallSite site = call_site(model_, *node_).value();
+    const Function& body = *site.bodies[0];
+    const Values outputs = node_->outputs();
+    ValueIds arguments = inputs_;
+    std::vector<size_t> changing;
+    ValueIds first_values;
+    ValueIds carried;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (is_invariant(body, i)) continue;
+      changing.push_back(i);
+      first_values.push_back(arguments[i]);
+      arguments[i] = carried.emplace_back(add_result_like(outputs[i]));
+    }
+    add_mark(Mark::BeginWhile, first_values, carried);
+    add_mark(Mark::TestWhile, translate_body(*site.bodies[1], arguments));
+    const ValueIds results = translate_body(body, arguments);
+    ValueIds next_values;
+    ValueIds last_values;
+    for (const size_t i : changing) {
+      next_values.push_back(results[i]);
+      arguments[i] = last_values.emplace_back(add_result_like(outputs[i]));
+    }
+    add_mark(Mark::EndWhile, next_values, last_values);
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (is_invariant(body, i) || !(*facts_)[outputs[i]].constant) values_[outputs[i]] = arguments[i];
+    }
+  }
+
+  void translate_branches() {
+    const CallSite site = call_site(model_, *node_).value();
+    const ValueIds arguments(inputs_.begin() + 1, inputs_.end());
+    add_mark(node_->op().is_any({op::If, op::StatelessIf}) ? Mark::BeginIf : Mark::BeginCase, {inputs_.front()});
+    for (const Function* branch : std::span(site.bodies).first(site.bodies.size() - 1))
+      add_mark(Mark::NextBranch, translate_body(*branch, arguments));
+    const ValueIds results = translate_body(*site.bodies.back(), arguments);
+    add_mark(Mark::EndBranches, results, outputs_of_node());
+  }
+
   DraftValue describe(Value value) const {
     const std::optional<Type> type = type_of(value.dtype());
-    const Fact& fact = facts_[value];
+    const Fact& fact = (*facts_)[value];
+    // Nothing asks for the rank of a list, nor for anything of an output that is not read.
+    if (type == Type::List || (value.uses().empty() && !(type && fact.dims))) return {Type::List};
     if (!type || !fact.dims) throw Failure("the native engine lacks the type or the rank of '{}'", value.node->name());
     return {*type, *fact.dims, fact.constant};
   }
@@ -89,11 +170,19 @@ class Translator {
     return values_[value];
   }
 
+  /// A value that a step makes, even if its elements are known.
+  ValueId add_result_like(Value value) {
+    DraftValue result = describe(value);
+    result.constant = {};
+    return draft_.add_value(std::move(result));
+  }
+
   int constant(const Tensor& tensor) { return draft_.add_constant_value(type_of(tensor.dtype()).value(), tensor); }
   const DraftValue& input(int slot) const { return draft_.values[inputs_.at(slot)]; }
 
   StepId add_step(step::Kind kind, const ValueIds& inputs, ValueIds outputs) {
     DraftStep step{{std::move(kind), node_->name()}, std::move(outputs), draft_.steps().size()};
+    step.is_nested = nesting_ > 0;
     step.set_inputs(inputs);
     return draft_.add(std::move(step));
   }
@@ -109,8 +198,9 @@ class Translator {
     for (const Value output : node_->outputs()) {
       // A batch norm's statistics are not computed.
       if (output.index > 0 && has_trait(*node_, Trait::BatchNorm)) break;
-      outputs.push_back(value_for(output));
-      draft_.values[outputs.back()].constant = {};
+      const ValueId result = outputs.emplace_back(add_result_like(output));
+      // Readers take an output whose elements are known as a constant, since their claims may rest on that.
+      if (!(*facts_)[output].constant) values_[output] = result;
     }
     return outputs;
   }
@@ -131,6 +221,13 @@ class Translator {
 
   void translate_node() {
     const Node& node = *node_;
+    if (only_forwards(node.op())) {
+      for (const Value output : node.outputs()) values_[output] = inputs_[output.index];
+      return;
+    }
+    if (is_loop(node.op())) return translate_loop();
+    if (is_branching(node.op())) return translate_branches();
+    if (!is_planned(node, *facts_)) return finish_with(host_step_of(node), inputs_);
     if (const auto convolution = ConvView::of(node)) return translate_convolution(*convolution);
     if (const auto product = MatMulView::of(node))
       return finish_with(product_of(product->transposes(0), product->transposes(1)), inputs_);
@@ -200,7 +297,7 @@ class Translator {
 
   /// "abcd,cde->abe" with constant weights is a dense layer over the two axes "cd".
   void translate_einsum() {
-    const std::vector<int> ranks{facts_[node_->input(0)].rank(), facts_[node_->input(1)].rank()};
+    const std::vector<int> ranks{static_cast<int>(input(0).dims.size()), static_cast<int>(input(1).dims.size())};
     const Equation equation = parse_equation(node_->text("equation"), ranks).value();
     const std::string& left = equation.inputs[0];
     const std::string& right = equation.inputs[1];
@@ -230,7 +327,7 @@ class Translator {
   }
 
   void translate_fake_quant() {
-    const native::Quantization quantization = quantization_of(*node_, facts_).value();
+    const native::Quantization quantization = quantization_of(*node_, *facts_).value();
     const int bytes = draft_.add_value({Type::UInt8, input(0).dims});
     add_step(step::Quantize{.quantization = quantization}, {inputs_[0]}, {bytes});
     finish_with(step::Dequantize{.quantization = quantization}, {bytes});
@@ -260,8 +357,11 @@ class Translator {
                 {sizes, constant(Tensor::scalar(node_->output().dtype(), node_->op() == op::OnesLike ? 1 : 0))});
   }
 
-  const Function& source_;
-  Facts facts_;
+  const Model& model_;
+  const Cluster& cluster_;
+  /// Of the function that is being translated, and how many loops and branches it lies in.
+  const Facts* facts_ = nullptr;
+  int nesting_ = 0;
   Draft draft_;
   absl::flat_hash_map<Value, int> values_;
   /// The node that is being translated.

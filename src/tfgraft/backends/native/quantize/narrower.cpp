@@ -17,7 +17,8 @@ namespace {
 Draft with_own_constants(Draft draft) {
   for (DraftValue& value : draft.values) {
     const Tensor& constant = value.constant;
-    if (constant) value.constant = Tensor::from_bytes(constant.dtype(), constant.dims(), std::string(constant.bytes()));
+    if (constant && constant.is_plain())
+      value.constant = Tensor::from_bytes(constant.dtype(), constant.dims(), std::string(constant.bytes()));
   }
   return draft;
 }
@@ -112,6 +113,8 @@ class DraftNarrower : public ClusterNarrower {
 
   bool can_multiply_integers(const WeightUse& use) const {
     if (!use.is_of_one_layer || use.matrix.depth() > native::kMostIntegerDepth) return false;
+    // Calibration sees only what a call makes once.
+    if (draft_[use.readers.front()].is_nested) return false;
     const std::optional<ValueId> bias = layer_of(use).bias;
     const bool has_finite_bias = !bias || std::isfinite(largest_magnitude(draft_.values[*bias].constant));
     return has_finite_bias && LayerGeometry(draft_, use).input_channels > 0;

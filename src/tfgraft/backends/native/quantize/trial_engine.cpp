@@ -2,11 +2,12 @@
 
 #include <list>
 
-#include "engine/cpu/device.h"
 #include "engine/cpu/system/threads.h"
-#include "engine/run/loaded_program.h"
 #include "engine/run/profile.h"
+#include "kernels/kernels.h"
+#include "runtime/native/program.h"
 #include "tfgraft/backends/native/lower/assembly.h"
+#include "tfgraft/check/engine_tensors.h"
 #include "tfgraft/support/error.h"
 
 namespace tfgraft::lowering {
@@ -16,61 +17,49 @@ class LoadedDraft {
  public:
   explicit LoadedDraft(Draft draft) : draft_(std::move(draft)) {
     for (DraftValue& value : draft_.values) {
-      if (!value.constant) continue;
+      if (!value.constant || !value.constant.is_plain()) continue;
       value.weight = std::ssize(weights_);
       weights_.push_back((value.narrow ? value.narrow->bytes : value.constant).bytes());
     }
-    program_.emplace(std::make_shared<const native::Program>(assemble(draft_)), weights_,
-                     native::cpu_device(native::this_machine()));
+    runner_ = native::make_runner(assemble(draft_), weights_, {});
   }
 
-  const native::LoadedProgram& program() const { return *program_; }
+  runtime::Runner& runner() const { return *runner_; }
 
  private:
   Draft draft_;
   std::vector<std::string_view> weights_;
-  std::optional<native::LoadedProgram> program_;
+  std::unique_ptr<runtime::Runner> runner_;
 };
 
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// A draft that is planned for one set of inputs.
+/// A draft with one set of inputs.
 class PlannedDraft {
  public:
   PlannedDraft(std::shared_ptr<const LoadedDraft> loaded, const std::vector<Tensor>& inputs)
-      : loaded_(std::move(loaded)) {
-    std::vector<Sizes> sizes;
-    for (const Tensor& input : inputs) {
-      sizes.push_back(input.dims());
-      tensors_.push_back(const_cast<char*>(input.bytes().data()));
-    }
-    std::string size_values;
-    for (const size_t i : loaded_->program().size_inputs()) size_values += inputs.at(i).bytes();
-    planned_ = loaded_->program().plan({sizes, size_values}, native::thread_count());
-    for (const native::View& output : planned_->plan().outputs)
-      outputs_.emplace_back(output.count() * output.width(), '\0');
-    for (std::string& output : outputs_) tensors_.push_back(output.data());
-  }
+      : loaded_(std::move(loaded)), inputs_(inputs) {}
 
-  void run() const { planned_->run(tensors_); }
-
-  /// The draft cannot run after this.
-  std::vector<Tensor> take_outputs() {
-    constexpr std::array kDTypes{DType::F32, DType::I32, DType::I64, DType::Bool, DType::U8};
+  std::vector<Tensor> run() const {
+    // The original has run these inputs, but a rounded weight may keep a loop from ending.
+    constexpr std::chrono::minutes kLongestRun{10};
+    runtime::Runner& runner = loaded_->runner();
+    EngineOutputs results(runner.outputs().size());
+    native::CallScope scope(Clock::now() + kLongestRun);
+    const auto allocate = [&](size_t i, const Sizes& sizes) {
+      return results.allocate(i, *runner.outputs()[i].type, sizes);
+    };
+    runner.run(inputs_.buffers(), allocate, scope);
     std::vector<Tensor> outputs;
-    for (size_t i = 0; const native::View& output : planned_->plan().outputs)
-      outputs.push_back(
-          Tensor::from_bytes(kDTypes.at(static_cast<size_t>(output.type)), output.sizes, std::move(outputs_[i++])));
+    for (size_t i = 0; i < runner.outputs().size(); ++i) outputs.push_back(results.take(i));
     return outputs;
   }
 
  private:
   std::shared_ptr<const LoadedDraft> loaded_;
-  std::unique_ptr<native::PlannedProgram> planned_;
-  std::vector<std::string> outputs_;
-  std::vector<char*> tensors_;
+  EngineInputs inputs_;
 };
 
 /// What each turn of one draft took for a call.
@@ -115,11 +104,7 @@ std::shared_ptr<const LoadedDraft> TrialEngine::load(const Draft& draft) {
 void TrialEngine::run(const Draft& draft, const std::vector<Tensors>& batches,
                       const std::function<void(Tensors)>& take) try {
   const std::shared_ptr<const LoadedDraft> loaded = load(draft);
-  for (const Tensors& inputs : batches) {
-    PlannedDraft planned(loaded, inputs);
-    planned.run();
-    take(planned.take_outputs());
-  }
+  for (const Tensors& inputs : batches) take(PlannedDraft(loaded, inputs).run());
   last_ = loaded;
 } catch (const std::invalid_argument& error) {
   throw Failure("the native engine failed: {}", error.what());
