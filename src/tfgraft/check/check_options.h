@@ -48,7 +48,8 @@ struct CheckOptions {
     const bool reports_only = rounding == ExpectedRounding::SixteenBitsUnbounded;
     const double usual = quantizes ? kDefaultInt8Error : kDefaultMaxError;
     const Metric used = metric.value_or(quantizes ? Metric::L2 : Metric::Max);
-    return {max_error.value_or(reports_only ? INFINITY : usual), !max_error && !quantizes && used == Metric::Max, used};
+    return {max_error.value_or(reports_only ? INFINITY : usual), !max_error && !quantizes && used == Metric::Max, used,
+            !max_error};
   }
 };
 

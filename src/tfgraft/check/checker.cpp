@@ -11,6 +11,7 @@
 #include "tfgraft/check/probe.h"
 #include "tfgraft/check/standalone_runner.h"
 #include "tfgraft/formats/model_file.h"
+#include "tfgraft/passes/widen_layers.h"
 #include "tfgraft/support/error.h"
 
 namespace tfgraft {
@@ -38,6 +39,14 @@ Callable with_nudged_weights(const Model& source, Callable original, const fs::p
         node->attrs.set("value", nudged_by_one_ulp(value));
     }
   }
+  fs::remove_all(folder);
+  return {write_probe(std::move(model), folder), std::move(original.signatures)};
+}
+
+Callable with_float32_layers(const Model& source, Callable original, const fs::path& folder) {
+  Model model = source.clone();
+  Refusals refusals;
+  widen_layers(model, refusals);
   fs::remove_all(folder);
   return {write_probe(std::move(model), folder), std::move(original.signatures)};
 }
@@ -92,8 +101,9 @@ std::vector<Example> Checker::set_calibration_aside(const Callable& original, co
 void Checker::prepare(Model opened, const Callable& original, const Console& console) {
   console.progress("running the original in TensorFlow");
   opened_ = std::move(opened);
+  const std::optional<DType> narrow_layers = sixteen_bit_layer_type(opened_);
   // A narrowed model gets no huge inputs: float16 ends at 65504, and its users expect that limit.
-  const Spread spread = options_.rounding == ExpectedRounding::None ? Spread::Huge : Spread::Large;
+  const Spread spread = options_.rounding == ExpectedRounding::None && !narrow_layers ? Spread::Huge : Spread::Large;
   const std::vector<Example> made_up = made_up_examples(opened_, spread);
   std::vector<Example> sampled = sampled_examples(opened_, options_.samples, tensorflow_);
   if (calibrates()) {
@@ -108,6 +118,11 @@ void Checker::prepare(Model opened, const Callable& original, const Console& con
   callable.is_pure = is_pure(opened_);
   reference_.emplace(tensorflow_, std::move(callable), examples, nudge_weights,
                      options_.was_asked_for() ? Seconds::max() : kMadeUpBudget);
+  if (narrow_layers) {
+    reference_->set_narrow_layers(*narrow_layers, [this, original] {
+      return with_setup(with_float32_layers(opened_, original, scratch_.path() / "unrounded"));
+    });
+  }
   // An original that is known beforehand to need Python only has a checkpoint that a Session cannot fill from.
   calls_result_as_object_ =
       reference_->original().file.as_object && !original.file.as_object && !options_.needs_session;

@@ -39,11 +39,21 @@ constexpr double kDefaultMaxError = 1e-3;
 /// No bound is widened past this. An output that needs more is too sensitive to be checked.
 constexpr double kWidestBound = 0.05;
 
+/// The most that the rounding of 16-bit layers of this type is taken to explain.
+constexpr double widest_bound_for(DType layers) { return layers == DType::BF16 ? 0.2 : kWidestBound; }
+/// The relative step between neighbouring values of a 16-bit float type; 0 for other types.
+constexpr double rounding_step_of(DType type) {
+  if (type == DType::BF16) return 0x1p-7;
+  return type == DType::F16 ? 0x1p-10 : 0;
+}
+
 struct Tolerance {
   double max_error = kDefaultMaxError;
   /// Allows more in an output that a one-ulp change of the inputs or the weights moves further.
   bool may_widen = true;
   Metric metric = Metric::Max;
+  /// Lets a result differ from an original with 16-bit layers as far as those layers' own rounding explains.
+  bool allows_original_rounding = false;
 };
 
 /// The judgement of one error in one output.

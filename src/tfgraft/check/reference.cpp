@@ -242,6 +242,17 @@ double Reference::movement(size_t example, size_t output, bool with_weights) {
   return moved->empty() ? 0 : relative_error((*moved)[example][output], runs_.answers[example][output]);
 }
 
+void Reference::set_narrow_layers(DType type, std::function<Callable()> widen) {
+  narrow_layer_type_ = type;
+  widen_layers_ = std::move(widen);
+}
+
+const Answers* Reference::unrounded_answers() {
+  if (!widen_layers_) return nullptr;
+  if (!unrounded_) unrounded_ = answers_of(widen_layers_(), runs_.examples);
+  return unrounded_->empty() ? nullptr : &*unrounded_;
+}
+
 const Answers* Reference::served_answers() {
   if (!served_) {
     Callable served = original_;

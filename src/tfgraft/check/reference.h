@@ -74,6 +74,13 @@ class Reference {
   /// The original's answers with Grappler on. Null if the original fails under Grappler.
   const Answers* served_answers();
 
+  /// Says that the original has layers of this 16-bit type. `widen` is called at most once, for the original with those
+  /// layers in float32.
+  void set_narrow_layers(DType type, std::function<Callable()> widen);
+  DType narrow_layer_type() const { return narrow_layer_type_; }
+  /// The answers that the original gives without its layers' rounding. Null if it has no such layers, or fails so.
+  const Answers* unrounded_answers();
+
  private:
   struct Runs {
     std::vector<Example> examples;
@@ -99,6 +106,9 @@ class Reference {
   std::optional<Answers> with_nudged_inputs_;
   std::optional<Answers> with_nudged_weights_;
   std::optional<Answers> served_;
+  DType narrow_layer_type_ = DType::Unknown;
+  std::function<Callable()> widen_layers_;
+  std::optional<Answers> unrounded_;
 };
 
 }  // namespace tfgraft

@@ -155,6 +155,40 @@ class Judge {
     return assess(error, tolerance_, [&] { return reference_.movement(example, tensor, true); });
   }
 
+  double error_of(const Answer& own, const Answer& right, Slot slot) const {
+    return std::max(error_by(tolerance_.metric, own.first, right.first, slot.smallest_peak),
+                    error_by(tolerance_.metric, own.second, right.second, slot.smallest_peak));
+  }
+
+  /// Whether the answer is the one that the original gives with its 16-bit layers in float32. That comparison has the
+  /// usual bound, so the original's rounding hides no fault.
+  bool is_unrounded_answer(const Answer& actual, size_t example, size_t tensor, Slot slot) {
+    const Answers* unrounded = tolerance_.allows_original_rounding ? reference_.unrounded_answers() : nullptr;
+    if (!unrounded) return false;
+    const double error = error_of(actual, (*unrounded)[example][tensor], slot);
+    return assess_at(example, tensor, error - rounding_step_of(actual.first.dtype())).grade <= Grade::WithinWidened;
+  }
+
+  /// Records a difference that the rounding of the original's 16-bit layers explains.
+  void allow_for_rounding(double error, size_t example, Verdict::Output& output, const std::string& where) {
+    const DType type = reference_.narrow_layer_type();
+    const Assessment assessment{Grade::WithinWidened, error, widest_bound_for(type)};
+    if (error > assessment.bound) {
+      output.too_sensitive = true;
+      return leave_unchecked(example,
+                             fmt::format("{}: the original's own {} rounding decides it", where, long_name(type)));
+    }
+    const std::string note = fmt::format(
+        "the original computes in {}, so up to {:g} is allowed for its own rounding where the result gives the "
+        "answers of the original in float32",
+        long_name(type), assessment.bound);
+    if (said_.insert(note).second) verdict_.notes.push_back(note);
+    record(assessment, output);
+    if (!record(assessment, verdict_)) return;
+    verdict_.example = example;
+    verdict_.detail = where;
+  }
+
   void compare(const Answers& answers, bool served) {
     for (size_t example = 0; example < answers.size(); ++example) {
       for (size_t tensor = 0; tensor < answers[example].size(); ++tensor)
@@ -175,10 +209,7 @@ class Judge {
       return leave_unchecked(example, where + ": the original disagrees with itself");
     }
 
-    const auto error_between = [&](const Answer& own, const Answer& right) {
-      return std::max(error_by(tolerance_.metric, own.first, right.first, slot.smallest_peak),
-                      error_by(tolerance_.metric, own.second, right.second, slot.smallest_peak));
-    };
+    const auto error_between = [&](const Answer& own, const Answer& right) { return error_of(own, right, slot); };
     const double error = error_between(actual, expected);
     if (error <= tolerance_.max_error && !reference_.tells_something(example, tensor)) {
       told_nothing_.emplace(slot.output, example);
@@ -187,6 +218,8 @@ class Judge {
     if (!served || reference_.original().file.optimized)
       add_to_figures(actual.first, expected.first, slot.smallest_peak);
     Assessment assessment = assess(error, {tolerance_.max_error, false}, nullptr);
+    if (assessment.grade != Grade::Within && is_unrounded_answer(actual, example, tensor, slot))
+      return allow_for_rounding(error, example, output, where);
     if (const Answers* own = served && assessment.grade != Grade::Within ? reference_.served_answers() : nullptr) {
       // Grappler changes some models' answers. What it does to the original too is not the rewrite's fault.
       const Answer& as_served = (*own)[example][tensor];

@@ -5,6 +5,7 @@ namespace tfgraft::pass {
 
 constexpr const char* kPrune = "prune";
 constexpr const char* kInline = "inline";
+constexpr const char* kWidenLayers = "widen-layers";
 constexpr const char* kUnmarkJit = "unmark-jit";
 constexpr const char* kFreeze = "freeze";
 constexpr const char* kClearDevices = "clear-devices";

@@ -3,6 +3,7 @@
 #include "tfgraft/passes/names.h"
 #include "tfgraft/passes/rules.h"
 #include "tfgraft/passes/structure.h"
+#include "tfgraft/passes/widen_layers.h"
 
 namespace tfgraft {
 namespace {
@@ -18,6 +19,13 @@ constexpr Pass kPasses[] = {
      .summary = "inline function calls",
      .run = inline_calls,
      .keeps_ops = true,
+     .relies_on_sizes = false},
+    {.name = pass::kWidenLayers,
+     .summary = "compute a model with float16 or bfloat16 layers in float32 (on for the native engine)",
+     .run = widen_layers,
+     .on_by_default = false,
+     .exact = false,
+     .reads_weights = true,
      .relies_on_sizes = false},
     {.name = pass::kUnmarkJit,
      .summary = "inline `jit_compile` functions that mean the same without XLA (on for the native engine)",

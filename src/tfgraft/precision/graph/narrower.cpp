@@ -7,17 +7,11 @@
 #include "tfgraft/ops/signature.h"
 #include "tfgraft/passes/names.h"
 #include "tfgraft/passes/passes.h"
+#include "tfgraft/passes/widen_layers.h"
 #include "tfgraft/rewrite/graph_editor.h"
 
 namespace tfgraft {
 namespace {
-
-Tensor converted(const Tensor& tensor, DType to) {
-  // Only what is stored, so that a repeated value stays one.
-  const auto count = std::ssize(tensor.stored()) / static_cast<int64_t>(sizeof(float));
-  const std::vector<double> numbers = Tensor::from_bytes(DType::F32, {count}, std::string(tensor.stored())).doubles();
-  return Tensor::from_doubles(to, tensor.dims(), numbers);
-}
 
 /// Carries a painting of one graph out on a copy of it.
 class Repainter {
@@ -40,7 +34,7 @@ class Repainter {
       if (!painting_.is_narrow(vertex)) continue;
       Node& node = *copies_[*types[vertex].node];
       node.attrs.set(types[vertex].attr, to_);
-      if (node.op() == op::Const) node.attrs.set("value", converted(node.attr<Tensor>("value"), to_));
+      if (node.op() == op::Const) node.attrs.set("value", with_float_type(node.attr<Tensor>("value"), to_));
       node.foreign_fields.clear();
       complete_from_signature(graph_, node);
     }
@@ -91,7 +85,7 @@ class Repainter {
     if (!constant || !direct ||
         (constant.stored_size() >= kWeightBytes && std::ranges::any_of(original.uses(), reads_wide)))
       return cast(value, to_);
-    Node& node = editor_.add_constant(value.node->name() + '/' + short_name(to_), converted(constant, to_));
+    Node& node = editor_.add_constant(value.node->name() + '/' + short_name(to_), with_float_type(constant, to_));
     editor_.copy_controls(*value.node, node);
     return node.output();
   }
