@@ -19,6 +19,7 @@ class SourceOptions(TypedDict, total=False):
     set: Mapping[str, Any]
     tags: Names
     skip_invalid_edges: bool
+    op_library: Path | Sequence[Path]
     report: Path
 
 

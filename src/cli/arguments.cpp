@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "engine/cpu/system/threads.h"
+#include "tfgraft/check/tensorflow.h"
 #include "tfgraft/support/error.h"
 #include "tfgraft/support/files.h"
 
@@ -64,6 +65,13 @@ void add_interface(CLI::App& command, SourceOptions& source) {
   add_repeated(command, "--set", interface.constants, "Make an input a constant; repeatable")->type_name("NAME=VALUE");
   add_list(command, "--tags", source.tags, "The meta graph of a SavedModel to take (default: the only one, or serve)");
   command.add_flag("--skip-invalid-edges", source.skip_invalid_edges, "Warn of dangling edges, and drop them");
+  command
+      .add_option_function<std::vector<fs::path>>(
+          "--op-library", TensorFlow::load_op_libraries,
+          "Custom ops for TensorFlow to load: a .so file, or a folder of them; repeatable")
+      ->allow_extra_args(false)
+      ->check(CLI::ExistingPath.description(""))
+      ->type_name("PATH");
 }
 
 void add_source(CLI::App& command, SourceOptions& source, const std::string& name = "MODEL") {
@@ -220,6 +228,7 @@ std::vector<PathUse> paths_given_to(const CLI::App& command) {
       {"REWRITTEN", {}, Kind::Model},
       {"--original", {}, Kind::Model},
       {"--samples", {}, Kind::Read},
+      {"--op-library", {}, Kind::Read},
       {"--plan", {}, Kind::Read},
       {"--cluster", {}, Kind::Read},
       {"--compiler", {}, Kind::Read},
@@ -447,7 +456,8 @@ class Parser {
     add_seconds(command, "--seconds", options.duration, "Time for each model");
     command.get_option("--html")
         ->description("Write a page that shows the last model's graph, coloured by time")
-        ->needs(command.add_flag("--profile", options.profile, "List each step of the native engine with its time"));
+        ->needs(command.add_flag("--profile", options.profile,
+                                 "Say which steps of the engine, and which ops of TensorFlow, take the time"));
     command.parse_complete_callback([this, &models = options.models] {
       for (const fs::path& path : bench_paths_) models.emplace_back(bench_source_).path = path;
     });

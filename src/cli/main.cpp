@@ -106,7 +106,7 @@ int run(const Invocation& invocation) {
                                             }});
   say("", "", true);
   if (report_file) write_file(report_file->path(), to_json_text(report, 1) + '\n');
-  if (page_file) write_file(page_file->path(), make_page(std::move(graph), report, summarize(report, Detail::Full)));
+  if (page_file) write_file(page_file->path(), make_page(std::move(graph), report));
   if (report_file) report_file->publish();
   if (page_file) page_file->publish();
   fmt::print("{}", invocation.json ? to_json_text(report, 1) + '\n' : summarize(report));

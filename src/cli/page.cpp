@@ -3,6 +3,8 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
+#include "cli/summary.h"
+#include "tfgraft/analysis/signature_graph.h"
 #include "tfgraft/ops/unknown_namer.h"
 #include "tfgraft/support/json.h"
 
@@ -19,6 +21,23 @@ std::string describe_type(Value value, const Facts& facts, UnknownNamer& namer) 
   return fmt::format("{}[{}]", long_name(value.dtype()), dims ? absl::StrJoin(*dims, ",", append) : "*");
 }
 
+/// For each node of the main graph that the main signature does not run, the name of the box that it is folded into.
+absl::flat_hash_map<const Node*, std::string> set_aside(const Model& model) {
+  absl::flat_hash_map<const Node*, std::string> boxes;
+  if (model.signatures.empty()) return boxes;
+  for (const Node* node : model.graph.nodes()) boxes[node] = "loading and saving";
+  const auto mark = [&](const Signature& signature, const std::string& box) {
+    for (const Node* node : evaluation_order(model.graph, signature)) boxes[node] = box;
+    for (const Port& port : signature.inputs) {
+      for (const std::string& tensor : port.tensors) boxes[model.graph.find_value(tensor).node] = box;
+    }
+  };
+  for (const Signature& signature : model.signatures) mark(signature, "other signatures");
+  const auto usual = std::ranges::find(model.signatures, "serving_default", &Signature::name);
+  mark(usual == model.signatures.end() ? model.signatures.front() : *usual, "");
+  return boxes;
+}
+
 }  // namespace
 
 Report describe_graph(const Model& model) {
@@ -33,6 +52,7 @@ Report describe_graph(const Model& model) {
     }
   }
   UnknownNamer namer;
+  auto boxes = set_aside(model);
   Report graph = Report::array();
   for (const auto& [region, node] : nodes) {
     std::vector<std::string> outputs;
@@ -46,6 +66,7 @@ Report describe_graph(const Model& model) {
                      {"op", node->op().str()},
                      {"function", region->name},
                      {"caller", region->caller ? Report(positions.at(region->caller)) : Report()},
+                     {"aside", boxes[node]},
                      {"device", node->device.str()},
                      {"computes", is_computation(*node)},
                      {"outputs", outputs},
@@ -55,8 +76,9 @@ Report describe_graph(const Model& model) {
   return graph;
 }
 
-std::string make_page(Report graph, const Report& report, const std::string& summary) {
-  const std::string data = to_json_text({{"graph", std::move(graph)}, {"report", report}, {"summary", summary}});
+std::string make_page(Report graph, const Report& report) {
+  const std::string data =
+      to_json_text({{"graph", std::move(graph)}, {"report", report}, {"summary", summarize_in_rows(report)}});
   // With no '<' left, nothing in the model can end the element that holds the data.
   return absl::StrReplaceAll(kTemplate, {{"{{data}}", absl::StrReplaceAll(data, {{"<", "\\u003c"}})}});
 }

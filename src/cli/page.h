@@ -10,6 +10,6 @@ namespace tfgraft::cli {
 Report describe_graph(const Model& model);
 
 /// One HTML file that needs no other.
-std::string make_page(Report graph, const Report& report, const std::string& summary);
+std::string make_page(Report graph, const Report& report);
 
 }  // namespace tfgraft::cli

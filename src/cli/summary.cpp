@@ -11,6 +11,10 @@ namespace tfgraft::cli {
 namespace {
 
 constexpr size_t kMostListed = 6;
+constexpr const char* kOnlyTheCall = ", which is the cost of TensorFlow's call, since every op runs on the engine";
+
+/// A full summary also gives the reasons.
+enum class Detail : uint8_t { Brief, Full };
 
 std::string text(const Report& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }
 
@@ -44,18 +48,47 @@ std::string some_of(const std::vector<std::string>& names) {
                                     : fmt::format("{} and {} more (see --report)", first, names.size() - kMostNamed);
 }
 
+/// The items with the most "seconds", in that order.
+std::vector<Report> dearest(std::vector<Report> items, size_t most) {
+  std::ranges::stable_sort(items, std::greater(), [](const Report& item) { return item["seconds"].get<double>(); });
+  items.resize(std::min(most, items.size()));
+  return items;
+}
+
+/// What follows the share of a call that is spent outside the clusters.
+std::string where_time_goes(const Report& costs, bool is_wholly_offloaded) {
+  constexpr size_t kMostNamed = 4;
+  constexpr double kLeastShare = 0.005;
+  if (is_wholly_offloaded) return kOnlyTheCall;
+  if (!costs.contains("tensorflow_ops")) return "";
+  std::vector<std::string> parts;
+  for (const Report& op : dearest(costs["tensorflow_ops"], kMostNamed)) {
+    if (op["share"] >= kLeastShare)
+      parts.push_back(fmt::format("{} {:.0f}%", text(op["op"]), 100 * op["share"].get<double>()));
+  }
+  if (parts.empty()) return ", nearly all of it the cost of TensorFlow's call";
+  return fmt::format("; of a call, {}", absl::StrJoin(parts, ", "));
+}
+
 class Summary {
  public:
   explicit Summary(Detail detail) : is_brief_(detail == Detail::Brief) {}
 
+  /// In a table, what comes before the first colon is the heading of the rest.
   template <class... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
-    std::string content = fmt::format(format, std::forward<Args>(args)...);
-    // Names come from the model, and must not drive the terminal.
-    std::ranges::replace_if(content, [](unsigned char c) { return c < ' '; }, '?');
-    text_ += content + '\n';
+    const std::string content = fmt::format(format, std::forward<Args>(args)...);
+    const size_t colon = content.find(": ");
+    add(content,
+        colon == std::string::npos ? Cells{content} : Cells{content.substr(0, colon), content.substr(colon + 2)});
   }
-  std::string take() { return std::move(text_); }
+  /// A row of a table with fixed columns.
+  template <class... Args>
+  void columns(fmt::format_string<const Args&...> format, const Args&... cells) {
+    add(fmt::format(format, cells...), {fmt::to_string(cells)...});
+  }
+  const std::string& as_text() const { return text_; }
+  const std::vector<Cells>& as_rows() const { return rows_; }
 
   void passes(const Report& passes) {
     std::map<std::string, int> changes;
@@ -108,14 +141,22 @@ class Summary {
     if (precision["nodes_narrowed"] == 0 && precision["casts"] == 0) {
       line("Narrowed nothing{}", search.empty() ? "" : ": nothing fits the error budget" + search);
     } else {
-      line("Narrowed to {}: {:.0f}% of the work, {}, with {}{}", text(precision["to"]),
+      line("Narrowed to {}: {:.0f}% of the multiply-adds, {}, with {}{}", text(precision["to"]),
            100 * precision["work_share"].get<double>(), counted(precision["nodes_narrowed"], "node"),
            counted(precision["casts"], "Cast"), search);
     }
     reasons("In float32", precision["in_float32"]);
   }
 
-  void choice(const Report& choice, bool nothing_offloaded) {
+  static bool is_wholly_native(const Report& offload) {
+    const auto is_native = [](const Report& cluster) { return cluster["backend"] == "native"; };
+    return offload["in_tensorflow"].empty() && !offload["clusters"].empty() &&
+           std::all_of(offload["clusters"].begin(), offload["clusters"].end(), is_native);
+  }
+
+  void choice(const Report& offload) {
+    const Report& choice = offload["choice"];
+    const bool nothing_offloaded = offload["clusters"].empty();
     if (choice["by"] == "rule")
       line("Chose {} by rule: {}", backend_named(text(choice["backend"])).title, text(choice["reason"]));
     if (choice["by"] != "timing") return;
@@ -126,7 +167,8 @@ class Summary {
     if (!choice["speedup"].is_null()) line("Speed: {:.2f}x the original", choice["speedup"].get<double>());
     if (!choice.contains("costs")) return;
     const Report& costs = choice["costs"];
-    line("Time still in TensorFlow: {:.0f}%", 100 * costs["tensorflow_share"].get<double>());
+    line("Time still in TensorFlow: {:.0f}%{}", 100 * costs["tensorflow_share"].get<double>(),
+         where_time_goes(costs, is_wholly_native(offload)));
     line("Load: {:.2f} s; first call: {:.2f} s; memory: {}", costs["load_seconds"].get<double>(),
          costs["first_call_seconds"].get<double>(), scaled(costs["memory_bytes"], "B"));
   }
@@ -135,10 +177,13 @@ class Summary {
     const Report& clusters = offload["clusters"];
     std::set<std::string> backends;
     for (const Report& cluster : clusters) backends.insert(text(cluster.value("backend", offload["backend"])));
-    if (offload.contains("choice")) choice(offload["choice"], clusters.empty());
-    line("{}{}{}: {:.0f}% of the work, {} of {} nodes, in {}", verb, backends.empty() ? "" : " to ",
-         absl::StrJoin(backends, " and "), 100 * offload["work_share"].get<double>(), text(offload["nodes_offloaded"]),
-         text(offload["nodes_total"]), counted(clusters.size(), "cluster"));
+    if (offload.contains("choice")) choice(offload);
+    // Beside a measured share of the time, that of the multiply-adds would mislead.
+    const bool is_timed = offload.contains("choice") && offload["choice"].contains("costs");
+    const std::string work =
+        is_timed ? "" : fmt::format("{:.0f}% of the multiply-adds, ", 100 * offload["work_share"].get<double>());
+    line("{}{}{}: {}{} of {} nodes, in {}", verb, backends.empty() ? "" : " to ", absl::StrJoin(backends, " and "),
+         work, text(offload["nodes_offloaded"]), text(offload["nodes_total"]), counted(clusters.size(), "cluster"));
     for (size_t shown = 0; const Report& cluster : clusters) {
       if (is_brief_ || cluster["batch"]["splittable"] || shown == kMostListed) continue;
       ++shown;
@@ -151,7 +196,7 @@ class Summary {
 
   void partition(const Report& partition) {
     for (const Report& task : partition["tasks"])
-      line("{:<22} {:>7} nodes {:>10}", text(task["device"]), text(task["nodes"]), scaled(task["bytes"], "B"));
+      columns("{:<22} {:>13} {:>10}", text(task["device"]), text(task["nodes"]) + " nodes", scaled(task["bytes"], "B"));
     for (const auto& [table, shards] : partition["sharded"].items())
       line("Sharded '{}' by rows into {}", table, text(shards));
     if (partition["distinct_lookups"] > 0)
@@ -276,14 +321,14 @@ class Summary {
       if (shown == kMostListed) break;
       ++shown;
 
-      line("  {:>10} {} {}", scaled(node["flops"], "FLOP"), text(node["op"]), text(node["name"]));
+      columns("  {:>10} {} {}", scaled(node["flops"], "FLOP"), text(node["op"]), text(node["name"]));
     }
     line("Batch: {}splittable: {}", report["batch"]["splittable"] ? "" : "not ", text(report["batch"]["reason"]));
   }
 
   void timings(const Report& models) {
     constexpr std::string_view kRow = "{:>10} {:>10} {:>10} {:>8} {:>10} {:>9}  {}";
-    line(kRow, "median ms", "p99 ms", "calls/s", "load s", "memory", "speed-up", "model");
+    columns(kRow, "median ms", "p99 ms", "calls/s", "load s", "memory", "speed-up", "model");
     for (const Report& model : models) {
       const auto number = [&](const char* key, double factor) {
         return fmt::format("{:.2f}", factor * model[key].get<double>());
@@ -292,42 +337,68 @@ class Summary {
       const auto milliseconds = [&](const char* key) {
         return fmt::format("{:.{}f}", 1e3 * model[key].get<double>(), model[key] < 1e-4 ? 4 : 2);
       };
-      line(kRow, milliseconds("median_seconds"), milliseconds("p99_seconds"), number("calls_per_second", 1),
-           number("load_seconds", 1), scaled(model["peak_bytes"], "B"), number("latency_ratio", 1) + 'x',
-           text(model["path"]) + (model["standalone"] ? ", without TensorFlow" : ""));
+      columns(kRow, milliseconds("median_seconds"), milliseconds("p99_seconds"), number("calls_per_second", 1),
+              number("load_seconds", 1), scaled(model["peak_bytes"], "B"), number("latency_ratio", 1) + 'x',
+              text(model["path"]) + (model["standalone"] ? ", without TensorFlow" : ""));
     }
     for (const Report& model : models) {
-      if (model.contains("profile")) profile(text(model["path"]), model["profile"]);
+      if (model.contains("profile")) profile(model);
     }
   }
 
-  void profile(const std::string& path, const Report& profile) {
+  void profile(const Report& model) {
+    constexpr size_t kMostSteps = 10;
+    const Report& profile = model["profile"];
     const auto milliseconds = [](const Report& seconds) { return fmt::format("{:.3f}", 1e3 * seconds.get<double>()); };
     const auto percent = [](double share) { return fmt::format("{:.1f}%", 100 * share); };
+    const auto of_call = [&](const Report& part) {
+      return percent(part["seconds"].get<double>() / profile["seconds"].get<double>());
+    };
+    const auto of_peak = [&](const Report& part) {
+      return part["multiply_adds"] > 0 ? percent(part["share_of_peak"]) : "";
+    };
+    const Report ops = profile.value("tensorflow_ops", Report::array());
     line("");
-    line("Profile of {}: {} ms a call, with {} ms in clusters and {} ms left in TensorFlow", path,
+    line("Profile of {}: {} ms a call, with {} ms in clusters and {} ms {}{}", text(model["path"]),
          milliseconds(profile["seconds"]), milliseconds(profile["cluster_seconds"]),
-         milliseconds(profile["tensorflow_seconds"]));
+         milliseconds(profile["tensorflow_seconds"]), model["standalone"] ? "outside them" : "left in TensorFlow",
+         profile.contains("tensorflow_ops") && ops.empty() ? kOnlyTheCall : "");
+    constexpr std::string_view kOpRow = "{:>9} {:>8} {:>6}  {}";
+    if (!ops.empty()) columns(kOpRow, "ms", "of call", "nodes", "op in TensorFlow");
+    for (const Report& op : dearest(ops, kMostSteps))
+      columns(kOpRow, milliseconds(op["seconds"]), percent(op["share"]), text(op["nodes"]), text(op["op"]));
     if (profile["steps"].empty()) return line("No step ran on the native engine");
     line("Peak of one core: {}", scaled(2 * profile["peak_multiply_adds_per_core"].get<double>(), "FLOP/s"));
-    constexpr std::string_view kRow = "{:>9} {:>8} {:>8} {:>10}  {:<24} {:<16} {}";
-    line(kRow, "ms", "of call", "of peak", "moved", "step", "result", "last node");
-    for (const Report& step : profile["steps"]) {
-      line(kRow, milliseconds(step["seconds"]),
-           percent(step["seconds"].get<double>() / profile["seconds"].get<double>()),
-           step["multiply_adds"] > 0 ? percent(step["share_of_peak"]) : "", scaled(step["bytes"], "B"),
-           text(step["kind"]), text(step["shape"]), text(step["node"]));
+    constexpr std::string_view kKindRow = "{:>9} {:>8} {:>8} {:>10} {:>6}  {}";
+    columns(kKindRow, "ms", "of call", "of peak", "moved", "steps", "kind of step");
+    for (const Report& kind : profile["kinds"]) {
+      columns(kKindRow, milliseconds(kind["seconds"]), of_call(kind), of_peak(kind), scaled(kind["bytes"], "B"),
+              text(kind["steps"]), text(kind["kind"]));
+    }
+    const size_t steps = profile["steps"].size();
+    line("The dearest steps{}:", steps > kMostSteps ? fmt::format(", of {} (--report lists all)", steps) : "");
+    constexpr std::string_view kStepRow = "{:>9} {:>8} {:>8} {:>10}  {:<24} {:<16} {}";
+    columns(kStepRow, "ms", "of call", "of peak", "moved", "step", "result", "last node");
+    for (const Report& step : dearest(profile["steps"], kMostSteps)) {
+      columns(kStepRow, milliseconds(step["seconds"]), of_call(step), of_peak(step), scaled(step["bytes"], "B"),
+              text(step["kind"]), text(step["shape"]), text(step["node"]));
     }
   }
 
  private:
+  void add(std::string content, Cells cells) {
+    // Names come from the model, and must not drive the terminal.
+    std::ranges::replace_if(content, [](unsigned char c) { return c < ' '; }, '?');
+    text_ += content + '\n';
+    if (!content.empty()) rows_.push_back(std::move(cells));
+  }
+
+  std::vector<Cells> rows_;
   bool is_brief_;
   std::string text_;
 };
 
-}  // namespace
-
-std::string summarize(const Report& report, Detail detail) {
+Summary summary_of(const Report& report, Detail detail) {
   const bool inspection = report["command"] == "inspect";
   // The reasons are what `inspect` is asked for.
   Summary summary(inspection ? Detail::Full : detail);
@@ -354,7 +425,13 @@ std::string summarize(const Report& report, Detail detail) {
   if (report.contains("serving")) summary.serving(report["serving"]);
   if (report.contains("runtime")) summary.runtime(report["runtime"]);
   if (report.contains("output")) summary.output(report["input"], report["output"]);
-  return summary.take();
+  return summary;
 }
+
+}  // namespace
+
+std::string summarize(const Report& report) { return summary_of(report, Detail::Brief).as_text(); }
+
+std::vector<Cells> summarize_in_rows(const Report& report) { return summary_of(report, Detail::Full).as_rows(); }
 
 }  // namespace tfgraft::cli

@@ -6,10 +6,11 @@
 
 namespace tfgraft::cli {
 
-/// A brief summary leaves out why nodes were not offloaded, narrowed or split.
-enum class Detail : uint8_t { Brief, Full };
+using Cells = std::vector<std::string>;
 
-/// What a command prints: the gist of its report.
-std::string summarize(const Report& report, Detail detail = Detail::Brief);
+/// The few lines that a command prints.
+std::string summarize(const Report& report);
+/// The same with all the reasons, as the rows of tables.
+std::vector<Cells> summarize_in_rows(const Report& report);
 
 }  // namespace tfgraft::cli

@@ -115,3 +115,17 @@ def test_twenty_thousand_nodes_are_never_all_drawn(show, tmp_path, scoped):
     assert "n12344" in find(page, "n12345")
     assert page.locator(".selected").is_visible()
     assert page.locator(".node, .folded").count() < 200
+
+
+def test_it_opens_on_the_whole_signature_with_loading_folded_away(show, tmp_path):
+    module = tf.Module()
+    pairs = [tf.lookup.KeyValueTensorInitializer([f"a{i}", "b"], [1.0, 2.0]) for i in range(30)]
+    module.tables = [tf.lookup.StaticHashTable(each, 0.0) for each in pairs]
+    serve = tf.function(lambda x: tf.stack([table[x] for table in module.tables], 1) @ normal(30, 2))
+    tf.saved_model.save(module, tmp_path / "in", serve.get_concrete_function(tf.TensorSpec([None], tf.string, "x")))
+    page = show("optimize", tmp_path / "in", "-o", tmp_path / "out")
+    assert page.locator(".folded title", has_text="loading and saving").count() == 1
+    assert page.locator(".folded title", has_text="30 × LookupTableFindV2").count() == 1  # noqa: RUF001
+    assert page.locator(".node", has_text="MatMul").count() == 1
+    assert page.evaluate("({ scrollWidth, clientWidth } = document.querySelector('main'), scrollWidth <= clientWidth)")
+    assert "Rewrites" in page.locator("#summary th").all_inner_texts()

@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from tfgraft._plugin import finish_profile, read_number, seconds_in_clusters, start_profile
 from tfgraft._runner.objects import LoadedMethods, LoadedObject
+from tfgraft._runner.op_times import time_ops
 from tfgraft._runner.tensors import read_tensor, write_tensor
 from tfgraft._samples import NUMPY_MARKS, read_arrays, read_records, starts_with
 from tfgraft._sessions import load_session, path_for_tensorflow
@@ -57,10 +58,15 @@ def method_for(request: Message) -> Message | None:
     return None
 
 
+def feeds_of(request: Message) -> dict[str, Any]:
+    return dict(zip(request["feeds"], map(read_tensor, request["values"]), strict=True))
+
+
 class Runner:
     def __init__(self) -> None:
         # By path, and by whether this copy is the one whose methods are called.
         self.models: dict[tuple[str, bool], Loaded] = {}
+        self.op_libraries_to_load = os.environ.get("TFGRAFT_OP_LIBRARIES", "").splitlines()
 
     def load(self, request: Message) -> Loaded:
         model, for_methods = request["model"], method_for(request) is not None
@@ -80,7 +86,7 @@ class Runner:
 
     def call(self, request: Message) -> Callable[[], list[Any]]:
         session = self.load(request).session
-        feeds = dict(zip(request["feeds"], map(read_tensor, request["values"]), strict=True))
+        feeds = feeds_of(request)
         if method := method_for(request):
             return LoadedMethods.bind(session, method, request["fetches"], feeds)
         fetches = request["fetches"] + request.get("targets", [])
@@ -91,7 +97,18 @@ class Runner:
         folder = Path(request["folder"])
         return {"tensors": [write_tensor(value, folder / f"tensor-{i}") for i, value in enumerate(values)]}
 
-    def nothing(self, _: Message) -> Message:
+    def load_op_libraries(self, _: Message) -> Message:
+        """Comes before every other request, and so also shows that TensorFlow has started."""
+        for path in map(Path, self.op_libraries_to_load):
+            libraries = sorted(path.glob("*.so")) if path.is_dir() else [path]
+            if not libraries:
+                return {"error": f"{path}: the folder holds no .so file"}
+            for library in libraries:
+                try:
+                    tf.load_op_library(str(library))
+                except tf.errors.OpError as error:
+                    return {"error": f"{library}: TensorFlow cannot load it: {describe(error)}"}
+        self.op_libraries_to_load = []
         return {}
 
     def run(self, request: Message) -> Message:
@@ -149,6 +166,11 @@ class Runner:
             "first_call_seconds": loaded.first_call_seconds,
             "peak_bytes": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
         }
+
+    def time_ops(self, request: Message) -> Message:
+        if request["model"]["as_object"] or method_for(request):
+            return {}
+        return {"ops": time_ops(self.load(request).session, request["fetches"], feeds_of(request), request["seconds"])}
 
     def start_profile(self, _: Message) -> Message:
         start_profile()

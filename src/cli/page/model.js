@@ -3,6 +3,8 @@
 const { graph: nodes, report, summary } = JSON.parse(document.getElementById("data").textContent);
 // A scope with more members is cut into runs, so that opening one never draws thousands of boxes.
 const MOST_MEMBERS = 40;
+// More members than this side by side are folded into one box, so that the graph stays narrow enough to read.
+const MOST_SIDE_BY_SIDE = 6;
 // The graph of a bench is that of its last model.
 const shownModel = report.models?.at(-1) ?? report.input;
 // Classes by the least share of a call's time, the hottest first.
@@ -49,6 +51,7 @@ function explainNodes() {
   }
   for (const node of nodes) {
     if (node.caller !== null) node.cluster ??= nodes[node.caller].cluster;
+    if (node.caller !== null) node.aside = nodes[node.caller].aside;
     if (node.cluster?.batch.splittable === false) node.reasons.push(`Its cluster is not split by rows: ${node.cluster.batch.reason}`);
   }
 }
@@ -106,40 +109,69 @@ function foldIntoScopes() {
     if (node.op === "Const") continue;
     const caller = nodes[node.caller];
     let scope = caller ? enter(caller.parent, `/${node.function}`, `${caller.label}: ${node.function}`) : root;
+    if (node.aside && !caller) scope = Object.assign(enter(root, `/${node.aside}`, node.aside), { aside: true });
     for (const part of path) scope = enter(scope, part, part);
     node.parent = scope;
     scope.members.push(node);
   }
   const tidy = (scope) => {
     if (!scope.members) return scope;
-    scope.members = cutIntoRuns(scope.members.map(tidy));
-    return scope.members.length === 1 ? scope.members[0] : scope;
+    scope.members = scope.members.map(tidy);
+    return scope.members.length === 1 && !scope.aside ? scope.members[0] : scope;
   };
-  const link = (scope) => {
-    scope.size = 0;
-    for (const member of scope.members) {
-      Object.assign(member, { parent: scope, depth: scope.depth + 1 });
-      if (member.members) link(member);
-      scope.size += member.size;
-    }
-  };
-  root.members = cutIntoRuns(root.members.map(tidy));
-  Object.assign(root, { open: true, depth: 0 });
-  link(root);
-  return root;
+  root.members = root.members.map(tidy);
+  return Object.assign(root, { open: true, depth: 0 });
+}
+
+function link(scope) {
+  scope.size = 0;
+  for (const member of scope.members) {
+    Object.assign(member, { parent: scope, depth: scope.depth + 1, sources: new Set() });
+    if (member.members) link(member);
+    scope.size += member.size;
+  }
+}
+
+// Members at one distance from the start of their scope do not feed each other, so folding them hides no edge.
+function foldWideRows(members) {
+  const distances = new Map();
+  const distanceOf = (member) => distances.get(member) ?? -1;
+  // A scope may come before one that feeds it, which a second sweep mends.
+  for (const member of [...members, ...members]) {
+    distances.set(member, 1 + [...member.sources].reduce((most, source) => Math.max(most, distanceOf(source)), -1));
+  }
+  const rows = new Map();
+  for (const member of members) append(rows, distanceOf(member), member);
+  return members.flatMap((member) => {
+    const row = rows.get(distanceOf(member));
+    if (row.length <= MOST_SIDE_BY_SIDE) return [member];
+    if (member !== row[0]) return [];
+    const kinds = new Set(row.map((each) => each.op ?? each.label.replace(/_\d+$/, "")));
+    return [{ ...makeScope(`${row.length} × ${[...kinds].join(", ")}`), members: cutIntoRuns(row) }];
+  });
+}
+
+function limitMembers(scope) {
+  for (const member of scope.members) {
+    if (member.members) limitMembers(member);
+  }
+  const isAside = (member) => member.members && member.aside;
+  const shown = cutIntoRuns(foldWideRows(scope.members.filter((member) => !isAside(member))));
+  scope.members = [...shown, ...scope.members.filter(isAside)];
 }
 
 // An edge is drawn in the innermost scope that holds both its ends, between the members that hold them.
 function assignEdges() {
+  link(root);
   for (const node of nodes) {
     for (const source of [...node.inputs.map(([index]) => index), ...node.controls]) {
       let [from, to] = [nodes[source], node];
-      if (!from.parent || !to.parent) continue;
+      if (!from.parent || !to.parent || from.aside !== to.aside) continue;
       while (from.parent !== to.parent) {
         if (from.depth >= to.depth) from = from.parent;
         else to = to.parent;
       }
-      if (from !== to) (to.sources ??= new Set()).add(from);
+      if (from !== to) to.sources.add(from);
     }
   }
 }
@@ -147,4 +179,6 @@ function assignEdges() {
 explainNodes();
 const colourings = makeColourings();
 const root = foldIntoScopes();
+assignEdges();
+limitMembers(root);
 assignEdges();

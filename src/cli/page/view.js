@@ -55,6 +55,7 @@ function fill(group, box) {
 
 function toggle(scope) {
   scope.open = !scope.open;
+  byId("fit").checked = false;
   redraw();
   scope.group.querySelector("text").scrollIntoView({ block: "nearest", inline: "nearest" });
 }
@@ -82,8 +83,11 @@ function drawMembers(group, scope) {
 
 function redraw() {
   layOut(root);
-  byId("drawing").setAttribute("width", root.width);
-  byId("drawing").setAttribute("height", root.height);
+  const { clientWidth, clientHeight } = byId("drawing").parentElement;
+  const scale = byId("fit").checked ? Math.min(1, clientWidth / root.width, clientHeight / root.height) : 1;
+  byId("drawing").setAttribute("viewBox", `0 0 ${root.width} ${root.height}`);
+  byId("drawing").setAttribute("width", Math.floor(scale * root.width));
+  byId("drawing").setAttribute("height", Math.floor(scale * root.height));
   byId("canvas").replaceChildren();
   drawMembers(byId("canvas"), root);
 }
@@ -119,6 +123,7 @@ function showPrecision(precision) {
 
 function select(node) {
   selected = node;
+  byId("fit").checked = false;
   const drawn = node.parent ? node : node.readers[0];
   for (let scope = drawn?.parent; scope; scope = scope.parent) scope.open = true;
   redraw();
@@ -150,6 +155,23 @@ function search() {
   list(byId("results"), `${found.length} found`, found, showLink);
 }
 
+// A row of one or two cells is a fact with its heading, and neighbouring rows of more cells are columns.
+function showSummary() {
+  let table;
+  let width;
+  for (const cells of summary) {
+    const isFact = cells.length <= 2;
+    const startsTable = width !== Math.max(cells.length, 2);
+    if (startsTable) table = element(byId("summary"), "table", { class: isFact ? "facts" : "columns" });
+    width = Math.max(cells.length, 2);
+    const row = element(table, "tr", isFact && cells[0].startsWith(" ") ? { class: "detail" } : {});
+    for (const [i, cell] of cells.entries()) {
+      const isHeading = isFact ? i === 0 && (cells.length === 2 || cell.endsWith(":")) : startsTable && !cells.some((each) => /^\d/.test(each));
+      element(row, isHeading ? "th" : "td", cells.length === 1 ? { colspan: 2 } : {}, cell.trim());
+    }
+  }
+}
+
 function foldAll(scope) {
   scope.open = scope === root;
   for (const member of scope.members) {
@@ -159,19 +181,22 @@ function foldAll(scope) {
 
 // Most exports are one scope within another, which would open as a single box.
 function openOutermost() {
+  const isShown = (member) => member.members && !member.aside;
+  const shownSize = nodes.filter((node) => node.parent && !node.aside).length;
   let boxes = root.members.length;
   for (let scope = root; scope; ) {
     scope.open = true;
-    const next = scope.members.find((member) => member.members && 2 * member.size > root.size);
+    const next = scope.members.find((member) => isShown(member) && 2 * member.size > shownSize);
     scope = boxes < MOST_BOXES_AT_FIRST ? next : undefined;
     boxes += next?.members.length;
   }
 }
 
 document.title = byId("title").textContent = `tfgraft ${report.command}: ${shownModel.path.split("/").filter(Boolean).at(-1)}`;
-byId("summary").textContent = summary;
+showSummary();
 for (const name of colourings.keys()) element(byId("colouring"), "option", {}, name);
 byId("colouring").onchange = recolour;
+byId("fit").onchange = window.onresize = redraw;
 byId("search").oninput = search;
 byId("fold").onclick = () => {
   foldAll(root);

@@ -2,11 +2,10 @@
 #include <algorithm>
 
 #include "engine/plan/step_planning.h"
+#include "engine/plan/windows.h"
 
 namespace tfgraft::native {
-namespace {
 
-/// `window` has the taps along each spatial axis.
 WindowAxes window_axes(const Sliding& sliding, const Sizes& image, const Sizes& window) {
   const size_t rank = image.size();
   const Sizes& strides = sliding.strides;
@@ -36,15 +35,12 @@ WindowAxes window_axes(const Sliding& sliding, const Sizes& image, const Sizes& 
   return axes;
 }
 
-/// [rows, the output of each axis, channels]
 Sizes output_sizes(int64_t rows, const WindowAxes& axes, int64_t channels) {
   Sizes sizes{rows};
   for (const WindowAxis& axis : axes) sizes.push_back(axis.output);
   sizes.push_back(channels);
   return sizes;
 }
-
-}  // namespace
 
 Views plan(const step::Convolution& step, Planner& planner) {
   const View image = layer_data(step.layer, planner);

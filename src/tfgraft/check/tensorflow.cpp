@@ -1,5 +1,7 @@
 #include "tfgraft/check/tensorflow.h"
 
+#include <cstdlib>
+
 #include "tfgraft/check/tensor_file.h"
 #include "tfgraft/support/error.h"
 #include "tfgraft/support/files.h"
@@ -29,6 +31,16 @@ double quantile(std::vector<double> samples, double share) {
   return *nth;
 }
 
+Json describe(const std::vector<OpTime>& times, double call_seconds) {
+  Json described = Json::array();
+  for (const auto& [op, nodes, seconds] : times) {
+    // Tracing slows a call, and ops run side by side, so the shares are rough.
+    described.push_back(
+        {{"op", op}, {"nodes", nodes}, {"seconds", seconds}, {"share", std::min(seconds / call_seconds, 1.0)}});
+  }
+  return described;
+}
+
 TensorFlow::TensorFlow(fs::path folder, Seconds timeout, std::vector<std::string> environment)
     : ModelRunner(timeout), folder_(std::move(folder)), environment_(std::move(environment)) {
   start();
@@ -38,6 +50,12 @@ TensorFlow::~TensorFlow() = default;
 std::string TensorFlow::python() {
   const char* given = std::getenv("TFGRAFT_PYTHON");
   return given ? given : "python3";
+}
+
+void TensorFlow::load_op_libraries(const std::vector<fs::path>& paths) {
+  std::string lines;
+  for (const fs::path& path : paths) lines += fs::absolute(path).string() + '\n';
+  setenv("TFGRAFT_OP_LIBRARIES", lines.c_str(), 1);
 }
 
 void TensorFlow::start() {
@@ -61,7 +79,8 @@ std::string TensorFlow::exchange(const std::string& line, Seconds limit, bool st
 Json TensorFlow::request(Json message) {
   if (!child_) start();
   message["folder"] = folder_;
-  exchange(R"({"do": "nothing"})", kStartUp, true);
+  const Json readiness = Json::parse(exchange(R"({"do": "load_op_libraries"})", kStartUp, true));
+  if (readiness.contains("error")) throw BadInput("--op-library {}", readiness["error"].get<std::string>());
   Json reply = Json::parse(exchange(to_json_text(message), timeout(), false));
   if (reply.contains("error")) {
     throw RunError(reply["error"].get<std::string>(),
@@ -132,6 +151,17 @@ Timing TensorFlow::time(const ModelFile& model, const NamedTensors& feeds, const
   const Json reply = request(std::move(message));
   return {reply["latencies"],    reply["calls_per_second"],   reply["cluster_seconds"],
           reply["load_seconds"], reply["first_call_seconds"], reply["peak_bytes"]};
+}
+
+std::optional<std::vector<OpTime>> TensorFlow::time_ops(const ModelFile& model, const NamedTensors& feeds,
+                                                        const std::vector<std::string>& fetches, Seconds duration) {
+  Json message = describe_run(model, feeds, fetches);
+  message.update({{"do", "time_ops"}, {"seconds", duration.count()}});
+  const Json reply = request(std::move(message));
+  if (!reply.contains("ops")) return std::nullopt;
+  std::vector<OpTime> times;
+  for (const Json& each : reply["ops"]) times.push_back({each["op"], each["nodes"], each["seconds"]});
+  return times;
 }
 
 void TensorFlow::start_profile() { request({{"do", "start_profile"}}); }

@@ -81,6 +81,16 @@ struct Timing {
   int64_t peak_bytes = 0;
 };
 
+/// The time that the nodes of one op type take in a call, by TensorFlow's step statistics.
+struct OpTime {
+  std::string op;
+  int nodes;
+  double seconds;
+};
+
+/// The "tensorflow_ops" of a report. `call_seconds` is the time of a whole call.
+nlohmann::ordered_json describe(const std::vector<OpTime>& times, double call_seconds);
+
 /// What the plugin recorded of the native engine's steps.
 struct EngineProfile {
   /// A line for each step. docs/reference/plugin.md gives the columns.
@@ -148,6 +158,9 @@ class TensorFlow : public ModelRunner {
   /// Calls the model over and over, from `callers` threads.
   Timing time(const ModelFile& model, const NamedTensors& feeds, const std::vector<std::string>& fetches,
               Seconds duration, int callers = 1);
+  /// The ops that compute outside the clusters, the dearest first. Nothing for a model that no Session runs.
+  std::optional<std::vector<OpTime>> time_ops(const ModelFile& model, const NamedTensors& feeds,
+                                              const std::vector<std::string>& fetches, Seconds duration);
   void start_profile();
   EngineProfile finish_profile();
 
@@ -156,6 +169,9 @@ class TensorFlow : public ModelRunner {
 
   /// The interpreter that has tfgraft and TensorFlow.
   static std::string python();
+  /// Has every child that starts later load these libraries of custom ops, or folders of them. Call it before any
+  /// other thread starts, since it sets an environment variable.
+  static void load_op_libraries(const std::vector<std::filesystem::path>& paths);
 
  private:
   void start();

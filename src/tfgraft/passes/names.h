@@ -12,6 +12,7 @@ constexpr const char* kClearDevices = "clear-devices";
 constexpr const char* kLearnRanks = "learn-ranks";
 constexpr const char* kFoldBranches = "fold-branches";
 constexpr const char* kTrimCalls = "trim-calls";
+constexpr const char* kRaiseFlow = "raise-flow";
 constexpr const char* kControlEdges = "control-edges";
 constexpr const char* kIdentities = "identities";
 constexpr const char* kWidenWeights = "widen-weights";

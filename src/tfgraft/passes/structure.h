@@ -36,6 +36,11 @@ int trim_calls(Model& model);
 /// Turns each loop that is an LSTM or a GRU into one node.
 int find_recurrences(Model& model, Refusals& refusals);
 
+/// Turns the TensorArrays of one graph into TensorLists, where each element is provably written and read in turn.
+int raise_tensor_arrays(Graph& graph, const Facts& facts, Refusals& refusals);
+/// Turns TensorFlow 1's loops into While nodes, its conditionals into If nodes, and its arrays into lists.
+int raise_control_flow(Model& model, Refusals& refusals);
+
 /// Computes only the positions that a slice keeps.
 int push_slices(Model& model, Refusals& refusals);
 

@@ -71,12 +71,12 @@ class LayerWidener {
           changed.emplace_back(region.graph, node);
       }
     }
-    for (const auto [graph, node] : changed) widen_outputs(*graph, *node);
-    for (const auto [graph, node] : changed) {
+    for (const auto& [graph, node] : changed) widen_outputs(*graph, *node);
+    for (const auto& [graph, node] : changed) {
       if (fixed_.contains(node)) narrow_inputs(*graph, *node);
     }
     // A call site takes its types from its bodies, which come after it.
-    for (const auto [graph, node] : std::views::reverse(changed)) {
+    for (const auto& [graph, node] : std::views::reverse(changed)) {
       if (!fixed_.contains(node)) update_attrs(*graph, *node);
     }
     return static_cast<int>(changed.size());

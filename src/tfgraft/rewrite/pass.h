@@ -41,6 +41,8 @@ struct Pass {
   bool merges_duplicates = false;
   /// The pass's changes may hold only at the sizes that the inputs declare, so the result then checks those sizes.
   bool relies_on_sizes = true;
+  /// The whole-model pass runs only once the others have nothing left to change, so that they have the first pick.
+  bool waits_for_others = false;
 };
 
 }  // namespace tfgraft

@@ -71,10 +71,10 @@ class Pipeline {
   void run_until_settled() {
     for (int round = 0; round < kMostRounds; ++round) {
       for (PassReport& report : reports_) report.refusals.clear();
-      const bool model_passes_changed = run_model_passes();
+      const bool model_passes_changed = run_model_passes(/*waiting=*/false);
       const bool rules_changed = sweep_all();
       if (rules_changed) finish_step("rules");
-      if (stopped_ || (!model_passes_changed && !rules_changed)) return;
+      if (stopped_ || (!model_passes_changed && !rules_changed && !run_model_passes(/*waiting=*/true))) return;
     }
     if (options_.warn)
       options_.warn(
@@ -99,10 +99,10 @@ class Pipeline {
     }
   }
 
-  bool run_model_passes() {
+  bool run_model_passes(bool waiting) {
     bool changed = false;
     for (size_t i = 0; i < passes_.size(); ++i) {
-      if (!passes_[i]->run || stopped_) continue;
+      if (!passes_[i]->run || passes_[i]->waits_for_others != waiting || stopped_) continue;
       Stopwatch watch;
       const int changes = passes_[i]->run(model_, reports_[i].refusals);
       reports_[i].seconds += watch.lap();

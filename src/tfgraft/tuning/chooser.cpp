@@ -225,6 +225,8 @@ void Chooser::measure(const Callable& written) {
                       {"first_call_seconds", costs->first_call_seconds},
                       {"memory_bytes", costs->memory_bytes},
                       {"tensorflow_share", costs->tensorflow_share}};
+  if (costs->tensorflow_ops)
+    choice_["costs"]["tensorflow_ops"] = tfgraft::describe(*costs->tensorflow_ops, costs->call_seconds);
 }
 
 Report Chooser::describe(const Selection& selection) const {

@@ -20,7 +20,9 @@ std::optional<ServingCosts> measure_serving(TensorFlow& tensorflow, Callable mod
     return ServingCosts{.load_seconds = timing.load_seconds,
                         .first_call_seconds = timing.first_call_seconds,
                         .memory_bytes = std::max<int64_t>(tensorflow.resident_bytes() - bytes_before, 0),
-                        .tensorflow_share = std::max(1 - (timing.cluster_seconds / seconds), 0.0)};
+                        .tensorflow_share = std::max(1 - (timing.cluster_seconds / seconds), 0.0),
+                        .call_seconds = seconds / static_cast<double>(timing.latencies.size()),
+                        .tensorflow_ops = tensorflow.time_ops(model.file, feeds, fetches_of(signature), kDuration / 2)};
   } catch (const RunError&) {
     return std::nullopt;
   }

@@ -12,6 +12,8 @@ struct ServingCosts {
   int64_t memory_bytes;
   /// Of the time of a call: what is not spent in the plugin's clusters.
   double tensorflow_share;
+  double call_seconds;
+  std::optional<std::vector<OpTime>> tensorflow_ops;
 };
 
 /// Loads the model afresh. Nothing if it does not run.

@@ -90,7 +90,13 @@ Report profile_of(Contender& contender, const Example& example, Seconds duration
   }
   contender.tensorflow.start_profile();
   const Timing timing = contender.time(example, duration, 1);
-  return describe_profile(contender.tensorflow.finish_profile(), timing);
+  Report profile = describe_profile(contender.tensorflow.finish_profile(), timing);
+  const Callable& model = contender.source.original;
+  const Signature& signature = signature_named(model.signatures, example.signature);
+  if (const auto ops =
+          contender.tensorflow.time_ops(model.file, feeds_of(signature, example), fetches_of(signature), duration / 4))
+    profile["tensorflow_ops"] = describe(*ops, profile["seconds"]);
+  return profile;
 }
 
 /// Steps are named after the nodes inside the clusters.

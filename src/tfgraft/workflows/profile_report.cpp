@@ -2,9 +2,33 @@
 
 #include <absl/strings/str_split.h>
 
+#include <algorithm>
+#include <map>
 #include <numeric>
 
 namespace tfgraft {
+
+namespace {
+
+/// The totals of each kind of step, the dearest first.
+Report totals_by_kind(const Report& steps, double peak_multiply_adds) {
+  std::map<std::string, Report> totals;
+  for (const Report& step : steps) {
+    Report& total = totals.try_emplace(step["kind"], Report{{"kind", step["kind"]}, {"steps", 0}}).first->second;
+    total["steps"] = total["steps"].get<int>() + 1;
+    for (const char* key : {"seconds", "multiply_adds", "bytes"})
+      total[key] = total.value(key, 0.0) + step[key].get<double>();
+  }
+  std::vector<Report> kinds;
+  for (auto& [kind, total] : totals) {
+    total["share_of_peak"] = total["multiply_adds"].get<double>() / total["seconds"].get<double>() / peak_multiply_adds;
+    kinds.push_back(std::move(total));
+  }
+  std::ranges::stable_sort(kinds, std::greater(), [](const Report& kind) { return kind["seconds"].get<double>(); });
+  return kinds;
+}
+
+}  // namespace
 
 Report describe_profile(const EngineProfile& profile, const Timing& timing) {
   enum Column : uint8_t { kNode, kKind, kShape, kCoreNanoseconds, kMultiplyAdds, kBytes };
@@ -28,6 +52,7 @@ Report describe_profile(const EngineProfile& profile, const Timing& timing) {
           {"cluster_seconds", in_clusters},
           {"tensorflow_seconds", std::max(seconds - in_clusters, 0.0)},
           {"peak_multiply_adds_per_core", profile.peak_multiply_adds},
+          {"kinds", totals_by_kind(steps, profile.threads * profile.peak_multiply_adds)},
           {"steps", steps}};
 }
 

@@ -49,7 +49,8 @@ void prepare_checker(Checker& checker, const Source& source, const Console& cons
 PipelineOptions passes_before(const BackendEntry& backend, PipelineOptions passes) {
   if (!passes.only.empty()) return passes;
   if (backend.takes_jit_functions) passes.enabled.emplace_back(pass::kUnmarkJit);
-  if (backend.narrows_layers) passes.enabled.insert(passes.enabled.end(), {pass::kWidenLayers, pass::kWidenWeights});
+  if (backend.narrows_layers)
+    passes.enabled.insert(passes.enabled.end(), {pass::kWidenLayers, pass::kWidenWeights, pass::kRaiseFlow});
   for (const Pass& pass : all_passes()) {
     if (pass.makes_composites && backend.takes_composites) passes.enabled.emplace_back(pass.name);
   }

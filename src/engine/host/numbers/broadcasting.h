@@ -61,10 +61,14 @@ HostTensor map_pairs(const HostTensor& a, const HostTensor& b, Workers threads, 
     const A* left = all_a + run.starts[0];
     const B* right = all_b + run.starts[1];
     Out* out = all_out + run.first;
-    const int64_t count = run.count;
-    const int64_t left_step = run.steps[0];
-    const int64_t right_step = run.steps[1];
-    for (int64_t i = 0; i < count; ++i) out[i] = function(left[i * left_step], right[i * right_step]);
+    if (run.steps[1] == 0) {
+      // If neither operand advances, the run has one element.
+      std::transform(left, left + run.count, out, [=, fixed = *right](A each) { return function(each, fixed); });
+    } else if (run.steps[0] == 0) {
+      std::transform(right, right + run.count, out, [=, fixed = *left](B each) { return function(fixed, each); });
+    } else {
+      std::transform(left, left + run.count, right, out, function);
+    }
   });
   return result;
 }
