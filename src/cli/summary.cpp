@@ -85,7 +85,7 @@ class Summary {
   /// A row of a table with fixed columns.
   template <class... Args>
   void columns(fmt::format_string<const Args&...> format, const Args&... cells) {
-    add(fmt::format(format, cells...), {fmt::to_string(cells)...});
+    add(fmt::format(format, cells...), {fmt::format("{}", cells)...});
   }
   const std::string& as_text() const { return text_; }
   const std::vector<Cells>& as_rows() const { return rows_; }

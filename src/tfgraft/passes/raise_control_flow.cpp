@@ -227,7 +227,7 @@ class FlowRaiser {
   }
 
   /// Adds the While or the If, in the outlets' place. `waits` are its control inputs.
-  Node& add_call(const Outlets& outlets, const std::string& op, const Values& inputs, Attrs attrs,
+  Node& add_call(const Outlets& outlets, std::string_view op, const Values& inputs, Attrs attrs,
                  const std::vector<std::pair<const char*, Function*>>& functions, const std::vector<Node*>& waits) {
     const Node& first = *outlets.front();
     const std::string scope = first.name().substr(0, first.name().rfind('/') + 1);
@@ -237,7 +237,9 @@ class FlowRaiser {
     attrs.set("_lower_using_switch_merge", true);
     for (const auto& [attr, function] : functions)
       attrs.set(attr, FunctionRef{model_.add_function(fmt::format("tfgraft_{}", attr), std::move(*function))});
-    Node& call = GraphEditor(graph_).add(scope + op, is_stateful ? op : "Stateless" + op, inputs, std::move(attrs));
+    Node& call =
+        GraphEditor(graph_).add(fmt::format("{}{}", scope, op), fmt::format("{}{}", is_stateful ? "" : "Stateless", op),
+                                inputs, std::move(attrs));
     call.device = first.device;
     for (Node* control : waits) graph_.add_control(*control, call);
     return call;
