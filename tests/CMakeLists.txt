@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
-add_library(tfgraft_fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzz/targets.cpp)
+add_library(tfgraft_fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzz/targets.cpp fuzz/readers.cpp)
 target_link_libraries(tfgraft_fuzz_targets PUBLIC tfgraft tfgraft_runtime)
 target_compile_definitions(tfgraft_fuzz_targets PUBLIC TFGRAFT_FUZZ_DIR="${CMAKE_CURRENT_SOURCE_DIR}/fuzz")
 

@@ -23,9 +23,10 @@ std::string describe_type(Value value, const Facts& facts, UnknownNamer& namer) 
 
 /// For each node of the main graph that the main signature does not run, the name of the box that it is folded into.
 absl::flat_hash_map<const Node*, std::string> set_aside(const Model& model) {
+  constexpr const char* kLoading = "loading and saving";
   absl::flat_hash_map<const Node*, std::string> boxes;
   if (model.signatures.empty()) return boxes;
-  for (const Node* node : model.graph.nodes()) boxes[node] = "loading and saving";
+  for (const Node* node : model.graph.nodes()) boxes[node] = kLoading;
   const auto mark = [&](const Signature& signature, const std::string& box) {
     for (const Node* node : evaluation_order(model.graph, signature)) boxes[node] = box;
     for (const Port& port : signature.inputs) {
@@ -35,6 +36,9 @@ absl::flat_hash_map<const Node*, std::string> set_aside(const Model& model) {
   for (const Signature& signature : model.signatures) mark(signature, "other signatures");
   const auto usual = std::ranges::find(model.signatures, "serving_default", &Signature::name);
   mark(usual == model.signatures.end() ? model.signatures.front() : *usual, "");
+  for (auto& [node, box] : boxes) {
+    if (has_trait(*node, Trait::HashTable)) box = kLoading;
+  }
   return boxes;
 }
 

@@ -11,6 +11,7 @@ sys.path.append(str(TESTS / "python"))
 
 import tensorflow as tf  # noqa: E402
 from random_graphs import RandomGraph  # noqa: E402
+from reader_seeds import reader_seeds  # noqa: E402
 from stock import dense, graph_file, normal, read_graph, v1  # noqa: E402
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel  # noqa: E402
 
@@ -110,6 +111,7 @@ if __name__ == "__main__":
         "stored_form": stored_forms,
         "native_program": native_programs,
         "model_folder": model_folders,
+        "readers": reader_seeds,
     }
     for target, make in makers.items():
         folder = Path(sys.argv[1], target)

@@ -8,6 +8,7 @@
 #include "program/checksum.h"
 #include "program/codec.h"
 #include "program/stored_form.h"
+#include "readers.h"
 #include "runtime/native/program.h"
 #include "runtime/standalone/model.h"
 #include "tfgraft/analysis/batch.h"
@@ -225,6 +226,7 @@ const std::map<std::string, Target>& targets() {
       {"flags", flags},
       {"native_program", native_program},
       {"model_folder", model_folder},
+      {"readers", readers},
 #ifdef TFGRAFT_HAS_OPENVINO
       {"stored_form", stored_form},
 #endif

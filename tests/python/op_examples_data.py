@@ -2,7 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
-from op_examples_notation import among, bools, each, f32, f64, i32, i64, indices, op, strings, u8, weights
+from op_examples_notation import Input, among, bools, each, f32, f64, i32, i64, indices, op, strings, u8, weights
 
 NO_WEIGHTS = np.zeros(0, "float32")
 FLAGS, NAMES = bools("b n"), strings([b"", b"a", b"ab"], "n")
@@ -24,6 +24,7 @@ ORDERS = [
     op.NthElement(f32("b n"), 1, reverse=True),
     op.InTopKV2(f32("b 3"), indices("b", 3), 2),
     op.InvertPermutation(indices("2", 2)),
+    op.InvertPermutation(op.TopKV2(i32("5"), 5)[1]),
     op.Bucketize(i64("b n"), boundaries=[-1.5, 2, 2, 2**24 + 4]),
 ]
 
@@ -83,7 +84,25 @@ DETECTIONS = [
     op.NonMaxSuppressionV5(BOXES, SCORES, 5, 0.2, 0.1, 0.5),
     op.NonMaxSuppressionWithOverlaps(f32("h h"), SCORES, 4, 0.5, -2.0),
     op.CombinedNonMaxSuppression(f32("b h 3 4"), f32("b h 3"), 2, 9, 0.1, -3.0, pad_per_class=True, clip_boxes=False),
-    op.CropAndResize(u8("2 h w 9"), f32("n 4"), indices("n", 2), [1, 3], method="nearest", extrapolation_value=2.0),
+    # TensorFlow crashes on a box that is vast.
+    op.CropAndResize(
+        u8("2 h w 9"),
+        among([-0.5, 0, 0.3, 0.5, 1, 1.2], "n 4", tf.float32),
+        indices("n", 2),
+        [1, 3],
+        method="nearest",
+        extrapolation_value=2.0,
+    ),
 ]
 
-DATA = [*ORDERS, *SETS, *COUNTS, *MOVES, *SPARSE_TENSORS, *RAGGED_TENSORS, *DETECTIONS]
+# Logits that never tie, since paths of equal chances have no set order.
+LOGITS = Input(tf.float32, "7 b 4", lambda rng, shape, _: rng.normal(size=shape) * 2)
+LENGTHS = among([0, 3, 6, 7, 7, 7, 7, 7, 7, 7, 7, 8], "b", tf.int32)
+DECODERS = [
+    op.CTCGreedyDecoder(f32("h b 3"), indices("b", 7), merge_repeated=True, blank_index=0),
+    op.CTCGreedyDecoder(LOGITS, LENGTHS),
+    op.CTCBeamSearchDecoder(LOGITS, LENGTHS, beam_width=3, top_paths=1),
+    op.CTCBeamSearchDecoder(LOGITS, LENGTHS, beam_width=20, top_paths=3, merge_repeated=False),
+]
+
+DATA = [*DECODERS, *ORDERS, *SETS, *COUNTS, *MOVES, *SPARSE_TENSORS, *RAGGED_TENSORS, *DETECTIONS]

@@ -31,7 +31,7 @@ def answer(loaded, outputs, feeds):
     """None if TensorFlow refuses."""
     try:
         return [np.asarray(each) for each in loaded.run(outputs, feeds)]
-    except tf.errors.OpError:
+    except (tf.errors.OpError, UnicodeDecodeError):  # Its message may quote any bytes.
         return None
 
 

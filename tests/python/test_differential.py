@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 import pytest
+from random_applications import RandomApplication
 from random_graphs import RandomGraph
-from stock import assert_close, load_graph
+from stock import assert_close, load_graph, ops
 
 INPUTS = "--inputs=x,y,n,p"
 
@@ -112,3 +113,21 @@ def test_offloaded_graphs_give_the_same_answers_on_edge_values(cli, tmp_path, se
                 for name, expected in graph.answers(feeds, outputs).items():
                     assert_close(compiled.run(name, feeds), expected, message=f"seed {seed}, {name}")
     assert clusters > len(seeds) // 10
+
+
+def test_applications_give_the_same_answers_on_the_engine(cli, tmp_path, seeds):
+    source, out = tmp_path / "in.pb", tmp_path / "out.pb"
+    offloaded = set()
+    for seed in seeds[: len(seeds) // 2]:
+        graph = RandomApplication(seed, source, size=20, constants=0.05)
+        trials = [graph.feeds(rows) for rows in (1, 3)]
+        outputs = sorted(set.intersection(*(set(graph.answers(feeds, graph.outputs)) for feeds in trials)))
+        flags = [INPUTS, f"--outputs={','.join(outputs)}", "--backend=native", "--force-offload=*", "--must-compile"]
+        cli("compile", source, "-o", out, *flags, "--force", "--no-verify")
+        offloaded |= set(ops(source)) - set(ops(out))
+        with load_graph(out) as compiled:
+            for feeds in trials:
+                got = compiled.run({name: name for name in outputs}, feeds)
+                for name, expected in graph.answers(feeds, outputs).items():
+                    assert_close(got[name], expected, message=f"seed {seed}, {name}")
+    assert offloaded >= {"TopKV2", "Where", "SparseToDense", "ParseExampleV2", "DecodePng", "StringSplitV2", "RFFT"}

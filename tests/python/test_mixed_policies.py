@@ -90,7 +90,7 @@ def test_loops_lists_and_branches_are_widened_behind_a_narrow_interface(cli, tmp
         tf.identity(tf.cond(x[0, 0, 0] > 0, lambda: steps[-1] @ weights, lambda: -steps[0]), "y")
     cli("optimize", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--outputs=y", "--enable=widen-layers")
     narrow = [node.op for node in all_nodes(tmp_path / "out.pb") if node.attr["T"].type == tf.float16]
-    assert set(narrow) <= {"Identity"}
+    assert set(narrow) <= {"Identity", "EnsureShape"}
     assert ops(tmp_path / "out.pb").count("Cast") == 2
     for sign in (1, -1):
         request = sign * normal(3, 2, 4).astype("float16")

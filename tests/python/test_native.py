@@ -200,6 +200,18 @@ def test_a_jit_compiled_function_is_taken_only_if_it_means_the_same_without_xla(
     assert ops(tmp_path / "kept.pb").count("PartitionedCall") == 2
 
 
+@pytest.mark.parametrize(
+    ("depth", "groups", "stride", "dilation", "padding"),
+    [(None, 2, 1, 1, "SAME"), (6, 4, 2, 1, "SAME"), (None, 2, 3, 1, "VALID"), (None, 1, 1, 2, "SAME")],
+)
+def test_a_conv3d_that_only_xla_runs_is_taken(cli, tmp_path, depth, groups, stride, dilation, padding):
+    settings = {"strides": [1, stride, 1, stride, 1], "dilations": [1, dilation, dilation, 1, 1], "padding": padding}
+    layer = tf.function(lambda x: tf.nn.conv3d(x, normal(3, 2, 3, 4 // groups, 8), **settings), jit_compile=True)
+    ours, theirs = as_functions(compile_whole(cli, tmp_path, layer, x=[None, depth, 5, 7, 4]), "x")
+    for rows, frames in ((1, depth or 3), (2, depth or 8)):
+        assert_close(ours(normal(rows, frames, 5, 7, 4)), theirs(normal(rows, frames, 5, 7, 4)))
+
+
 def test_a_plan_that_left_jit_functions_alone_still_fits(cli, tmp_path):
     grouped = tf.function(lambda x: conv(x, 3, 8, groups=2), jit_compile=True)
     with graph_file(tmp_path / "in.pb"):

@@ -44,7 +44,8 @@ def root_op(example):
 
 
 def test_every_entry_has_an_example_that_runs():
-    sources = (Path(__file__).parents[2] / "src/tfgraft/ops").glob("*_ops.cpp")
+    patterns = ["tfgraft/ops/*_ops.cpp", *(f"engine/host/{folder}/*.cpp" for folder in ("data", "readers", "numbers"))]
+    sources = [path for pattern in patterns for path in (Path(__file__).parents[2] / "src").glob(pattern)]
     words = {word for path in sources for text in re.findall(r'"(.*?)"', path.read_text()) for word in text.split()}
     entries = {word for word in words if op_def_registry.get(word)}
     assert len(entries) > 300
@@ -301,7 +302,27 @@ def examples_taken_by(backend, path):
     ]
 
 
-def faults_of_group(server, group, examples, outputs, trials):
+def defined_part(example, trial, want):
+    """Where TensorFlow has one right answer. Elsewhere it depends on how its loops were vectorised."""
+    x = built(example).feeds[trial][0]
+    if root_op(example) == "Cast" and want.dtype == "uint8" and x.dtype.kind == "f":
+        return (x > -1) & (x < 256)
+    if root_op(example) == "MaxPool3D":
+        return ~np.isnan(x).any(axis=(1, 2, 3), keepdims=True)
+    # A transform's order of sums decides between infinity and NaN, and one kernel gives NaN for the Erf of infinity.
+    if root_op(example) in ("IRFFT", "AudioSpectrogram") or (root_op(example) == "Erf" and want.dtype == "float64"):
+        return np.isfinite(want)
+    return True
+
+
+def fault_in_output(backend, example, trial, position, got):
+    want = built(example).answers[trial][position]
+    if backend == "native" and (got.shape, got.dtype) == (want.shape, want.dtype):
+        got = np.where(defined_part(example, trial, want), got, want)
+    return difference(got, want, 1e-4)
+
+
+def faults_of_group(backend, server, group, examples, outputs, trials):
     """Yields pairs of an example and what is wrong with it."""
 
     def run(trial, chosen):
@@ -322,7 +343,7 @@ def faults_of_group(server, group, examples, outputs, trials):
             yield examples[0] if len(examples) == 1 else f"the cluster from {examples[0]}", f"on {trial}: {results}"
             continue
         for (example, i), got in zip(owners, results, strict=False):
-            if example in answered and (wrong := difference(got, built(example).answers[trial][i], 1e-4)):
+            if example in answered and (wrong := fault_in_output(backend, example, trial, i, got)):
                 yield example, f"on {trial}: {wrong}"
         for example in (each for each in examples if each not in answered):
             outcome = run(trial, [example])
@@ -353,6 +374,8 @@ def test_backends(tmp_path, monkeypatch, sweep, backend, trials):
         monkeypatch.setenv("TFGRAFT_THREADS", str(threads))
         with Server(tmp_path / "out.pb") as server:
             for index in range(turn, len(groups), len(thread_counts)):
-                for culprit, fault in faults_of_group(server, f"{index}/", groups[index], outputs[index], trials):
+                for culprit, fault in faults_of_group(
+                    backend, server, f"{index}/", groups[index], outputs[index], trials
+                ):
                     faults.setdefault(str(culprit), []).append(fault)
     assert_none([f"{culprit} {'; '.join(dict.fromkeys(found))}" for culprit, found in faults.items()])

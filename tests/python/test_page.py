@@ -40,7 +40,7 @@ def model(tmp_path):
         x = v1.placeholder(tf.float32, [None, 40], "x")
         for name in ("encoder", "decoder"):
             with tf.name_scope(name):
-                x = tf.math.cumprod(tf.nn.relu(dense(x, 40, name="product")), 1, name="running")
+                x = tf.math.bessel_i0e(tf.nn.relu(dense(x, 40, name="product")), name="rare")
     return tmp_path / "in.pb"
 
 
@@ -55,7 +55,7 @@ def test_scopes_open_and_nodes_tell_their_shapes_and_reasons(show, model, tmp_pa
     assert page.locator("#legend span").all_inner_texts() == ["native (6)", "TensorFlow (2)"]
     assert (page.locator(".folded").count(), page.locator(".node").count()) == (2, 1)
     page.locator(".folded", has_text="encoder").click()
-    page.locator(".node", has_text="Cumprod").click()
+    page.locator(".node", has_text="BesselI0e").click()
     assert "float32[d1,40]" in page.inner_text("#details")
     assert "In TensorFlow: the backend does not take the op" in page.inner_text("#details")
     page.locator(".heading").click()

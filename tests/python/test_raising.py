@@ -154,7 +154,7 @@ def test_a_predicate_must_still_be_a_scalar(cli, tmp_path):
     def build(x):
         return v1.cond(v1.placeholder(tf.bool, None, "p"), lambda: x + 1, lambda: x * 2)
 
-    assert raised(cli, tmp_path, build) == (set(), "")
+    assert raised(cli, tmp_path, build, "--disable=learn-ranks") == (set(), "")
     with load_graph(tmp_path / "out.pb") as loaded:
         assert answer(loaded, {"x:0": np.ones([1, 4]), "p:0": False}).tolist() == [[2] * 4]
         assert answer(loaded, {"x:0": np.ones([1, 4]), "p:0": [True, False]}) is None

@@ -41,7 +41,7 @@ class Readers:
     def outcome(self, model, name, value):
         try:
             return self.run(model, name, value)
-        except tf.errors.InvalidArgumentError:
+        except (tf.errors.InvalidArgumentError, UnicodeDecodeError):  # TensorFlow's message may quote any bytes.
             return None
 
     def assert_same(self, values, tolerance=0):

@@ -31,7 +31,7 @@ def assert_tables_are_compiled(cli, source):
     """Also restores the result, and compiles that again."""
     compiled, restored, again = (source.parent / name for name in ("compiled", "restored", "again"))
     compile_model(cli, source, compiled)
-    cli("restore", compiled, "-o", restored)
+    cli("restore", compiled, "-o", restored, "--all")
     compile_model(cli, restored, again)
     for result in (compiled, restored, again):
         assert bool(TABLE_OPS.intersection(ops(result))) == (result == restored), result.name
@@ -85,7 +85,7 @@ def test_in_loops_and_branches(cli, tmp_path):
 
     def serve(x):
         def one(word):
-            return tf.cond(tf.strings.length(word) > 2, lambda: table[word], lambda: table["cat"] * 2)
+            return tf.cond(tf.strings.length(word) > 2, lambda: table[word], lambda: table[tf.constant("cat")] * 2)
 
         return {"y": tf.map_fn(one, x, fn_output_signature=tf.float32)}
 

@@ -147,7 +147,7 @@ function foldWideRows(members) {
     if (row.length <= MOST_SIDE_BY_SIDE) return [member];
     if (member !== row[0]) return [];
     const kinds = new Set(row.map((each) => each.op ?? each.label.replace(/_\d+$/, "")));
-    return [{ ...makeScope(`${row.length} × ${[...kinds].join(", ")}`), members: cutIntoRuns(row) }];
+    return [{ ...makeScope(`${row.length} × ${[...kinds].join(", ")}`), members: cutIntoRuns(row), wide: true }];
   });
 }
 

@@ -181,12 +181,12 @@ function foldAll(scope) {
 
 // Most exports are one scope within another, which would open as a single box.
 function openOutermost() {
-  const isShown = (member) => member.members && !member.aside;
-  const shownSize = nodes.filter((node) => node.parent && !node.aside).length;
   let boxes = root.members.length;
   for (let scope = root; scope; ) {
     scope.open = true;
-    const next = scope.members.find((member) => isShown(member) && 2 * member.size > shownSize);
+    const shown = scope.members.filter((member) => !member.members || !member.aside);
+    const size = shown.reduce((sum, member) => sum + member.size, 0);
+    const next = shown.find((member) => member.members && !member.wide && 2 * member.size > size);
     scope = boxes < MOST_BOXES_AT_FIRST ? next : undefined;
     boxes += next?.members.length;
   }

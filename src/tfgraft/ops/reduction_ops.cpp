@@ -66,6 +66,13 @@ bool may_leave_range(Symbol op, std::span<const T> run) {
   return op.is_any({op::Sum, op::Mean}) && !std::isfinite(total);
 }
 
+/// Doubles have no wider type to be summed in, so a sum whose terms cancel depends on their order.
+bool cancels_in_double(Symbol op, std::span<const double> run, double result) {
+  constexpr double kLeastShare = 1e-9;
+  return op.is_any({op::Sum, op::Mean}) &&
+         std::ranges::any_of(run, [&](double x) { return std::abs(result) < kLeastShare * std::abs(x); });
+}
+
 template <class T, class Result = T, class Reduce>
 Tensor reduce_runs(const Site& site, Reduce&& reduce) {
   const Tensor runs = in_runs(site);
@@ -79,6 +86,7 @@ Tensor reduce_runs(const Site& site, Reduce&& reduce) {
       const auto run = all.subspan(i * length, length);
       out[i] = reduce(run);
       if constexpr (std::floating_point<T>) declined |= is_subnormal(out[i]) || may_leave_range(site.node.op(), run);
+      if constexpr (std::same_as<T, double>) declined |= cancels_in_double(site.node.op(), run, out[i]);
     }
   });
   return declined ? Tensor() : result;

@@ -15,15 +15,11 @@ void set_sparse(const Site& site, const Dim& rank, int indices, int values, int 
   site.set({rank}, dense_shape);
 }
 
-/// Both versions give the sparse features' three lists first, then the dense features.
-void parse_example_shape(const Site& site) {
-  const auto sparse = static_cast<int>(site.node.attr<Attr::List>("sparse_types").size());
-  require(3L * sparse + std::ssize(site.node.attr<Attr::List>("dense_shapes")) <= std::ssize(site.outputs));
-  for (int i = 0; i < sparse; ++i) set_sparse(site, site.rank(0) + 1, i, sparse + i, (2 * sparse) + i);
-  for (int output = 3 * sparse; const Shape& shape : site.node.list<Shape>("dense_shapes")) {
-    if (shape.dims) site.set(concat({site.dims(0), to_dims(*shape.dims)}), output);
-    ++output;
-  }
+/// Each path is a sparse tensor, and the last output has the chance of each.
+void decoded_paths_shape(const Site& site) {
+  const int paths = site.node.num_outputs() / 3;
+  for (int i = 0; i < paths; ++i) set_sparse(site, 2, i, paths + i, (2 * paths) + i);
+  site.set({site.dims(0, 3)[1], paths}, 3 * paths);
 }
 
 void segments_shape(const Site& site) {
@@ -126,7 +122,7 @@ constexpr OpEntry kSparseOps[] = {
     {.names = "RaggedGather", .shape = ragged_gather_shape},
     {.names = "RaggedTensorToSparse", .shape = ragged_to_sparse_shape},
     {.names = "RaggedTensorToTensor", .ranked = {1}, .shape = ragged_to_dense_shape},
-    {.names = "ParseExample ParseExampleV2", .ranked = {0}, .shape = parse_example_shape},
+    {.names = "CTCGreedyDecoder CTCBeamSearchDecoder", .shape = decoded_paths_shape},
     {.names = "StringSplit StringSplitV2", .shape = [](const Site& site) { set_sparse(site, 2, 0, 1, 2); }},
     {.names = "StringNGrams",
      .shape =

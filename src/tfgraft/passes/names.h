@@ -21,6 +21,7 @@ constexpr const char* kAlgebra = "algebra";
 constexpr const char* kDropout = "dropout";
 constexpr const char* kReshapes = "reshapes";
 constexpr const char* kConvolutions = "convolutions";
+constexpr const char* kBags = "bags";
 constexpr const char* kDuplicates = "duplicates";
 
 }  // namespace tfgraft::pass

@@ -4,6 +4,7 @@
 #include "tfgraft/ir/traversal.h"
 #include "tfgraft/ops/layout.h"
 #include "tfgraft/ops/op.h"
+#include "tfgraft/passes/split_conv3d.h"
 #include "tfgraft/passes/structure.h"
 
 namespace tfgraft {
@@ -68,29 +69,39 @@ bool has_plain_window(const Node& node) {
   return node.ints("dilations") == Ints(4, 1) && node.ints("strides")[1] == node.ints("strides")[2];
 }
 
-bool is_same_without_xla(const Node* node) {
+bool is_same_without_xla(const Node* node, const Facts& facts) {
   if (!is_computation(*node)) return !is_flow_primitive(*node);
   if (node->num_outputs() == 0) return false;
   if (is_index(node->output().dtype()))
     return node->op().is_in(kSizeArithmetic) ||
            (node->op() == op::StridedSlice && node->input(0).produced_by(op::Shape));
-  return node->output().dtype() == DType::F32 && node->op().is_in(kSameWithoutXla) && !channels_first(*node) &&
-         has_plain_window(*node);
+  if (node->output().dtype() != DType::F32 || channels_first(*node)) return false;
+  if (node->op() == op::Conv3D) return can_split_conv3d(*node, facts);
+  return node->op().is_in(kSameWithoutXla) && has_plain_window(*node);
 }
 
 }  // namespace
 
 int unmark_jit_calls(Model& model, Refusals& refusals) {
   int unmarked = 0;
+  std::optional<ModelFacts> all_facts;
   for (const Region& region : regions_of(model)) {
     for (Node* node : region.graph->nodes()) {
       const auto site =
           node->flag("_XlaMustCompile") && !region.is_jit_compiled ? call_site(model, *node) : std::nullopt;
       if (!site || site->kind != CallSite::Kind::Call) continue;
-      const std::vector<Node*> body = site->bodies.front()->body.nodes();
-      if (const auto other = std::ranges::find_if_not(body, is_same_without_xla); other != body.end()) {
+      if (!all_facts) all_facts.emplace(model);
+      Graph& graph = site->bodies.front()->body;
+      const Facts& facts = all_facts->of(graph);
+      const std::vector<Node*> body = graph.nodes();
+      const auto other = std::ranges::find_if_not(body, [&](Node* each) { return is_same_without_xla(each, facts); });
+      if (other != body.end()) {
         refusals.push_back({node->name(), "its " + (*other)->op().str() + " may mean something else outside XLA"});
         continue;
+      }
+      GraphEditor editor(graph);
+      for (Node* each : body) {
+        if (each->op() == op::Conv3D) split_conv3d(*each, facts, editor);
       }
       node->attrs.erase("_XlaMustCompile");
       site->bodies.front()->attrs.erase("_XlaMustCompile");

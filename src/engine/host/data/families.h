@@ -18,6 +18,7 @@ std::vector<HostOp> sparse_tensor_ops();
 std::vector<HostOp> ragged_tensor_ops();
 std::vector<HostOp> suppression_ops();
 std::vector<HostOp> cropping_ops();
+std::vector<HostOp> ctc_ops();
 
 /// The element types that an op has kernels for.
 enum class Elements : uint8_t {

@@ -90,7 +90,7 @@ Sizes top_k_columns(std::span<const Score> scores, int64_t length, int64_t k, bo
 HostTensors top_k(HostCall& call, bool sorted, Type index_type) {
   const HostTensor& input = call.input(0);
   const int64_t k = scalar_integer(call.input(1), "k");
-  require(input.rank() >= 1, "the input of TopK must have at least one axis");
+  require(input.rank() >= 1, "the input of TopKV2 must have at least one axis");
   const int64_t length = input.sizes.back();
   require(k >= 0 && k <= length, "k must be between 0 and the number of columns");
   Sizes sizes = input.sizes;
@@ -112,9 +112,8 @@ HostTensors top_k(HostCall& call, bool sorted, Type index_type) {
 HostKernel prepare_top_k(const HostNode& node) {
   require_types(node, Elements::Ordered);
   const Type index_type = node.attributes.has("index_type") ? node.attributes.type("index_type") : Type::Int32;
-  return [sorted = node.attributes.flag("sorted"), index_type](HostCall& call) {
-    return top_k(call, sorted, index_type);
-  };
+  return
+      [sorted = node.attributes.flag("sorted"), index_type](HostCall& call) { return top_k(call, sorted, index_type); };
 }
 
 HostTensors nth_element(HostCall& call, bool reverse) {

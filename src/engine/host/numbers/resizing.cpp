@@ -79,8 +79,8 @@ void add_cubic_taps(const ResizedAxis& axis, int64_t pixel, Taps& taps) {
 void add_area_taps(const ResizedAxis& axis, int64_t pixel, Taps& taps) {
   const float start = static_cast<float>(pixel) * axis.scale();
   const float end = static_cast<float>(pixel + 1) * axis.scale();
-  // Aligned corners squeeze one input pixel to no width, and TensorFlow then divides 0 by 0.
-  if (axis.scale() == 0) taps.push_back({0, NAN});
+  // Aligned corners squeeze one input pixel to no width.
+  if (axis.scale() == 0) taps.push_back({0, 1});
   for (auto source = static_cast<int64_t>(start); source < static_cast<int64_t>(std::ceil(end)); ++source) {
     const float covered = std::min(static_cast<float>(source + 1), end) - std::max(static_cast<float>(source), start);
     taps.push_back({axis.inside(source), covered / axis.scale()});

@@ -87,7 +87,7 @@ class Windows {
   WindowAxes padded_;
 };
 
-/// A NaN is ignored, as in TensorFlow's pooling.
+/// A NaN is ignored, as in TensorFlow's pooling of images. For volumes its answer depends on the NaN's place.
 template <class Number>
 HostTensor pool_largest(const HostTensor& x, const Windows& windows, Workers threads) {
   const Number* in = x.elements<Number>().data();
@@ -192,6 +192,12 @@ struct ResponseNormalization {
     for (int64_t shift = -reach; shift <= reach; ++shift) {
       for (int64_t c = std::max<int64_t>(-shift, 0); c < std::min(channels, channels - shift); ++c)
         out[c] += in[c + shift] * in[c + shift];
+    }
+    // TensorFlow multiplies the squares by a band of ones, so one that is not finite gives NaN outside its reach.
+    for (int64_t source = 0; source < channels; ++source) {
+      if (std::isfinite(in[source] * in[source])) continue;
+      std::fill(out.begin(), out.begin() + std::max<int64_t>(source - reach, 0), NAN);
+      std::fill(out.begin() + std::min(source + reach + 1, channels), out.end(), NAN);
     }
     for (int64_t c = 0; c < channels; ++c) out[c] = in[c] / power_of(bias + (alpha * out[c]));
   }

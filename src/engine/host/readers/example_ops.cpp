@@ -180,6 +180,7 @@ class ExampleParser {
   }
 
   void scan(int64_t begin, int64_t end) {
+    const bool is_batch = call_.input(0).rank() > 0;
     std::vector<std::string_view> found(columns_.size());
     for (int64_t row = begin; row < end; ++row) {
       std::ranges::fill(found, std::string_view());
@@ -187,8 +188,8 @@ class ExampleParser {
         const int position = schema_.find(key);
         if (position < 0) return;
         if (!feature.empty()) type_of_feature(feature);
-        // The last entry of a key counts, except that one with no list does not hide a dense feature.
-        if (!feature.empty() || !schema_.features[position].is_dense()) found[position] = feature;
+        // The last entry of a key counts. One with no list counts only in a batch, and not for a dense feature.
+        if (!feature.empty() || (is_batch && !schema_.features[position].is_dense())) found[position] = feature;
       });
       for (size_t i = 0; i < found.size(); ++i) take(schema_.features[i], columns_[i], row, found[i]);
     }

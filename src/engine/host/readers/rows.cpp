@@ -28,12 +28,6 @@ HostTensors sparse_tensor_of(const Sizes& splits, HostTensor values) {
           index_vector(Type::Int64, {std::ssize(splits) - 1, longest_row_of(splits)})};
 }
 
-HostTensor index_vector(Type type, const Sizes& numbers) {
-  HostTensor result = HostTensor::allocate(type, {std::ssize(numbers)});
-  with_element_type<int32_t, int64_t>(
-      type, [&]<class Index>(Index) { std::ranges::copy(numbers, result.elements<Index>().begin()); });
-  return result;
-}
 
 Sizes checked_splits(const HostTensor& splits, int64_t count) {
   Sizes all = splits.ints();

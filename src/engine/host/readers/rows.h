@@ -1,7 +1,7 @@
 // Rows of different lengths, as splits: [0, 2, 2, 3] gives row 0 two values, row 1 none and row 2 one.
 #pragma once
 
-#include "engine/host/host_tensor.h"
+#include "engine/host/data/tensors.h"
 
 namespace tfgraft::native {
 
@@ -11,8 +11,6 @@ int64_t longest_row_of(const Sizes& splits);
 /// The indices, the values and the dense shape.
 HostTensors sparse_tensor_of(const Sizes& splits, HostTensor values);
 
-/// A vector of int32 or of int64.
-HostTensor index_vector(Type type, const Sizes& numbers);
 /// Throws std::invalid_argument unless the tensor is a vector that rises from 0 to `count`.
 Sizes checked_splits(const HostTensor& splits, int64_t count);
 

@@ -136,7 +136,7 @@ HostKernel prepare_substr(const HostNode& node) {
     const Sizes& sizes = call.input(1).sizes;
     const Sizes positions = call.input(1).ints();
     const Sizes lengths = call.input(2).ints();
-    require(sizes == call.input(2).sizes && !positions.empty(), "the positions and lengths of substrings do not match");
+    require(sizes == call.input(2).sizes, "the positions and lengths of substrings do not match");
     const Broadcast broadcast({texts.sizes, sizes});
     if (!sizes.empty() && sizes != texts.sizes && broadcast.sizes().size() > 2)
       throw CodedError(Code::Unimplemented, "Substr broadcasts at most two dimensions");
