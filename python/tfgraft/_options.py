@@ -47,13 +47,16 @@ class OptimizeOptions(RewriteOptions, total=False):
     bisect: bool
 
 
-class PrecisionOptions(OptimizeOptions, total=False):
-    device: Literal["cpu", "gpu"]
+class NarrowingOptions(OptimizeOptions, total=False):
     weights_only: bool
     keep_float32: Names
     allow: Names
     search_runs: int
     search_seconds: float
+
+
+class PrecisionOptions(NarrowingOptions, total=False):
+    device: Literal["cpu", "gpu"]
 
 
 class BackendOptions(TypedDict, total=False):
@@ -66,7 +69,8 @@ class BackendOptions(TypedDict, total=False):
     supported_ops: Names
 
 
-class CompileOptions(PrecisionOptions, BackendOptions, total=False):
+class CompileOptions(NarrowingOptions, BackendOptions, total=False):
+    device: Literal["auto", "cpu", "cuda", "gpu"]
     batch_size: int | Sequence[int]
     tune: Literal["latency", "throughput"]
     tune_seconds: float
@@ -75,7 +79,7 @@ class CompileOptions(PrecisionOptions, BackendOptions, total=False):
     timeout: float
     workdir: Path
     must_compile: bool
-    precision: NarrowType | Literal["int8", "auto"]
+    precision: NarrowType | Literal["tf32", "int8", "auto"]
     strip: bool
     for_: Literal["serving", "standalone"]
 

@@ -18,6 +18,12 @@ def read_number(function: str) -> int:
     return int(exported())
 
 
+def read_text(function: str) -> str:
+    exported = ctypes.CDLL(str(plugin_path()))[function]
+    exported.restype = ctypes.c_char_p
+    return str(exported().decode(errors="replace"))
+
+
 def seconds_in_clusters() -> float:
     """The time that this process has spent in the plugin's clusters."""
     return read_number("tfgraft_nanoseconds") / 1e9
@@ -29,9 +35,7 @@ def start_profile() -> None:
 
 def finish_profile() -> str:
     """The native engine's steps since start_profile, as docs/reference/plugin.md describes them."""
-    finish = ctypes.CDLL(str(plugin_path())).tfgraft_finish_profile
-    finish.restype = ctypes.c_char_p
-    return str(finish().decode(errors="replace"))
+    return read_text("tfgraft_finish_profile")
 
 
 def load_plugin() -> None:

@@ -2,7 +2,7 @@
 
 from tfgraft_runtime._errors import DataLossError, DeadlineExceededError, Error, InvalidArgumentError, NotFoundError
 from tfgraft_runtime._model import Model, load, set_spin
-from tfgraft_runtime._native import Signature, packed_bytes
+from tfgraft_runtime._native import Signature, gpu_obstacle, packed_bytes
 from tfgraft_runtime._tensors import TensorSpec
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "NotFoundError",
     "Signature",
     "TensorSpec",
+    "gpu_obstacle",
     "load",
     "packed_bytes",
     "set_spin",

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from tfgraft_runtime._native import Signature
-from tfgraft_runtime._tensors import TensorSpec, as_numpy, can_become
+from tfgraft_runtime._native import Signature, spec_of_capsule
+from tfgraft_runtime._tensors import TensorSpec, as_numpy, can_become, capsule_if_on_gpu
 
 Structure = dict[str, Any]
 
@@ -61,19 +61,24 @@ def nest(structure: Structure, tensors: Iterator[Any]) -> Any:
     return tuple(nest(part, tensors) for part in structure["tuple"])
 
 
+def has_shape(sizes: Sequence[int | None], spec: TensorSpec) -> bool:
+    if spec.shape is None:
+        return True
+    return len(spec.shape) == len(sizes) and all(
+        wanted in (None, size) for wanted, size in zip(spec.shape, sizes, strict=True)
+    )
+
+
 def fits(value: Any, spec: TensorSpec, *, exactly: bool) -> bool:
-    """Python's own numbers have no type, so they never fit exactly."""
+    """Python's own numbers have no type, so they never fit exactly. A tensor on the GPU fits in no other way."""
+    if capsule := capsule_if_on_gpu(value):
+        own = spec_of_capsule(capsule)
+        return own is not None and own.dtype == spec.dtype and has_shape(own.shape or (), spec)
     array = as_numpy(value)
     dtype = "string" if array.dtype.kind in "OSU" else array.dtype.name
     if exactly and (dtype != spec.dtype or isinstance(value, int | float | list | tuple)):
         return False
-    if not can_become(array, spec.dtype):
-        return False
-    if spec.shape is None:
-        return True
-    return len(spec.shape) == array.ndim and all(
-        wanted in (None, size) for wanted, size in zip(spec.shape, array.shape, strict=True)
-    )
+    return can_become(array, spec.dtype) and has_shape(array.shape, spec)
 
 
 class Overload:

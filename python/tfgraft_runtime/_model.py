@@ -4,10 +4,11 @@ import json
 import os
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
 from tfgraft_runtime import _native
 from tfgraft_runtime._methods import Member, Overload
+from tfgraft_runtime._tensors import DEVICE_NUMBERS
 
 
 class Model(Member):
@@ -24,17 +25,26 @@ class Model(Member):
                 self._add(described["path"], Overload(entry_point, described))
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None, timeout: float | None = None) -> Model:
+def load(
+    path: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    timeout: float | None = None,
+    device: Literal["cpu", "cuda"] | None = None,
+) -> Model:
     """Opens the folder that `tfgraft compile` wrote.
 
     Each call uses `threads`, by default as many as there are cores, and its loops stop after `timeout` seconds.
+    `device` overrides TFGRAFT_DEVICE and the model's own choice.
     """
     folder = os.fsencode(path)
     if b"\0" in folder:
         raise ValueError("the path has a zero byte")
     if threads is not None and threads < 1:
         raise ValueError("threads must be at least 1")
-    entry_points = _native.open_model(folder, threads or 0)
+    if device is not None and device not in DEVICE_NUMBERS:
+        raise ValueError(f"device must be 'cpu', 'cuda' or None, and is {device!r}")
+    entry_points = _native.open_model(folder, threads or 0, DEVICE_NUMBERS[device] if device else 0)
     return Model(entry_points if timeout is None else [each.with_timeout(timeout) for each in entry_points])
 
 

@@ -5,6 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+# As DLPack and the library number them.
+DEVICE_NUMBERS = {"cpu": 1, "cuda": 2}
+DEFAULT_STREAM = 1
+
 
 class TensorSpec(NamedTuple):
     """An input or an output, as the model declares it."""
@@ -16,6 +20,12 @@ class TensorSpec(NamedTuple):
 
 def spec_of(dtype: str, sizes: list[int] | None) -> TensorSpec:
     return TensorSpec(dtype, None if sizes is None else tuple(None if size < 0 else size for size in sizes))
+
+
+def capsule_if_on_gpu(value: Any) -> object | None:
+    """Whoever made the tensor has CUDA's default stream wait for it, and the library waits for that stream."""
+    is_on_gpu = hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == DEVICE_NUMBERS["cuda"]
+    return value.__dlpack__(stream=DEFAULT_STREAM) if is_on_gpu else None
 
 
 def as_numpy(value: Any) -> NDArray[Any]:

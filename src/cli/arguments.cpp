@@ -195,15 +195,18 @@ void add_backend(CLI::App& command, std::string& backend, BackendOptions& option
            "The op types that the backend takes, or a file of them, in place of its own list");
 }
 
+void add_device(CLI::App& command, const Words& names, const std::function<void(const std::string&)>& choose,
+                const std::string& help) {
+  command.add_option_function<std::string>("--device", choose, help)->transform(CLI::IsMember(names, CLI::ignore_case));
+}
+
+NarrowingOptions::Device tensorflows_device(const std::string& name) {
+  return name == "gpu" ? NarrowingOptions::Device::Gpu : NarrowingOptions::Device::Cpu;
+}
+
 CLI::Option* add_narrowing(CLI::App& command, const std::string& type_flag, const Words& types,
                            NarrowingSearch& search) {
   NarrowingOptions& narrowing = search.options;
-  const auto choose_device = [&](const std::string& name) {
-    narrowing.device = name == "gpu" ? NarrowingOptions::Device::Gpu : NarrowingOptions::Device::Cpu;
-  };
-  command
-      .add_option_function<std::string>("--device", choose_device, "Narrow only what has a kernel here (default cpu)")
-      ->transform(CLI::IsMember({"cpu", "gpu"}, CLI::ignore_case));
   command.add_flag("--weights-only", narrowing.weights_only, "Narrow only the weights, and compute in float32");
   add_list(command, "--keep-float32", narrowing.kept, "Op types or name patterns to leave in float32");
   add_list(command, "--allow", narrowing.allowed, "Op types or name patterns to narrow against our advice");
@@ -348,7 +351,16 @@ class Parser {
     add_seconds(command, "--timeout", options.timeout, "Limit on compiling one cluster");
     command.add_option("--workdir", options.workdir, "Keep the compiler's files here")->type_name("DIR");
     command.add_flag("--must-compile", options.must_compile, "Fail if any cluster does");
-    add_narrowing(command, "--precision", {"int8", "float16", "bfloat16", "auto"}, options.narrowing);
+    const auto choose_device = [&options = options](const std::string& name) {
+      options.device = name == "gpu" ? DeviceKind::Cpu : native::device_named(name);
+      options.narrowing.options.device = tensorflows_device(name);
+    };
+    add_device(
+        command, {"auto", "cpu", "cuda", "gpu"}, choose_device,
+        "Where the native engine is to run (default auto). With gpu, --precision narrows for TensorFlow's own kernels");
+    // The check and the timing must run where the result says, and no other thread has started yet.
+    command.parse_complete_callback([] { unsetenv(native::kDeviceVariable); });
+    add_narrowing(command, "--precision", {"int8", "float16", "bfloat16", "tf32", "auto"}, options.narrowing);
     command.add_flag("--strip", options.backend_options.strip, "Leave out what `restore` needs");
     const auto choose_destination = [&destination = options.destination](const std::string& name) {
       destination = name == "serving" ? Destination::Serving : Destination::Standalone;
@@ -367,6 +379,10 @@ class Parser {
         add_command("precision", "Compute and store in 16 bits wherever that is safe", precision);
     add_source(command, options.optimize.source);
     add_output(command, options.optimize.output);
+    const auto choose_device = [&narrowing = options.narrowing.options](const std::string& name) {
+      narrowing.device = tensorflows_device(name);
+    };
+    add_device(command, {"cpu", "gpu"}, choose_device, "Narrow only what has a kernel here (default cpu)");
     add_narrowing(command, "--to", {"float16", "bfloat16"}, options.narrowing)->required();
     add_passes(command, options.optimize);
     add_default_check(command, options.optimize.check);

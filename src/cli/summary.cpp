@@ -173,11 +173,21 @@ class Summary {
          costs["first_call_seconds"].get<double>(), scaled(costs["memory_bytes"], "B"));
   }
 
+  void device(const Report& device) {
+    if (device.contains("unchecked")) return line("Device: cuda; the GPU is unchecked: {}", text(device["unchecked"]));
+    if (device.contains("gpu_speedup")) {
+      line("Device: {}; the GPU measured {:.2f}x the CPU", text(device["name"]), device["gpu_speedup"].get<double>());
+    } else if (device["name"] != "cpu" || (!is_brief_ && device.contains("reason"))) {
+      line("Device: {}{}", text(device["name"]), device.contains("reason") ? "; " + text(device["reason"]) : "");
+    }
+  }
+
   void offload(const Report& offload, std::string_view verb) {
     const Report& clusters = offload["clusters"];
     std::set<std::string> backends;
     for (const Report& cluster : clusters) backends.insert(text(cluster.value("backend", offload["backend"])));
     if (offload.contains("choice")) choice(offload);
+    if (offload.contains("device")) device(offload["device"]);
     // Beside a measured share of the time, that of the multiply-adds would mislead.
     const bool is_timed = offload.contains("choice") && offload["choice"].contains("costs");
     const std::string work =
@@ -355,6 +365,7 @@ class Summary {
       return percent(part["seconds"].get<double>() / profile["seconds"].get<double>());
     };
     const auto of_peak = [&](const Report& part) {
+      if (!part.contains("share_of_peak")) return std::string("on GPU");
       return part["multiply_adds"] > 0 ? percent(part["share_of_peak"]) : "";
     };
     const Report ops = profile.value("tensorflow_ops", Report::array());

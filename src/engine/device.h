@@ -25,6 +25,8 @@ class PreparedPlan {
   /// The weights that one run fetches from beyond a core's own cache, which decides how finely a batch is worth
   /// cutting.
   virtual double weights_fetched() const { return 0; }
+  /// For a place among the plan's costs. The clock of such a step has the GPU's time.
+  virtual bool runs_on_gpu(size_t /*step*/) const { return false; }
 };
 
 /// A processor, with one program's constants.
@@ -35,6 +37,8 @@ class Device {
   /// The plan and the device must outlive the result. Any number of threads may call this at once. Throws
   /// std::invalid_argument if a launch is malformed.
   virtual std::unique_ptr<PreparedPlan> prepare(const Plan& plan, int threads) = 0;
+  /// The device for work that is not worth taking out of the host's memory.
+  virtual Device& host() { return *this; }
 };
 
 /// The constants outlive the device.

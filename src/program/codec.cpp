@@ -130,16 +130,22 @@ void presence(auto& io, const char* key, std::optional<ValueId>& input) {
   if (is_present && !input) input = 0;
 }
 
+/// A flag that is set if the arithmetic is of this kind.
+template <class Kind>
+void flag_for(auto& io, const char* key, Arithmetic& arithmetic) {
+  bool is_kind = std::holds_alternative<Kind>(arithmetic);
+  io.flag(key, is_kind);
+  if (is_kind) arithmetic = Kind();
+}
+
 void fields(auto& io, Arithmetic& arithmetic) {
   std::optional<int64_t> segment_length;
   if (const auto* integers = std::get_if<IntegerArithmetic>(&arithmetic)) segment_length = integers->segment_length;
-  bool rounds_data = std::holds_alternative<BFloat16Arithmetic>(arithmetic);
   io.field("segment", segment_length);
-  io.flag("may_round_data", rounds_data);
-  if (!segment_length) {
-    if (rounds_data) arithmetic = BFloat16Arithmetic();
-    return;
-  }
+  flag_for<BFloat16Arithmetic>(io, "may_round_data", arithmetic);
+  flag_for<Float16Arithmetic>(io, "may_round_to_float16", arithmetic);
+  flag_for<Tf32Arithmetic>(io, "may_round_to_tf32", arithmetic);
+  if (!segment_length) return;
   if (!std::holds_alternative<IntegerArithmetic>(arithmetic)) arithmetic = IntegerArithmetic{*segment_length};
   auto& integers = std::get<IntegerArithmetic>(arithmetic);
   io.field("input_quantization", integers.data);

@@ -32,6 +32,10 @@ struct TrustedRange {
 };
 
 struct FloatArithmetic {};
+/// A device that multiplies TF32 rounds the weights and the data to that type.
+struct Tf32Arithmetic {};
+/// The weights are float16. A device that multiplies float16 rounds the data to that type too.
+struct Float16Arithmetic {};
 /// The weights are bfloat16. A device that multiplies bfloat16 rounds the data to that type too.
 struct BFloat16Arithmetic {};
 /// The weights are int8.
@@ -46,7 +50,8 @@ struct IntegerArithmetic {
   /// For a result in bytes.
   std::optional<TrustedRange> trusted_range;
 };
-using Arithmetic = std::variant<FloatArithmetic, BFloat16Arithmetic, IntegerArithmetic>;
+using Arithmetic =
+    std::variant<FloatArithmetic, Tf32Arithmetic, Float16Arithmetic, BFloat16Arithmetic, IntegerArithmetic>;
 
 /// What dense layers and convolutions share: activation(product(x, weights) + bias + residual).
 struct Layer {

@@ -65,7 +65,7 @@ int64_t ClusterRunner::chunk_rows_for(std::span<const Buffer> inputs, int64_t ro
 void ClusterRunner::run(std::span<const Buffer> inputs, const Allocate& allocate, native::CallScope& /*scope*/) {
   check_sizes(program_->inputs(), inputs);
   const native::ScopedCaller caller;
-  if (const int64_t rows = splitter_.rows_of(inputs).value_or(0); rows > 0) {
+  if (const int64_t rows = splitter_.rows_of(inputs).value_or(0); rows > 0 && !program_->runs_on_gpu()) {
     const std::vector<RowRange> ranges = splitter_.cut(rows, chunk_rows_for(inputs, rows));
     if (!is_one_unpadded_chunk(ranges)) {
       const auto find = [this](std::span<const Buffer> chunk, Mode mode) { return executable_for(chunk, mode); };

@@ -15,6 +15,7 @@ class ClusterRunner : public Runner {
 
   const std::vector<TensorSpec>& inputs() const override { return program_->inputs(); }
   const std::vector<TensorSpec>& outputs() const override { return program_->outputs(); }
+  bool takes_gpu_memory() const override { return program_->runs_on_gpu(); }
   void run(std::span<const Buffer> inputs, const Allocate& allocate, native::CallScope& scope) override;
 
  private:

@@ -5,6 +5,7 @@
 
 #include "engine/cpu/system/machine.h"
 #include "engine/run/profile.h"
+#include "program/device_kind.h"
 
 namespace tfgraft::native {
 namespace {
@@ -17,7 +18,8 @@ std::string table_of(std::vector<StepTotal> totals) {
     std::ranges::replace_if(total.node, [](char letter) { return letter == '\t' || letter == '\n'; }, ' ');
     table << total.node << '\t' << total.kind << '\t';
     for (size_t i = 0; i < total.sizes.size(); ++i) table << (i > 0 ? "x" : "") << total.sizes[i];
-    table << '\t' << total.nanoseconds << '\t' << total.multiply_adds << '\t' << total.bytes << '\n';
+    table << '\t' << total.nanoseconds << '\t' << total.multiply_adds << '\t' << total.bytes << '\t'
+          << name_of(total.is_on_gpu ? DeviceKind::Cuda : DeviceKind::Cpu) << '\n';
   }
   return table.str();
 }

@@ -15,6 +15,8 @@ class Runner {
 
   virtual const std::vector<TensorSpec>& inputs() const = 0;
   virtual const std::vector<TensorSpec>& outputs() const = 0;
+  /// Whether inputs and outputs may lie in the GPU's memory.
+  virtual bool takes_gpu_memory() const { return false; }
   /// Throws std::invalid_argument if the request is malformed, and another exception if the backend fails. A string
   /// among the outputs is valid while the inputs, the scope and the runner are.
   virtual void run(std::span<const Buffer> inputs, const Allocate& allocate, native::CallScope& scope) = 0;

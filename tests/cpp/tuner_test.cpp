@@ -6,6 +6,8 @@
 #include <cmath>
 #include <deque>
 
+#include "tfgraft/tuning/device_choice.h"
+
 namespace tfgraft {
 namespace {
 
@@ -116,6 +118,35 @@ TEST_F(TunerTest, FindsTheFastestScheduleOfEachCluster) {
   const TuningResult result = run(compile(first_backend, {"a", "b"}));
   EXPECT_THAT(labels(result), ElementsAre("first a 4", "first b 2"));
   EXPECT_EQ(result.speedup, 4);
+}
+
+TEST_F(TunerTest, TakesTheGpuOnlyIfItIsThereAndRightAndFaster) {
+  first_entry.runs_on_gpu = true;
+  const Selection both = compile(first_backend, {"a", "b"});
+  const auto choose = [&](double gpu_seconds, Verdict::Status status, std::deque<std::string> obstacles = {"", ""}) {
+    racer.in_model = [&](const Choice& choice) { return choice.schedule.device == DeviceKind::Cuda ? gpu_seconds : 9; };
+    const auto next_obstacle = [&] { return std::exchange(obstacles, {obstacles.back()}).front(); };
+    return choose_device(both, {next_obstacle, [&](const Selection&) { return Verdict{status}; }, racer});
+  };
+  using enum Verdict::Status;
+  EXPECT_EQ(choose(3, Passed).device, DeviceKind::Cuda);
+  EXPECT_EQ(choose(3, Passed).speedup, 3);
+  for (const auto& [choice, reason] : {std::pair(choose(8.5, Passed), "clearly faster"),
+                                       {choose(kFails, Passed), "it crashed"},
+                                       {choose(3, Failed), "its check"},
+                                       {choose(3, Unchecked), "its check"},
+                                       {choose(3, Passed, {"no driver"}), "no driver"},
+                                       {choose(3, Passed, {"", "out of memory"}), "out of memory"}}) {
+    EXPECT_EQ(choice.device, DeviceKind::Cpu);
+    EXPECT_THAT(choice.reason, HasSubstr(reason));
+  }
+}
+
+TEST_F(TunerTest, LeavesAClusterOnTheGpuThere) {
+  first_entry.runs_on_gpu = true;
+  racer.in_model = times({{"first a 0", 5}, {"first a 4", 2}});
+  const Selection on_gpu = on_device(compile(first_backend, {"a"}), DeviceKind::Cuda);
+  EXPECT_TRUE(run(on_gpu).best.clusters == on_gpu);
 }
 
 TEST_F(TunerTest, KeepsToTheFirstBackendIfTheMachineIsOrBecomesBusy) {

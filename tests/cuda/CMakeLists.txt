@@ -22,3 +22,5 @@ target_include_directories(tfgraft_cuda_tests PRIVATE ../cpp)
 target_compile_options(tfgraft_cuda_tests PRIVATE -O0 -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 target_link_libraries(tfgraft_cuda_tests PRIVATE tfgraft_engine GTest::gtest GTest::gmock ${CMAKE_DL_LIBS})
 set_target_properties(tfgraft_cuda_tests PROPERTIES UNITY_BUILD ${TFGRAFT_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(tfgraft_cuda_tests tfgraft_cuda_emulator PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

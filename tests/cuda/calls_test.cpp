@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
 #include <thread>
 
 #include "emulator/controls.h"
@@ -19,6 +20,7 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::Pair;
 
 constexpr std::string_view kTwoLayers = R"(x = input(f32)
                                            w = random(8,8)
@@ -73,15 +75,14 @@ std::string complaint_of(const Engine& engine, const Tensors& request) {
   return {};
 }
 
-/// Each bad request must be refused in the CPU's words after the name of the node, and leave the next one sound.
-void expect_refusals(std::string_view text, const std::string& node, const Tensors& good,
+/// Each bad request must be refused in the CPU's words, and leave the next one sound.
+void expect_refusals(std::string_view text,  const Tensors& good,
                      const std::vector<Tensors>& bad_requests) {
   Engines engines(program_for(text, good));
   for (const Tensors& bad : bad_requests) {
     const std::string complaint = complaint_of(engines.cpu, bad);
     ASSERT_NE(complaint, "");
-    EXPECT_THAT(complaint_of(engines.gpu, bad),
-                ::testing::AllOf(::testing::StartsWith(node + ": "), ::testing::EndsWith(complaint)));
+    EXPECT_EQ(complaint_of(engines.gpu, bad), complaint);
     engines.expect_agreement(good);
   }
 }
@@ -96,7 +97,7 @@ TEST(CudaRefusals, TheFirstBadIndexOfTheFirstLookupIsNamed) {
                      lookup = Gather(table,b)
                      later = Gather(table,b)
                      output(fine,lookup,later))",
-                  "lookup", {ids_of({0}), ids_of({4, 0})},
+                  {ids_of({0}), ids_of({4, 0})},
                   {{ids_of({0}), ids_of({1, 5, 9})}, {ids_of({0}), ids_of({-1})}, {ids_of({0}), ids_of({1LL << 32})}});
 }
 
@@ -106,7 +107,7 @@ TEST(CudaRefusals, ALengthMustBeWithinTheSteps) {
                      lengths = input(i32)
                      reversed = ReverseSequence(x,lengths) batch_dim=0 seq_dim=1
                      output(reversed))",
-                  "reversed", {x, ids_of({3, 0})},
+                  {x, ids_of({3, 0})},
                   {{x, ids_of({1, 4})}, {x, ids_of({-1, 1})}, {random_floats({2, 0}), ids_of({0, 1})}});
   const auto with_length = [](int64_t length) {
     return Tensors{integers_of(Type::Int64, {}, {length}), random_floats({2, 1, 1})};
@@ -120,7 +121,7 @@ TEST(CudaRefusals, ALengthMustBeWithinTheSteps) {
                      scalar = random()
                      i,c,f,o,ci,co,h = BlockLSTM(length,x,state,state,w,peephole,peephole,peephole,bias,scalar,scalar)
                      output(h))",
-                  "i", with_length(2), {with_length(3), with_length(-1)});
+                  with_length(2), {with_length(3), with_length(-1)});
 }
 
 TEST(CudaRefusals, BagsNeedSortedIdsAndIndicesInTheTable) {
@@ -132,11 +133,22 @@ TEST(CudaRefusals, BagsNeedSortedIdsAndIndicesInTheTable) {
                      means = SparseSegmentMeanWithNumSegments(table,indices,ids,count)
                      scaled = SparseSegmentSqrtNWithNumSegments(table,indices,ids,count)
                      output(sums,means,scaled))",
-                  "sums", {ids_of({5, 0, 0, 2, 3, 1}), ids_of({1, 1, 1, 3, 3, 3})},
+                  {ids_of({5, 0, 0, 2, 3, 1}), ids_of({1, 1, 1, 3, 3, 3})},
                   {{ids_of({0, 1}), ids_of({2, 1})},
                    {ids_of({0, 1}), ids_of({-1, 1})},
                    {ids_of({0, 1}), ids_of({0, 5})},
                    {ids_of({0, 6}), ids_of({0, 1})}});
+}
+
+TEST(CudaRefusals, SegmentsNeedIdsInTheResultAndRowsInTheData) {
+  expect_refusals(R"(ids = input(i32)
+                     rows = input(i32)
+                     table = random(6,5)
+                     count = int(3)
+                     sums = UnsortedSegmentSum(table,ids,count,rows) has_rows=1
+                     output(sums))",
+                  {ids_of({2, -1, 0}), ids_of({5, 0, 0})},
+                  {{ids_of({0, 3}), ids_of({0, 1})}, {ids_of({0, -1}), ids_of({0, 6})}, {ids_of({0}), ids_of({-1})}});
 }
 
 /// Runs the plan with every tensor in device memory, so many bytes into its allocation.
@@ -201,9 +213,10 @@ TEST(CudaCalls, AProfileHasTheTimeOfEachStep) {
   const Tensors request{random_floats(kSevenAxes)};
   start_profile();
   const Tensors answer = engines.gpu.answer(request);
-  std::vector<std::string> nodes;
-  for (const StepTotal& total : finish_profile()) nodes.push_back(total.node);
-  EXPECT_THAT(nodes, ::testing::IsSupersetOf({"a", "joined", "b"}));
+  std::map<std::string, bool> is_on_gpu;
+  for (const StepTotal& total : finish_profile()) is_on_gpu[total.node] = total.is_on_gpu;
+  EXPECT_THAT(is_on_gpu, ::testing::IsSupersetOf({Pair("a", true), Pair("b", true)}));
+  EXPECT_THAT(is_on_gpu, ::testing::Contains(Pair(::testing::_, false)));
   EXPECT_TRUE(are_near(answer, engines.cpu.answer(request), kFloat32Tolerance));
 }
 
@@ -217,7 +230,7 @@ TEST(CudaCalls, AForkedChildRunsOnTheCpuAndSaysSo) {
     EXPECT_THAT(cuda_obstacle(), HasSubstr("forked"));
     EXPECT_TRUE(are_near(Engine::answer(*planned, request), expected, kFloat32Tolerance));
     engines->expect_agreement(request, 0, 2);
-    EXPECT_THAT(engines->watched.take_warnings(), ElementsAre(HasSubstr("forked")));
+    EXPECT_THAT(engines->watched.take_fallbacks(), ElementsAre(HasSubstr("forked")));
     planned.reset();
     engines.reset();
     _exit(HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
@@ -290,7 +303,7 @@ TEST_F(EmulatedCalls, WithNoRoomForWeightsThePlanRunsOnTheCpu) {
   engines.expect_agreement({random_floats({4, 8})}, 0, 2);
   limit_memory(INT64_MAX);
   engines.expect_agreement({random_floats({5, 8})});
-  EXPECT_THAT(engines.watched.take_warnings(), ElementsAre(HasSubstr("out of memory")));
+  EXPECT_THAT(engines.watched.take_fallbacks(), ElementsAre(HasSubstr("out of memory")));
 }
 
 TEST_F(EmulatedCalls, WithNoRoomForACallOnlyThatCallRunsOnTheCpu) {
@@ -305,7 +318,7 @@ TEST_F(EmulatedCalls, WithNoRoomForACallOnlyThatCallRunsOnTheCpu) {
   limit_memory(INT64_MAX);
   EXPECT_TRUE(are_near(Engine::answer(*planned, large), engines.cpu.answer(large), kFloat32Tolerance));
   EXPECT_EQ(engines.watched.take_launches_on_cpu(), 0);
-  EXPECT_THAT(engines.watched.take_warnings(), ElementsAre(HasSubstr("out of memory")));
+  EXPECT_THAT(engines.watched.take_fallbacks(), ElementsAre(HasSubstr("out of memory")));
 }
 
 }  // namespace

@@ -38,6 +38,7 @@ std::vector<Kernel> kernels_for(int capability) {
                               {"reductions.cuh", "FindExtremeKernel<Int64, true>"},
                               {"reductions.cuh", "ScanKernel<float>"},
                               {"bags.cuh", "BagsKernel"},
+                              {"segments.cuh", "SegmentsKernel<SegmentMax>"},
                               {"images.cuh", "DepthwiseKernel<Formula>", activation},
                               {"images.cuh", "PoolKernel<PooledMax>"},
                               {"images.cuh", "ResizeKernel"},
@@ -56,13 +57,24 @@ std::vector<Kernel> kernels_for(int capability) {
     const bool has_every_form = setting.has_real_sizes || multiplier == multipliers.front();
     for (size_t tile = has_every_form ? 0 : std::size(kProductTiles) - 1; tile < std::size(kProductTiles); ++tile)
       kernels.push_back({"product.cuh", "ProductKernel<" + multiplier + ", " + std::to_string(tile) + ", NoActivation>"});
-    if (has_every_form && !multiplier.ends_with("16"))
+    if (multiplier == multipliers.front())
       kernels.push_back({"attention.cuh", "AttentionKernel<" + multiplier + '>'});
   }
   return kernels;
 }
 
-class RealNvrtc : public ::testing::TestWithParam<int> {};
+class WithNvrtc : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    try {
+      const KernelCompiler opened(setting.nvrtc_paths, {});
+    } catch (const GpuError& error) {
+      GTEST_SKIP() << error.what();
+    }
+  }
+};
+
+class RealNvrtc : public WithNvrtc, public ::testing::WithParamInterface<int> {};
 
 TEST_P(RealNvrtc, CompilesEveryKernel) {
   const KernelCompiler compiler(setting.nvrtc_paths, cubin_cache_folder());
@@ -76,21 +88,21 @@ TEST_P(RealNvrtc, CompilesEveryKernel) {
 
 INSTANTIATE_TEST_SUITE_P(Capability, RealNvrtc, ::testing::Values(75, 80, 90, 120), ::testing::PrintToStringParamName());
 
-TEST(KernelCompiling, AGpuThatIsNewerThanNvrtcGetsPtx) {
+TEST_F(WithNvrtc, AGpuThatIsNewerThanNvrtcGetsPtx) {
   const KernelCompiler compiler(setting.nvrtc_paths, {});
   const std::string source = Kernel{"movement.cuh", "IotaKernel"}.source();
   EXPECT_THAT(compiler.compile(source, 990), ::testing::HasSubstr(".entry tfgraft_kernel"));
   EXPECT_THAT(compiler.compile(source, kAmpere), ::testing::StartsWith(std::string(kElfMagic)));
 }
 
-TEST(KernelCompiling, AFailureSaysWhy) {
+TEST_F(WithNvrtc, AFailureSaysWhy) {
   EXPECT_THAT([] { KernelCompiler({"/no/such/libnvrtc.so"}, {}); },
               ::testing::ThrowsMessage<GpuError>(::testing::HasSubstr("install nvidia-cuda-nvrtc")));
   EXPECT_THAT([] { KernelCompiler(setting.nvrtc_paths, {}).compile(Kernel{"bags.cuh", "Missing"}.source(), kAmpere); },
               ::testing::ThrowsMessage<GpuError>(::testing::HasSubstr("Missing")));
 }
 
-class CubinCaching : public ::testing::Test {
+class CubinCaching : public WithNvrtc {
  protected:
   CubinCaching() {
     std::string name = fs::temp_directory_path() / "tfgraft-cache-XXXXXX";

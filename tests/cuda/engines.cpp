@@ -78,17 +78,16 @@ Tensors Engine::answer(const PlannedProgram& planned, const Tensors& inputs) {
   return outputs;
 }
 
-bool has_tensor_cores() { return cuda::Gpu::usable().traits().capability >= cuda::kAmpere; }
 
 WatchedGpu::WatchedGpu(const GpuChoices& choices)
     : device_(cuda_device(
           [this](std::span<const Constant> constants) {
             return std::make_unique<CountingCpu>(constants, launches_on_cpu_);
           },
-          {choices.products, [this](const std::string& warning) { warnings_.push_back(warning); }},
+          [this](const std::string& reason) { const std::scoped_lock lock(mutex_); fallbacks_.insert(reason); },
           traits_for(choices))) {}
 
-WatchedGpu::~WatchedGpu() { EXPECT_THAT(warnings_, ::testing::IsEmpty()); }
+WatchedGpu::~WatchedGpu() { EXPECT_THAT(fallbacks_, ::testing::IsEmpty()); }
 
 Engines::Engines(const Program& program, const GpuChoices& choices)
     : watched(choices), cpu(program, cpu_device(this_machine())), gpu(program, watched.device()) {}

@@ -3,7 +3,8 @@
 
 #include <atomic>
 #include <memory>
-#include <optional>
+#include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,15 +32,13 @@ class Engine {
 };
 
 struct GpuChoices {
-  CudaOptions::Products products = CudaOptions::Products::Float32;
   /// 0 keeps the GPU's own number. With one, even a small product takes a large tile; with many, it splits its depth.
   int64_t multiprocessors = 0;
   bool acts_as_turing = false;
 };
 
-bool has_tensor_cores();
 
-/// The CUDA device, watched. A test that has not taken its warnings fails, so that no test passes on the CPU alone.
+/// The CUDA device, watched. A test that has not taken the reasons for its fallbacks fails, so that no test passes on the CPU alone.
 class WatchedGpu {
  public:
   explicit WatchedGpu(const GpuChoices& choices = {});
@@ -50,11 +49,12 @@ class WatchedGpu {
   const OpenDevice& device() const { return device_; }
   /// These count from the last time that they were asked.
   int take_launches_on_cpu() { return launches_on_cpu_.exchange(0); }
-  std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
+  std::set<std::string> take_fallbacks() { return std::exchange(fallbacks_, {}); }
 
  private:
   std::atomic<int> launches_on_cpu_ = 0;
-  std::vector<std::string> warnings_;
+  std::mutex mutex_;
+  std::set<std::string> fallbacks_;
   OpenDevice device_;
 };
 

@@ -91,6 +91,21 @@ const LaunchCase kProductCases[] = {
         y = BatchProduct(backwards,backwards) left_order=0,1,2 right_order=0,2,1 result_order=0,1,2
         output(y))",
      {{f32({2, 9, 8})}}},
+    // A scale is stored as its bits. These are 0.25 and 1.
+    {"Attention",
+     R"(q = input(f32)
+        k = input(f32)
+        v = input(f32)
+        mask = input(f32)
+        y = Attention(q,k,v,mask) has_mask=1 scale=1048576000 query_order=0,2,1,3 key_order=0,2,1,3 value_order=0,2,1,3 result_order=0,2,1,3
+        plain = Attention(q,k,v) scale=1065353216 query_order=0,2,1,3 key_order=0,2,1,3 value_order=0,2,1,3 result_order=0,1,2,3
+        output(y,plain))",
+     {{f32({1, 1, 1, 1}), f32({1, 1, 1, 1}), f32({1, 1, 1, 1}), f32({1})},
+      {f32({2, 17, 2, 5}), f32({1, 35, 2, 5}), f32({1, 35, 2, 3}), f32({2, 1, 1, 35})},
+      {f32({1, 3, 1, 20}), f32({1, 6, 1, 20}), f32({1, 6, 1, 70}), f32({3, 1})},
+      {f32({1, 3, 1, 4}), f32({1, 0, 1, 4}), f32({1, 0, 1, 2}), f32({1})}},
+     {{f32({16, 128, 12, 64}), f32({16, 128, 12, 64}), f32({16, 128, 12, 64}), f32({16, 1, 128, 128})},
+      {f32({4, 1, 8, 64}), f32({4, 2000, 8, 64}), f32({4, 2000, 8, 64}), f32({2000})}}},
     {"Convolutions",
      R"(x = input(f32)
         stem = random(3,3,3,8)
@@ -307,6 +322,21 @@ const LaunchCase kOtherCases[] = {
      {{f32({3, 1}), {{2, 700}, kInt64, 0, 20}}, {f32({2, 45, 6}), {{2, 50, 3}, kInt64, 0, 3}}},
      {{f32({64, 50000}), {{64, 50000}, kInt64, 0, 9000}}},
      {kInt64, kInt32, kInt32}},
+    {"Segments",
+     R"(x = input(f32)
+        ids = input(i32)
+        rows = input(i32)
+        scales = input(f32)
+        count = int(9)
+        sums = UnsortedSegmentSum(x,ids,count,rows,scales) has_rows=1 has_scales=1
+        most = UnsortedSegmentMax(x,ids,count,rows) has_rows=1
+        least = UnsortedSegmentMin(scales,ids,count)
+        product = UnsortedSegmentProd(scales,ids,count)
+        output(sums,most,least,product))",
+     {{f32({4, 3}), {{70}, kInt32, -1, 8}, {{70}, kInt64, 0, 4}, f32({70, 1})},
+      {f32({2, 133}), {{5}, kInt32, 0, 9}, {{5}, kInt64, 0, 2}, f32({5, 1})},
+      {f32({2, 4}), {{0}, kInt32}, {{0}, kInt64}, f32({0, 1})}},
+     {{f32({10000, 256}), {{100000}, kInt32, 0, 9}, {{100000}, kInt64, 0, 10000}, f32({100000, 1})}}},
     {"Lstm",
      R"(x = input(f32)
         h = input(f32)

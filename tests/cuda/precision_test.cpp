@@ -11,27 +11,27 @@
 namespace tfgraft::native {
 namespace {
 
-using Products = CudaOptions::Products;
-
 /// x times these weights, with nothing else.
-Program dense_layer(const Tensor& weights) {
+Program dense_layer(const Tensor& weights, const Arithmetic& arithmetic = {}) {
   Program program = program_for("x = input(f32)\n w = random(1)\n y = Dense(x,w) depth_axes=1\n output(y)", {});
   *program.steps[0].as<step::Constant>() = {.sizes = weights.sizes, .bytes = std::string(weights.data(), weights.bytes())};
+  program.steps[1].layer()->arithmetic = arithmetic;
   return program;
 }
 
-Tensor reference_answer(const Program& program, const Tensor& x) {
+Tensor reference_answer(const Tensor& weights, const Tensor& x) {
   int handed_over = 0;
-  Tensor answer = Engine(program, reference_device(handed_over)).answer({x}).front();
+  Tensor answer = Engine(dense_layer(weights), reference_device(handed_over)).answer({x}).front();
   EXPECT_EQ(handed_over, 0);
   return answer;
 }
 
-double error_of(const Program& program, const Tensor& x, const GpuChoices& choices) {
-  Engines engines(program, choices);
-  const double error = relative_error(engines.gpu.answer({x}).front(), reference_answer(program, x));
-  EXPECT_EQ(engines.watched.take_launches_on_cpu(), 0);
-  return error;
+/// Straight from the GPU, since the CPU takes 16-bit arithmetic only with weights that are stored so.
+Tensor gpu_answer(const Program& program, const Tensor& x, const GpuChoices& choices = {}) {
+  WatchedGpu gpu(choices);
+  Tensor answer = Engine(program, gpu.device()).answer({x}).front();
+  EXPECT_EQ(gpu.take_launches_on_cpu(), 0);
+  return answer;
 }
 
 auto is_between(double low, double high) { return ::testing::AllOf(::testing::Gt(low), ::testing::Lt(high)); }
@@ -43,45 +43,49 @@ TEST(CudaPrecision, ALongSumOfPositiveTermsKeepsFloat32) {
     for (float& number : tensor->floats()) number = std::abs(number);
   }
   // One block takes the whole depth. Sums that were left to the tensor cores would be off by over 1e-5.
-  EXPECT_LT(error_of(dense_layer(weights), x, {.multiprocessors = 1}), 2e-6);
+  EXPECT_LT(relative_error(gpu_answer(dense_layer(weights), x, {.multiprocessors = 1}), reference_answer(weights, x)), 2e-6);
 }
 
 TEST(CudaPrecision, EachChoiceHasTheErrorOfItsType) {
-  if (!has_tensor_cores()) GTEST_SKIP() << "this GPU multiplies only float32";
+  if (!gpu_has_tensor_cores()) GTEST_SKIP() << "this GPU multiplies only float32";
   const Tensor x = random_floats({20, 70});
-  Program layer = dense_layer(random_floats({70, 19}));
-  EXPECT_LT(error_of(layer, x, {}), 3e-7);
-  EXPECT_THAT(error_of(layer, x, {Products::TF32}), is_between(5e-5, 5e-4));
-  EXPECT_THAT(error_of(layer, x, {Products::Float16}), is_between(5e-5, 5e-4));
-  EXPECT_THAT(error_of(layer, x, {Products::BFloat16}), is_between(5e-4, 4e-3));
-  EXPECT_LT(error_of(layer, x, {.products = Products::Float16, .acts_as_turing = true}), 1e-6);
+  const Tensor weights = random_floats({70, 19});
+  const auto error_of = [&](const Arithmetic& arithmetic, const GpuChoices& choices = {}) {
+    return relative_error(gpu_answer(dense_layer(weights, arithmetic), x, choices), reference_answer(weights, x));
+  };
+  EXPECT_LT(error_of(FloatArithmetic()), 3e-7);
+  EXPECT_THAT(error_of(Tf32Arithmetic()), is_between(5e-5, 5e-4));
+  EXPECT_THAT(error_of(Float16Arithmetic()), is_between(5e-5, 5e-4));
+  EXPECT_THAT(error_of(BFloat16Arithmetic()), is_between(5e-4, 4e-3));
+  EXPECT_LT(error_of(Float16Arithmetic(), {.acts_as_turing = true}), 1e-6);
 }
 
 TEST(CudaPrecision, HugeNumbersAndInfinitiesComeOutAsInFloat32) {
   const auto signalling_nan = std::bit_cast<float>(0x7f800001);
   const Tensor x = floats_of({6, 2}, {FLT_MAX, 0, 1e5, 1, INFINITY, 1, -INFINITY, INFINITY, signalling_nan, 1, 1, 0});
-  const Program layer = dense_layer(floats_of({2, 3}, {0x1p-10F, 0, INFINITY, 1, 1, 1}));
-  const Tensor expected = reference_answer(layer, x);
-  for (const Products products : {Products::Float32, Products::TF32, Products::Float16, Products::BFloat16}) {
-    const Tensor actual = Engines(layer, {products}).gpu.answer({x}).front();
+  const Tensor weights = floats_of({2, 3}, {0x1p-10F, 0, INFINITY, 1, 1, 1});
+  const Tensor expected = reference_answer(weights, x);
+  for (const Arithmetic& arithmetic :
+       std::vector<Arithmetic>{FloatArithmetic(), Tf32Arithmetic(), Float16Arithmetic(), BFloat16Arithmetic()}) {
+    const Tensor actual = gpu_answer(dense_layer(weights, arithmetic), x);
     for (int64_t i = 0; i < expected.count(); ++i) {
       EXPECT_TRUE(are_near({floats_of({}, {actual.floats()[i]})}, {floats_of({}, {expected.floats()[i]})}, 4e-3))
-          << "at " << i << " with choice " << static_cast<int>(products);
+          << "at " << i << " with arithmetic " << arithmetic.index();
     }
   }
 }
 
 TEST(CudaPrecision, AWeightThatFloat16CannotHoldSendsThePlanToTheCpu) {
-  if (!has_tensor_cores()) GTEST_SKIP() << "this GPU multiplies only float32";
-  Engines engines(dense_layer(floats_of({4, 4}, {1, 65520})), {Products::Float16});
+  if (!gpu_has_tensor_cores()) GTEST_SKIP() << "this GPU multiplies only float32";
+  Engines engines(dense_layer(floats_of({4, 4}, {1, 65520}), Float16Arithmetic()));
   engines.expect_agreement({random_floats({2, 4})}, 0, 1);
-  EXPECT_THAT(engines.watched.take_warnings(), ::testing::ElementsAre(::testing::HasSubstr("too large for float16")));
+  EXPECT_THAT(engines.watched.take_fallbacks(), ::testing::ElementsAre(::testing::HasSubstr("too large for float16")));
 }
 
 TEST(CudaPrecision, WeightsInFloat16RoundToTheNearest) {
-  if (!has_tensor_cores()) GTEST_SKIP() << "this GPU multiplies only float32";
-  const Program layer = dense_layer(floats_of({1, 6}, {1 + 0x1p-11F, 1 + 0x3p-11F, -65519, 0x3p-25F, 0x1p-25F, 0x7ffp-25F}));
-  EXPECT_EQ(Engines(layer, {Products::Float16}).gpu.answer({floats_of({1, 1}, {1})}).front(),
+  if (!gpu_has_tensor_cores()) GTEST_SKIP() << "this GPU multiplies only float32";
+  const Program layer = dense_layer(floats_of({1, 6}, {1 + 0x1p-11F, 1 + 0x3p-11F, -65519, 0x3p-25F, 0x1p-25F, 0x7ffp-25F}), Float16Arithmetic());
+  EXPECT_EQ(gpu_answer(layer, floats_of({1, 1}, {1})),
             floats_of({1, 6}, {1, 1 + 0x1p-9F, -65504, 0x1p-23F, 0, 0x1p-14F}));
 }
 
@@ -95,11 +99,11 @@ TEST(CudaPrecision, NarrowWeightsAreWidenedUnlessTheLayerMayRoundItsData) {
   }
   const Tensor x = random_floats({5, 12});
   Program layer = dense_layer(weights);
-  const Tensor expected = reference_answer(layer, x);
+  const Tensor expected = reference_answer(weights, x);
   layer.steps[0].as<step::Constant>()->bytes = halves;
   layer.steps[0].as<step::Constant>()->narrow_format = NarrowFormat{Encoding::BFloat16}.numbers();
   EXPECT_LT(relative_error(Engines(layer).gpu.answer({x}).front(), expected), 3e-7);
-  if (!has_tensor_cores()) return;
+  if (!gpu_has_tensor_cores()) return;
   layer.steps[1].layer()->arithmetic = BFloat16Arithmetic();
   EXPECT_THAT(relative_error(Engines(layer).gpu.answer({x}).front(), expected), is_between(3e-4, 4e-3));
 }

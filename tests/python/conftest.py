@@ -8,6 +8,10 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 # Tests run side by side.
 os.environ.setdefault("TFGRAFT_IGNORE_LOAD", "1")
 
+# So that `--device auto` chooses alike on every machine.
+os.environ.setdefault("TFGRAFT_CUDA_DRIVER", "no-driver")
+
+import emulator
 import forked_runner
 import pytest
 import tfgraft_launcher
@@ -16,6 +20,7 @@ import tfgraft_launcher
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=60, help="random graphs for each property test")
     parser.addoption("--sweeps", choices=["all", "tenth"], default="all", help="how much OpenVINO and XLA are tried on")
+    parser.addoption("--emulate-all", action="store_true", help="try the emulated GPU on every example and seed")
 
 
 @pytest.fixture
@@ -28,6 +33,14 @@ def sweep(request):
     """Gives the cases that a backend is tried on. OpenVINO and XLA are slow, and their code seldom changes."""
     takes_all = request.config.getoption("--sweeps") == "all"
     return lambda backend, cases: cases if takes_all or backend not in ("openvino", "xla") else cases[::10]
+
+
+@pytest.fixture
+def emulated_gpu(request, monkeypatch):
+    """Gives the cases that the GPU is tried on. Each new kernel takes the emulator a run of the C++ compiler."""
+    for name, value in emulator.WITH_GPU.items():
+        monkeypatch.setenv(name, value)
+    return lambda cases, step: cases if request.config.getoption("--emulate-all") else cases[::step]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,6 +7,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import emulator
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -379,3 +380,18 @@ def test_backends(tmp_path, monkeypatch, sweep, backend, trials):
                 ):
                     faults.setdefault(str(culprit), []).append(fault)
     assert_none([f"{culprit} {'; '.join(dict.fromkeys(found))}" for culprit, found in faults.items()])
+
+
+def test_the_emulated_gpu(tmp_path, emulated_gpu):
+    taken = emulated_gpu(examples_taken_by("native", tmp_path / "all.pb"), 16)
+    groups = [taken[i : i + EXAMPLES_IN_A_CLUSTER] for i in range(0, len(taken), EXAMPLES_IN_A_CLUSTER)]
+    outputs, flag = write_groups(tmp_path / "in.pb", groups)
+    tfgraft("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", flag, "--device=cuda", "--no-verify")
+    with Server(tmp_path / "out.pb") as server:
+        faults = [
+            f"{culprit} {fault}"
+            for index, examples in enumerate(groups)
+            for culprit, fault in faults_of_group(server, f"{index}/", examples, outputs[index], NATIVE_TRIALS)
+        ]
+        assert server.worker.submit(emulator.kernels_run_by_plugin).result() > len(taken)
+    assert_none(faults)

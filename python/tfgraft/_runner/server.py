@@ -15,7 +15,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgraft._plugin import finish_profile, read_number, seconds_in_clusters, start_profile
+from tfgraft._plugin import finish_profile, read_number, read_text, seconds_in_clusters, start_profile
 from tfgraft._runner.objects import LoadedMethods, LoadedObject
 from tfgraft._runner.op_times import time_ops
 from tfgraft._runner.tensors import read_tensor, write_tensor
@@ -172,6 +172,9 @@ class Runner:
             return {}
         return {"ops": time_ops(self.load(request).session, request["fetches"], feeds_of(request), request["seconds"])}
 
+    def gpu_obstacle(self, _: Message) -> Message:
+        return {"reason": read_text("tfgraft_gpu_obstacle")}
+
     def start_profile(self, _: Message) -> Message:
         start_profile()
         return {}
@@ -204,6 +207,8 @@ def main() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     limit_memory()
+    # A TensorFlow that sees a GPU would otherwise take nearly all of its memory, and leave the engine none.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     runner = Runner()
     for line in sys.stdin:
         request = json.loads(line)

@@ -1,8 +1,5 @@
 #include "engine/cuda/device.h"
 
-#include <atomic>
-#include <limits>
-#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -15,101 +12,77 @@ namespace tfgraft::native {
 namespace cuda {
 namespace {
 
-class WarningOnce {
- public:
-  explicit WarningOnce(std::function<void(const std::string&)> warn) : warn_(std::move(warn)) {}
-
-  void give(const GpuError& error) {
-    if (warn_ && !is_given_.exchange(true)) warn_(std::string("running on the CPU, not the GPU: ") + error.what());
-  }
-
- private:
-  std::function<void(const std::string&)> warn_;
-  std::atomic<bool> is_given_ = false;
-};
-
 class CudaPlan : public PreparedPlan {
  public:
   /// `staged` is null if the GPU has no part in the plan.
-  CudaPlan(const Plan& plan, std::unique_ptr<StagedPlan> staged, Device& cpu, int threads, WarningOnce& warning)
-      : plan_(plan), staged_(std::move(staged)), fallback_(plan, cpu, threads), warning_(warning) {
+  CudaPlan(const Plan& plan, std::unique_ptr<StagedPlan> staged, Device& cpu, int threads,
+           const NoteFallback& note_fallback)
+      : staged_(std::move(staged)), fallback_(plan, cpu, threads), note_fallback_(note_fallback) {
     if (!staged_) fallback_.prepared();
   }
 
   Outcome run(std::span<char* const> tensors, std::span<StepClock> clocks) const override {
     if (!staged_) return fallback_.run(tensors, clocks);
-    std::optional<size_t> faulty_launch;
     try {
       return staged_->run(tensors, clocks);
-    } catch (const LaunchFault& fault) {
-      faulty_launch = fault.launch;
+    } catch (const BadValue&) {
+      // A kernel reports only that it met one. The CPU finds the first, and words the complaint.
+      return fallback_.run(tensors, {});
     } catch (const GpuError& error) {
-      warning_.give(error);
+      note_fallback_(error.what());
+      return fallback_.run(tensors, clocks);
     }
-    return faulty_launch ? refuse(*faulty_launch, tensors) : fallback_.run(tensors, clocks);
   }
 
-  /// A GPU is quickest on a whole batch.
-  double weights_fetched() const override {
-    return staged_ ? std::numeric_limits<float>::max() : fallback_.prepared().weights_fetched();
-  }
+  double weights_fetched() const override { return staged_ ? 0 : fallback_.prepared().weights_fetched(); }
+  bool runs_on_gpu(size_t step) const override { return staged_ && staged_->has_kernels_for(step); }
 
  private:
-  /// A kernel reports only that its launch met a bad value. The CPU finds the first one, and words the complaint.
-  Outcome refuse(size_t launch, std::span<char* const> tensors) const {
-    try {
-      return fallback_.run(tensors, {});
-    } catch (const std::invalid_argument& error) {
-      const std::optional<size_t> cost = plan_.launches[launch].step;
-      if (!cost) throw;
-      const Step& step = *plan_.costs[*cost].step;
-      if (std::string_view(error.what()).starts_with(step.node + ": ")) throw;
-      blame(step, error);
-    }
-  }
-
-  const Plan& plan_;
   std::unique_ptr<StagedPlan> staged_;
   CpuFallback fallback_;
-  WarningOnce& warning_;
+  const NoteFallback& note_fallback_;
 };
 
 class CudaDevice : public Device {
  public:
-  CudaDevice(std::span<const Constant> constants, std::unique_ptr<Device> cpu, CudaOptions::Products products,
-             std::optional<GpuTraits> traits, std::shared_ptr<WarningOnce> warning)
-      : cpu_(std::move(cpu)), weights_(constants), products_(products), traits_(traits), warning_(std::move(warning)) {}
+  CudaDevice(std::span<const Constant> constants, std::unique_ptr<Device> cpu, std::optional<GpuTraits> traits,
+             NoteFallback note_fallback)
+      : cpu_(std::move(cpu)), weights_(constants), traits_(traits), note_fallback_(std::move(note_fallback)) {}
 
   std::unique_ptr<PreparedPlan> prepare(const Plan& plan, int threads) override {
     std::unique_ptr<StagedPlan> staged;
     try {
-      const Target target{traits_.value_or(Gpu::usable().traits()), products_};
-      Schedule schedule = schedule_of(plan, target);
+      Schedule schedule = schedule_of(plan, traits_.value_or(Gpu::usable().traits()));
       if (schedule.uses_gpu())
-        staged = std::make_unique<StagedPlan>(plan, std::move(schedule), *cpu_, weights_, threads);
+        staged = std::make_unique<StagedPlan>(plan, std::move(schedule), *cpu_, weights_, *workspaces_, threads);
     } catch (const GpuError& error) {
-      warning_->give(error);
+      note_fallback_(error.what());
     }
-    return std::make_unique<CudaPlan>(plan, std::move(staged), *cpu_, threads, *warning_);
+    return std::make_unique<CudaPlan>(plan, std::move(staged), *cpu_, threads, note_fallback_);
   }
+
+  Device& host() override { return *cpu_; }
 
  private:
   std::unique_ptr<Device> cpu_;
   Weights weights_;
-  CudaOptions::Products products_;
+  std::shared_ptr<WorkspacePool> workspaces_ = WorkspacePool::shared();
   std::optional<GpuTraits> traits_;
-  std::shared_ptr<WarningOnce> warning_;
+  NoteFallback note_fallback_;
 };
 
-OpenDevice opener(OpenDevice cpu, CudaOptions options, std::optional<GpuTraits> traits) {
-  auto warning = std::make_shared<WarningOnce>(std::move(options.warn));
-  return [cpu = std::move(cpu), products = options.products, traits, warning](std::span<const Constant> constants) {
-    return std::make_unique<CudaDevice>(constants, cpu(constants), products, traits, warning);
+OpenDevice opener(OpenDevice cpu, NoteFallback note_fallback, std::optional<GpuTraits> traits) {
+  return [cpu = std::move(cpu), note = std::move(note_fallback), traits](std::span<const Constant> constants) {
+    return std::make_unique<CudaDevice>(constants, cpu(constants), traits, note);
   };
 }
 
 }  // namespace
 }  // namespace cuda
+
+bool has_usable_gpu() { return cuda::Gpu::if_usable() != nullptr; }
+
+bool gpu_has_tensor_cores() { return has_usable_gpu() && cuda::Gpu::usable().traits().capability >= cuda::kAmpere; }
 
 std::string cuda_obstacle() {
   try {
@@ -120,12 +93,12 @@ std::string cuda_obstacle() {
   }
 }
 
-OpenDevice cuda_device(OpenDevice cpu, CudaOptions options) {
-  return cuda::opener(std::move(cpu), std::move(options), std::nullopt);
+OpenDevice cuda_device(OpenDevice cpu, NoteFallback note_fallback) {
+  return cuda::opener(std::move(cpu), std::move(note_fallback), std::nullopt);
 }
 
-OpenDevice cuda_device(OpenDevice cpu, CudaOptions options, const cuda::GpuTraits& traits) {
-  return cuda::opener(std::move(cpu), std::move(options), traits);
+OpenDevice cuda_device(OpenDevice cpu, NoteFallback note_fallback, const cuda::GpuTraits& traits) {
+  return cuda::opener(std::move(cpu), std::move(note_fallback), traits);
 }
 
 }  // namespace tfgraft::native

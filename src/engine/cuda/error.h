@@ -1,13 +1,15 @@
 #pragma once
 
-#include <stdexcept>
+#include <string>
+
+#include "program/errors.h"
 
 namespace tfgraft::native::cuda {
 
 /// The GPU cannot do something, through no fault of the request. The CPU then does it.
-class GpuError : public std::runtime_error {
+class GpuError : public CodedError {
  public:
-  using std::runtime_error::runtime_error;
+  explicit GpuError(const std::string& message) : CodedError(Code::FailedPrecondition, message) {}
 };
 
 }  // namespace tfgraft::native::cuda

@@ -62,8 +62,11 @@ PlannedProgram::PlannedProgram(const LoadedProgram& loaded, const Program& steps
     : loaded_(loaded),
       input_sizes_(roles.is_stage ? std::vector<Sizes>() : request.sizes),
       threads_(threads),
-      plan_(Planner(loaded.constants_, *loaded.device_).plan_program(steps, roles, request)),
-      prepared_(loaded.device_->prepare(plan_, threads)) {}
+      plan_(Planner(loaded.constants_, loaded.device_->host()).plan_program(steps, roles, request)) {
+  // A stage's tensors lie in the host's memory, and only products repay taking them elsewhere.
+  Device& device = roles.is_stage && multiply_adds() == 0 ? loaded.device_->host() : *loaded.device_;
+  prepared_ = device.prepare(plan_, threads);
+}
 
 double PlannedProgram::multiply_adds() const {
   double total = 0;
@@ -84,7 +87,7 @@ const PlannedProgram& PlannedProgram::uncalibrated() const {
 bool PlannedProgram::run_within_ranges(std::span<char* const> tensors) const {
   std::vector<StepClock> clocks(is_profiling() ? plan_.costs.size() : 0);
   const PreparedPlan::Outcome outcome = prepared_->run(tensors, clocks);
-  if (!clocks.empty()) record_call(plan_.costs, clocks);
+  if (!clocks.empty()) record_call(plan_.costs, clocks, prepared_.get());
   return outcome == PreparedPlan::Outcome::Done;
 }
 

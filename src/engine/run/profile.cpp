@@ -30,14 +30,16 @@ void start_profile() {
 
 bool is_profiling() { return process_profile().is_on.load(std::memory_order_relaxed); }
 
-void record_call(std::span<const StepCost> costs, std::span<const StepClock> clocks) {
+void record_call(std::span<const StepCost> costs, std::span<const StepClock> clocks, const PreparedPlan* plan) {
   Profile& profile = process_profile();
   const std::scoped_lock lock(profile.mutex);
   for (size_t i = 0; i < costs.size(); ++i) {
     if (clocks[i] == 0) continue;
     const StepCost& cost = costs[i];
     const auto [position, is_new] = profile.positions.try_emplace({cost.step, cost.sizes}, profile.totals.size());
-    if (is_new) profile.totals.push_back({cost.step->node, std::string(cost.step->name()), cost.sizes});
+    if (is_new)
+      profile.totals.push_back(
+          {cost.step->node, std::string(cost.step->name()), cost.sizes, plan && plan->runs_on_gpu(i)});
     StepTotal& total = profile.totals[position->second];
     total.nanoseconds += clocks[i];
     total.multiply_adds += cost.multiply_adds;

@@ -11,7 +11,8 @@ struct StepTotal {
   std::string kind;
   /// Of its first output.
   Sizes sizes;
-  /// Of all threads together.
+  bool is_on_gpu = false;
+  /// Of all threads together, or of the GPU.
   int64_t nanoseconds = 0;
   double multiply_adds = 0;
   int64_t bytes = 0;
@@ -20,7 +21,9 @@ struct StepTotal {
 /// Forgets what was recorded before.
 void start_profile();
 bool is_profiling();
-void record_call(std::span<const StepCost> costs, std::span<const StepClock> clocks);
+/// `plan` is null for a step that no plan holds.
+void record_call(std::span<const StepCost> costs, std::span<const StepClock> clocks,
+                 const PreparedPlan* plan = nullptr);
 /// In the order in which the steps first ran.
 std::vector<StepTotal> finish_profile();
 

@@ -9,6 +9,8 @@
 
 #include "engine/cpu/packed_weights.h"
 #include "engine/cpu/system/pool.h"
+#include "engine/cuda/memory.h"
+#include "engine/plan/layout.h"
 #include "runtime/standalone/model.h"
 
 namespace tfgraft::standalone {
@@ -66,6 +68,29 @@ bool is_aligned(const void* data, native::Type type) {
   return reinterpret_cast<uintptr_t>(data) % std::min<int64_t>(width_of(type), alignof(int64_t)) == 0;
 }
 
+/// Nothing for 0.
+std::optional<native::DeviceKind> device_numbered(int32_t number) {
+  require(number >= 0 && number <= TFGRAFT_CUDA, "a device is not a tfgraft_device");
+  if (number == 0) return std::nullopt;
+  return number == TFGRAFT_CUDA ? native::DeviceKind::Cuda : native::DeviceKind::Cpu;
+}
+
+/// Throws unless a tensor that claims to be on the GPU can be.
+bool is_on_gpu(const tfgraft_tensor& tensor, const native::IndexedPort& port) {
+  if (device_numbered(tensor.device) != native::DeviceKind::Cuda) return false;
+  if (port.type == native::Type::String)
+    throw std::invalid_argument("'" + port.key + "' holds strings, which cannot be on the GPU");
+  if (tensor.data && !native::lies_on_gpu(tensor.data))
+    throw std::invalid_argument("'" + port.key + "' is not in the memory of the first GPU that CUDA shows");
+  return true;
+}
+
+bool has_tensor_on_gpu(std::span<const tfgraft_tensor> tensors, const std::vector<native::IndexedPort>& ports) {
+  bool has_any = false;
+  for (size_t i = 0; i < tensors.size(); ++i) has_any |= is_on_gpu(tensors[i], ports[i]);
+  return has_any;
+}
+
 Buffer input_buffer(const tfgraft_tensor& tensor, const native::IndexedPort& port) {
   const auto reject = [&](const std::string& fault) {
     throw std::invalid_argument("the input '" + port.key + "' " + fault);
@@ -81,12 +106,14 @@ Buffer input_buffer(const tfgraft_tensor& tensor, const native::IndexedPort& por
 /// The outputs of one call. Numbers go straight to their buffers. Strings wait here until their bytes can be counted.
 class Outputs {
  public:
-  Outputs(std::span<tfgraft_tensor> tensors, const std::vector<native::IndexedPort>& ports)
-      : tensors_(tensors), ports_(ports) {}
+  /// With `needs_host_memory`, those that belong on the GPU wait here too.
+  Outputs(std::span<tfgraft_tensor> tensors, const std::vector<native::IndexedPort>& ports, bool needs_host_memory)
+      : tensors_(tensors), ports_(ports), needs_host_memory_(needs_host_memory) {}
   Outputs(const Outputs&) = delete;
   Outputs& operator=(const Outputs&) = delete;
   ~Outputs() {
-    for (tfgraft_tensor* tensor : allocated_) std::free(std::exchange(tensor->data, nullptr));
+    for (tfgraft_tensor* tensor : allocated_)
+      (tensor->device == TFGRAFT_CUDA ? tfgraft_free_on_gpu : tfgraft_free)(std::exchange(tensor->data, nullptr));
   }
 
   char* allocate(size_t output, const Sizes& sizes) {
@@ -98,12 +125,16 @@ class Outputs {
     tensor.rank = static_cast<int32_t>(sizes.size());
     std::ranges::copy(sizes, tensor.sizes);
     const size_t count = runtime::element_count(sizes);
+    if (needs_host_memory_ && tensor.device == TFGRAFT_CUDA)
+      return for_gpu_.emplace_back(output, count * width_of(type)).second.data();
     if (type != native::Type::String) return room_for(output, count * width_of(type));
     return reinterpret_cast<char*>(strings_.emplace_back(output, count).second.data());
   }
 
   void finish() {
     for (const auto& [output, texts] : strings_) copy_strings(output, texts);
+    for (const auto& [output, bytes] : for_gpu_)
+      native::copy_with_gpu(room_for(output, bytes.size()), bytes.data(), std::ssize(bytes));
     if (!shortfall_.empty()) throw CodedError(Code::OutOfRange, shortfall_);
     allocated_.clear();
   }
@@ -114,7 +145,8 @@ class Outputs {
     const size_t capacity = std::exchange(tensor.bytes, bytes);
     if (!tensor.data) {
       allocated_.push_back(&tensor);
-      tensor.data = std::malloc(std::max<size_t>(bytes, 1));
+      tensor.data = tensor.device == TFGRAFT_CUDA ? native::allocate_on_gpu(static_cast<int64_t>(bytes))
+                                                  : std::malloc(std::max<size_t>(bytes, 1));
       if (!tensor.data) throw std::bad_alloc();
     } else if (capacity < bytes) {
       // The call goes on, so that it changes the model's state as any other does, and finds the sizes of all outputs.
@@ -139,7 +171,9 @@ class Outputs {
 
   std::span<tfgraft_tensor> tensors_;
   const std::vector<native::IndexedPort>& ports_;
+  bool needs_host_memory_;
   std::vector<tfgraft_tensor*> allocated_;
+  std::vector<std::pair<size_t, std::vector<char>>> for_gpu_;
   std::vector<std::pair<size_t, std::vector<Text>>> strings_;
   std::vector<std::vector<char>> spares_;
   std::string shortfall_;
@@ -164,7 +198,18 @@ void run(const Signature& signature, std::span<const tfgraft_tensor> inputs, std
   buffers.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) buffers.push_back(input_buffer(inputs[i], entry_point.inputs[i]));
   native::CallScope scope(deadline_after(timeout_seconds));
-  Outputs results(outputs, entry_point.outputs);
+  const bool has_input_on_gpu = has_tensor_on_gpu(inputs, entry_point.inputs);
+  const bool uses_gpu_memory = has_tensor_on_gpu(outputs, entry_point.outputs) || has_input_on_gpu;
+  if (uses_gpu_memory) native::await_default_stream();
+  const bool needs_host_memory = uses_gpu_memory && !signature.model->takes_gpu_memory(signature.position);
+  std::vector<std::vector<char>> fetched;
+  for (size_t i = 0; needs_host_memory && i < inputs.size(); ++i) {
+    if (inputs[i].device != TFGRAFT_CUDA) continue;
+    const int64_t bytes = native::count_of(buffers[i].sizes) * width_of(entry_point.inputs[i].type);
+    buffers[i].data = fetched.emplace_back(bytes).data();
+    native::copy_with_gpu(buffers[i].data, inputs[i].data, bytes);
+  }
+  Outputs results(outputs, entry_point.outputs, needs_host_memory);
   const auto allocate = [&](size_t output, const Sizes& sizes) { return results.allocate(output, sizes); };
   signature.model->run(signature.position, buffers, allocate, scope);
   results.finish();
@@ -178,7 +223,7 @@ Options options_from(const tfgraft_options* given) {
   std::memcpy(&known, given, given->size);
   constexpr int kMostThreads = 4096;
   require(known.threads >= 0 && known.threads <= kMostThreads, "the number of threads is not from 0 to 4096");
-  return {known.threads};
+  return {.threads = known.threads, .device = device_numbered(known.device)};
 }
 
 }  // namespace
@@ -233,6 +278,8 @@ tfgraft_code tfgraft_run(const tfgraft_signature* signature, const tfgraft_tenso
 }
 
 void tfgraft_free(void* data) { std::free(data); }
+
+void tfgraft_free_on_gpu(void* data) { tfgraft::native::free_on_gpu(data); }
 
 void tfgraft_set_spin_microseconds(int64_t microseconds) {
   constexpr int64_t kLongest = 3'600'000'000;

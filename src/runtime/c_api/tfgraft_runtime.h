@@ -10,7 +10,7 @@
  *   tfgraft_close(model);
  *
  * Any number of threads may call any of these at once, on one model too, until it is closed. After a fork, the child
- * may go on using a model on which no call was running.
+ * may go on using a model on which no call was running; it gets the GPU only if its parent has not used it.
  *
  * A later library with the same soname runs programs that were built with this header.
  */
@@ -38,7 +38,7 @@ typedef enum tfgraft_code {
   TFGRAFT_NOT_FOUND = 5,           /* the folder, or a file of it, is missing */
   TFGRAFT_PERMISSION_DENIED = 7,   /* a file may not be read */
   TFGRAFT_RESOURCE_EXHAUSTED = 8,  /* there is too little memory, or the request is past a limit */
-  TFGRAFT_FAILED_PRECONDITION = 9, /* the model needs TensorFlow, or a later library */
+  TFGRAFT_FAILED_PRECONDITION = 9, /* the model needs TensorFlow or a later library, or a tensor needs a GPU */
   TFGRAFT_OUT_OF_RANGE = 11,       /* a buffer is too small for its output */
   TFGRAFT_UNIMPLEMENTED = 12,      /* the request needs what only TensorFlow has */
   TFGRAFT_INTERNAL = 13,
@@ -62,6 +62,12 @@ typedef enum tfgraft_type {
   TFGRAFT_FLOAT16 = 19
 } tfgraft_type;
 
+/* The numbers are DLPack's. */
+typedef enum tfgraft_device {
+  TFGRAFT_CPU = 1,
+  TFGRAFT_CUDA = 2 /* the first GPU that CUDA shows, in its primary context */
+} tfgraft_device;
+
 /* Any bytes, with no zero at their end. */
 typedef struct tfgraft_string {
   const char* data;
@@ -74,7 +80,8 @@ typedef struct tfgraft_tensor {
   int32_t rank;
   int64_t sizes[TFGRAFT_MAX_RANK];
   void* data;
-  size_t bytes; /* for outputs only: see tfgraft_run */
+  size_t bytes;   /* for outputs only: see tfgraft_run */
+  int32_t device; /* the tfgraft_device whose memory holds the data; 0 is the CPU too */
 } tfgraft_tensor;
 
 /* An input or an output, as the model declares it. */
@@ -99,6 +106,7 @@ typedef struct tfgraft_signature {
 typedef struct tfgraft_options {
   size_t size;
   int32_t threads; /* for each call; by default TFGRAFT_THREADS, or else the cores that the process may use */
+  int32_t device;  /* a tfgraft_device; by default TFGRAFT_DEVICE, or else the one that the model was compiled for */
 } tfgraft_options;
 
 typedef struct tfgraft_model tfgraft_model;
@@ -129,11 +137,20 @@ const tfgraft_signature* tfgraft_find_signature(const tfgraft_model* model, cons
  * small, the call ends with TFGRAFT_OUT_OF_RANGE, and each `bytes` says what is needed. A call that fails leaves
  * nothing to free.
  *
+ * Any tensor but one of strings may have TFGRAFT_CUDA for its `device`. The call then starts by waiting for CUDA's
+ * default stream, and its outputs are complete when it returns. A buffer that the library makes on the GPU goes to
+ * tfgraft_free_on_gpu. Such tensors are copied only for a signature that does part of its work outside a GPU's plans.
+ *
  * A loop stops once `timeout_seconds` have passed. 0 means never. */
 tfgraft_code tfgraft_run(const tfgraft_signature* signature, const tfgraft_tensor* inputs, size_t input_count,
                          tfgraft_tensor* outputs, size_t output_count, double timeout_seconds);
-/* Takes NULL too. */
+/* Both take NULL too. */
 void tfgraft_free(void* data);
+void tfgraft_free_on_gpu(void* data);
+
+/* Why work that was meant for the GPU has run on the CPU in this process, or would. Empty if all is well. It opens the
+ * GPU. The text lasts until the thread asks again. */
+const char* tfgraft_gpu_obstacle(void);
 
 /* How long an idle thread spins before it sleeps, for the whole process. The default is 500. With 0, an idle process
  * takes no CPU at once, and each call pays for waking its threads. */

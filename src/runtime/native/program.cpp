@@ -1,10 +1,12 @@
 #include "runtime/native/program.h"
 
-#include "engine/cpu/device.h"
+#include "engine/cpu/system/pool.h"
+#include "engine/cuda/device.h"
 #include "engine/run/loaded_program.h"
 #include "engine/staged/staged_program.h"
 #include "program/codec.h"
 #include "runtime/cluster_runner.h"
+#include "runtime/native/devices.h"
 
 namespace tfgraft::native {
 namespace {
@@ -74,13 +76,16 @@ class PlannedExecutable : public runtime::Executable {
 /// A program that one plan holds. Its executables are plans, which hold no weights.
 class OnePlanProgram : public runtime::Program {
  public:
-  explicit OnePlanProgram(std::unique_ptr<LoadedProgram> loaded)
+  OnePlanProgram(std::unique_ptr<LoadedProgram> loaded, DeviceKind device)
       : loaded_(std::move(loaded)),
+        device_(device),
         inputs_(specs_of(loaded_->program().inputs)),
         outputs_(specs_of(loaded_->program().outputs)) {}
 
   const std::vector<runtime::TensorSpec>& inputs() const override { return inputs_; }
   const std::vector<runtime::TensorSpec>& outputs() const override { return outputs_; }
+
+  bool runs_on_gpu() const override { return device_ == DeviceKind::Cuda && has_usable_gpu(); }
 
   std::shared_ptr<runtime::Executable> compile(const runtime::Specialization& specialization,
                                                int cores) const override {
@@ -90,6 +95,7 @@ class OnePlanProgram : public runtime::Program {
 
  private:
   std::unique_ptr<LoadedProgram> loaded_;
+  DeviceKind device_;
   std::vector<runtime::TensorSpec> inputs_;
   std::vector<runtime::TensorSpec> outputs_;
 };
@@ -130,17 +136,18 @@ class StagedRunner : public runtime::Runner {
 }  // namespace
 
 std::unique_ptr<runtime::Runner> make_runner(std::string_view program, std::span<const std::string_view> weights,
-                                             const runtime::Batching& batching) {
-  return make_runner(decode(program), weights, batching);
+                                             const runtime::Batching& batching, DeviceKind device) {
+  return make_runner(decode(program), weights, batching, device);
 }
 
 std::unique_ptr<runtime::Runner> make_runner(Program program, std::span<const std::string_view> weights,
-                                             const runtime::Batching& batching) {
+                                             const runtime::Batching& batching, DeviceKind device) {
   auto loaded = std::make_unique<LoadedProgram>(std::make_shared<const Program>(std::move(program)), weights,
-                                                cpu_device(this_machine()));
+                                                device_opener(device));
   auto staged = std::make_unique<StagedProgram>(*loaded);
   if (staged->is_one_plan())
-    return std::make_unique<runtime::ClusterRunner>(std::make_unique<OnePlanProgram>(std::move(loaded)), batching);
+    return std::make_unique<runtime::ClusterRunner>(std::make_unique<OnePlanProgram>(std::move(loaded), device),
+                                                    batching);
   return std::make_unique<StagedRunner>(std::move(loaded), std::move(staged), batching.one_core ? 1 : batching.threads);
 }
 

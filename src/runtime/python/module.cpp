@@ -10,6 +10,7 @@
 #include <cstring>
 #include <forward_list>
 #include <numeric>
+#include <optional>
 #include <span>
 
 #include "program/type.h"
@@ -95,6 +96,21 @@ class BorrowedArray {
   bool is_held_;
 };
 
+nb::dlpack::dtype dlpack_type_of(Type type) {
+  const nb::dlpack::dtype_code code =
+      type == Type::BFloat16 ? nb::dlpack::dtype_code::Bfloat : array_type_of(type).code;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * width_of(type)), 1};
+}
+
+using GpuArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cuda>;
+
+/// From a DLPack capsule. Nothing unless it is contiguous and of this type, since nothing on the GPU is converted.
+std::optional<GpuArray> gpu_array_of(nb::handle capsule, Type type) {
+  GpuArray array;
+  const bool fits = nb::try_cast(capsule, array, /*convert=*/false) && array.dtype() == dlpack_type_of(type);
+  return fits ? std::optional(array) : std::nullopt;
+}
+
 /// The inputs of one call, with all that keeps their elements.
 class Inputs {
  public:
@@ -103,15 +119,32 @@ class Inputs {
     const Type type = type_of(port.type);
     if (type == Type::String) return add_strings(value, port, tensor);
     if (type == Type::BFloat16 || !arrays_.emplace_front(value).holds(type)) {
+      if (const nb::object capsule = helper("capsule_if_on_gpu")(value); !capsule.is_none())
+        return add_from_gpu(capsule, port, tensor);
       const nb::object converted = helper("as_array")(value, name_of(type), text_of(port.key));
       if (!arrays_.emplace_front(converted).holds(type)) throw nb::type_error("an input cannot be read as an array");
     }
     arrays_.front().describe(tensor);
   }
 
+  bool has_any_on_gpu() const { return !on_gpu_.empty(); }
+
   std::vector<tfgraft_tensor> tensors;
 
  private:
+  void add_from_gpu(nb::handle capsule, const tfgraft_port& port, tfgraft_tensor& tensor) {
+    const std::optional<GpuArray> array = gpu_array_of(capsule, type_of(port.type));
+    if (!array) {
+      const nb::str message = nb::str("the input '{}' is on the GPU, so it must be contiguous and {} already")
+                                  .format(text_of(port.key), name_of(type_of(port.type)));
+      throw nb::type_error(message.c_str());
+    }
+    on_gpu_.push_back(*array);
+    set_sizes(tensor, std::span(array->shape_ptr(), array->ndim()));
+    tensor.data = const_cast<void*>(array->data());
+    tensor.device = TFGRAFT_CUDA;
+  }
+
   void add_strings(nb::handle value, const tfgraft_port& port, tfgraft_tensor& tensor) {
     const nb::object sizes_and_items = helper("as_strings")(value, text_of(port.key));
     set_sizes(tensor, nb::cast<std::vector<int64_t>>(sizes_and_items[0]));
@@ -124,17 +157,22 @@ class Inputs {
   }
 
   std::forward_list<BorrowedArray> arrays_;
+  std::vector<GpuArray> on_gpu_;
   std::forward_list<std::pair<nb::object, std::vector<tfgraft_string>>> strings_;
 };
 
 /// The outputs of one call. The buffer of an array passes to that array.
 class Outputs {
  public:
-  explicit Outputs(size_t count) : tensors(count) {}
+  Outputs(std::span<const tfgraft_port> ports, bool stay_on_gpu) : tensors(ports.size()) {
+    for (size_t i = 0; stay_on_gpu && i < ports.size(); ++i)
+      tensors[i].device = ports[i].type == TFGRAFT_STRING ? TFGRAFT_CPU : TFGRAFT_CUDA;
+  }
   Outputs(const Outputs&) = delete;
   Outputs& operator=(const Outputs&) = delete;
   ~Outputs() {
-    for (const tfgraft_tensor& tensor : tensors) tfgraft_free(tensor.data);
+    for (const tfgraft_tensor& tensor : tensors)
+      (tensor.device == TFGRAFT_CUDA ? tfgraft_free_on_gpu : tfgraft_free)(tensor.data);
   }
 
   nb::object take(size_t output) {
@@ -143,6 +181,12 @@ class Outputs {
     if (type == Type::String) return strings_of(tensor);
     size_t sizes[TFGRAFT_MAX_RANK];
     std::copy_n(tensor.sizes, tensor.rank, sizes);
+    if (tensor.device == TFGRAFT_CUDA) {
+      const nb::capsule owner(tensor.data, [](void* data) noexcept { tfgraft_free_on_gpu(data); });
+      return nb::ndarray<nb::array_api>(std::exchange(tensor.data, nullptr), tensor.rank, sizes, owner, nullptr,
+                                        dlpack_type_of(type), nb::device::cuda::value)
+          .cast();
+    }
     const nb::capsule owner(tensor.data, [](void* data) noexcept { tfgraft_free(data); });
     const nb::dlpack::dtype dtype{static_cast<uint8_t>(array_type_of(type).code),
                                   static_cast<uint8_t>(8 * width_of(type)), 1};
@@ -203,7 +247,7 @@ class Signature {
       if (!value) reject(named);
       given.add(value, inputs()[i]);
     }
-    Outputs results(output_keys_.size());
+    Outputs results(outputs(), given.has_any_on_gpu());
     run(given, results);
     nb::dict answer;
     for (size_t i = 0; i < output_keys_.size(); ++i) answer[output_keys_[i]] = results.take(i);
@@ -215,7 +259,7 @@ class Signature {
     if (nb::len(tensors) != input_keys_.size()) throw nb::type_error("the call has the wrong number of inputs");
     Inputs given;
     for (size_t i = 0; i < input_keys_.size(); ++i) given.add(nb::object(tensors[i]), inputs()[i]);
-    Outputs results(output_keys_.size());
+    Outputs results(outputs(), given.has_any_on_gpu());
     run(given, results);
     nb::list answer;
     for (size_t i = 0; i < output_keys_.size(); ++i) answer.append(results.take(i));
@@ -246,8 +290,20 @@ class Signature {
   std::vector<nb::str> output_keys_;
 };
 
-std::vector<Signature> open_model(const nb::bytes& folder, int threads) {
-  const tfgraft_options options{.size = sizeof options, .threads = threads};
+/// Of a DLPack capsule of a tensor on the GPU. None unless some input could take it.
+nb::object spec_of_capsule(nb::handle capsule) {
+  GpuArray array;
+  if (!nb::try_cast(capsule, array, /*convert=*/false)) return nb::none();
+  for (size_t number = 0; number < std::size(native::kTypes); ++number) {
+    const auto type = static_cast<Type>(number);
+    if (type == Type::String || type == Type::List || dlpack_type_of(type) != array.dtype()) continue;
+    return helper("spec_of")(name_of(type), std::vector(array.shape_ptr(), array.shape_ptr() + array.ndim()));
+  }
+  return nb::none();
+}
+
+std::vector<Signature> open_model(const nb::bytes& folder, int threads, int device) {
+  const tfgraft_options options{.size = sizeof options, .threads = threads, .device = device};
   tfgraft_model* opened = nullptr;
   tfgraft_code code = TFGRAFT_OK;
   {
@@ -278,5 +334,7 @@ NB_MODULE(_native, module) {  // NOLINT: the macro's own names and parameters.
       .def_prop_ro("outputs", [](const Signature& self) { return describe(self.outputs()); });
   module.def("open_model", open_model);
   module.def("set_spin_microseconds", tfgraft_set_spin_microseconds);
+  module.def("spec_of_capsule", spec_of_capsule);
+  module.def("gpu_obstacle", [] { return text_of(tfgraft_gpu_obstacle()); });
   module.def("packed_bytes", tfgraft_packed_bytes);
 }

@@ -6,6 +6,7 @@
 #include "engine/plan/layout.h"
 #include "program/checksum.h"
 #include "program/stored_form.h"
+#include "runtime/native/devices.h"
 #include "runtime/native/program.h"
 #include "runtime/standalone/model.h"
 
@@ -57,6 +58,7 @@ const auto& item_at(const auto& items, int64_t position) {
 Model::Model(const fs::path& folder, const Options& options) {
   // A bad setting in the environment throws here, where no file is blamed for it.
   const int threads = options.threads > 0 ? options.threads : native::thread_count();
+  const std::optional<native::DeviceKind> device = options.device ? options.device : native::device_of_environment();
   native::this_machine();
   require_index_in(folder);
   const fs::path index_file = folder / native::kIndexFile;
@@ -68,7 +70,8 @@ Model::Model(const fs::path& folder, const Options& options) {
   naming_the_file(index_file, [&] {
     for (const native::IndexedTensor& each : index_.constants) constants_.push_back(load_tensor(each));
     for (const native::IndexedTensor& each : index_.variables) variables_.push_back(load_tensor(each));
-    for (const native::IndexedCluster& each : index_.clusters) runners_.push_back(load_cluster(each, {threads}));
+    for (const native::IndexedCluster& each : index_.clusters)
+      runners_.push_back(load_cluster(each, {threads, device}));
     for (const EntryPoint& each : index_.entry_points) wirings_.push_back(wire(each));
   });
 }
@@ -117,7 +120,8 @@ std::unique_ptr<runtime::Runner> Model::load_cluster(const native::IndexedCluste
                                    .one_core = cluster.one_core,
                                    .threads = options.threads};
   return native::make_runner(item_at(stored, stored_form::kProgramInput),
-                             stored_form::locate_weights(cluster.weight_layout, stored), batching);
+                             stored_form::locate_weights(cluster.weight_layout, stored), batching,
+                             options.device.value_or(native::stored_device(cluster.device)));
 }
 
 Model::Wiring Model::wire(const EntryPoint& entry_point) const {

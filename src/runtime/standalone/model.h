@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "engine/cpu/system/mapped_file.h"
+#include "program/device_kind.h"
 #include "program/model_index.h"
 #include "runtime/runner.h"
 
@@ -18,6 +19,8 @@ using runtime::Sizes;
 struct Options {
   /// For each call. With 0, as `native::thread_count` says.
   int threads = 0;
+  /// Without one, as TFGRAFT_DEVICE says, or else the model.
+  std::optional<native::DeviceKind> device;
 };
 
 /// Any number of threads may run a model at once. Calls that use its variables take turns.
@@ -28,6 +31,8 @@ class Model {
 
   const std::vector<EntryPoint>& entry_points() const { return index_.entry_points; }
 
+  /// Whether the inputs and outputs of this entry point may lie in the GPU's memory.
+  bool takes_gpu_memory(size_t entry_point) const;
   /// Each input has the type of its port. Throws std::invalid_argument if TensorFlow would refuse the request.
   void run(size_t entry_point, std::span<const Buffer> inputs, const Allocate& allocate, native::CallScope& scope);
 

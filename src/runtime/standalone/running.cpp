@@ -85,6 +85,18 @@ void Model::assign(const IndexedOp& op, const Buffer& given) {
   variable = {{given.sizes, data}, owner};
 }
 
+bool Model::takes_gpu_memory(size_t entry_point) const {
+  const EntryPoint& described = index_.entry_points.at(entry_point);
+  const Wiring& wiring = wirings_[entry_point];
+  // The host copies the outputs that no cluster writes.
+  for (int i = 0; i < std::ssize(described.outputs); ++i) {
+    if (wiring.outputs[described.outputs[i].value] != i) return false;
+  }
+  return !wiring.uses_variables && std::ranges::all_of(described.ops, [&](const IndexedOp& op) {
+    return op.kind != IndexedOp::Kind::Cluster || runners_[op.target]->takes_gpu_memory();
+  });
+}
+
 void Model::run(size_t entry_point, std::span<const Buffer> inputs, const Allocate& allocate,
                 native::CallScope& scope) {
   const EntryPoint& described = index_.entry_points.at(entry_point);

@@ -136,6 +136,7 @@ struct Settings {
   MakeRunner make_runner = nullptr;
   Sizes weight_layout;
   Batching batching;
+  std::string device;
   /// Nothing before format version 3.
   std::optional<int64_t> checksum;
 
@@ -152,7 +153,7 @@ std::shared_ptr<Runner> shared_runner(const Settings& settings, std::vector<Tens
   return kRunners->find_or_make({settings, parts, owner}, [&](const std::vector<std::string_view>& stored) {
     const std::vector<std::string_view> weights = stored_form::locate_weights(settings.weight_layout, stored);
     const StoredCluster cluster{stored.at(stored_form::kProgramInput), stored.at(stored_form::kSourceInput), weights,
-                                stored_form::fallback_graph_in(settings.weight_layout, stored)};
+                                stored_form::fallback_graph_in(settings.weight_layout, stored), settings.device};
     if (settings.checksum && *settings.checksum != stored_form::checksum_of_cluster(cluster.program, cluster.source,
                                                                                     weights, cluster.fallback_graph))
       throw tf::CodedError(tf::Code::DataLoss, stored_form::kChecksumComplaint);
@@ -172,7 +173,8 @@ class Kernel {
                               .output_axes = attrs.ints("output_batch_axes"),
                               .batch_sizes = attrs.ints("batch_sizes"),
                               .chunk_rows = attrs.integer("chunk_rows"),
-                              .one_core = attrs.integer("cores_per_call") == 1}};
+                              .one_core = attrs.integer("cores_per_call") == 1},
+                 .device = attrs.text("device")};
     if (version >= stored_form::kFirstVersionWithChecksum) settings_.checksum = attrs.integer("checksum");
   }
 
@@ -260,10 +262,10 @@ void register_op() {
   api().add_input(op, "inputs: Tin");
   api().add_input(op, "stored: Tstored");
   api().add_output(op, "outputs: Tout");
-  for (const char* attr :
-       {"Tin: list(type)", "Tstored: list(type)", "Tout: list(type)", "format_version: int", "backend: string",
-        "weight_layout: list(int) = []", "input_batch_axes: list(int) = []", "output_batch_axes: list(int) = []",
-        "batch_sizes: list(int) = []", "chunk_rows: int = 0", "cores_per_call: int = 0", "checksum: int = 0"}) {
+  for (const char* attr : {"Tin: list(type)", "Tstored: list(type)", "Tout: list(type)", "format_version: int",
+                           "backend: string", "weight_layout: list(int) = []", "input_batch_axes: list(int) = []",
+                           "output_batch_axes: list(int) = []", "batch_sizes: list(int) = []", "chunk_rows: int = 0",
+                           "cores_per_call: int = 0", "checksum: int = 0", "device: string = ''"}) {
     api().add_attr(op, attr);
   }
   // A shape function in C cannot read attrs. The node's _output_shapes give the shapes back.

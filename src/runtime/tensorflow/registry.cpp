@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "runtime/native/devices.h"
 #include "runtime/native/program.h"
 #include "runtime/openvino/counters.h"
 
@@ -19,7 +20,8 @@ namespace tfgraft::runtime {
 namespace {
 
 std::unique_ptr<Runner> make_native_runner(const StoredCluster& cluster, const Batching& batching) {
-  return native::make_runner(cluster.program, cluster.weights, batching);
+  const native::DeviceKind device = native::device_of_environment().value_or(native::stored_device(cluster.device));
+  return native::make_runner(cluster.program, cluster.weights, batching, device);
 }
 
 #ifdef TFGRAFT_HAS_OPENVINO

@@ -14,6 +14,8 @@ struct StoredCluster {
   std::vector<std::string_view> weights;
   /// Empty if there is none.
   std::string_view fallback_graph;
+  /// The node's attr.
+  std::string_view device;
 };
 
 /// Throws std::invalid_argument if the cluster is malformed.

@@ -171,6 +171,12 @@ EngineProfile TensorFlow::finish_profile() {
   return {reply["table"], reply["threads"], reply["peak_multiply_adds"]};
 }
 
+std::string TensorFlow::gpu_obstacle() try {
+  return request({{"do", "gpu_obstacle"}})["reason"];
+} catch (const RunError& error) {
+  return error.what();
+}
+
 int64_t TensorFlow::resident_bytes() { return request({{"do", "resident_bytes"}})["bytes"]; }
 
 void TensorFlow::unload(const ModelFile& model) {

@@ -164,6 +164,8 @@ class TensorFlow : public ModelRunner {
   void start_profile();
   EngineProfile finish_profile();
 
+  /// Why the plugin in the child has run a GPU's work on the CPU, or would. Empty if all is well.
+  std::string gpu_obstacle();
   /// The memory that the child holds now.
   int64_t resident_bytes();
 

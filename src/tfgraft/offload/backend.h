@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 
+#include "program/device_kind.h"
 #include "tfgraft/check/tensorflow.h"
 #include "tfgraft/offload/cluster.h"
 #include "tfgraft/offload/layer_precision.h"
@@ -11,6 +12,8 @@
 #include "tfgraft/support/process.h"
 
 namespace tfgraft {
+
+using native::DeviceKind;
 
 struct BackendOptions {
   /// The program to run in place of the backend's own, and words to add to its command line.
@@ -47,12 +50,14 @@ struct Artifact {
   std::map<size_t, NarrowWeight> narrow_weights;
 };
 
-/// How the runtime spreads a cluster over the cores.
+/// Where the runtime runs a cluster, and how it spreads it over the cores.
 struct Schedule {
   /// A batch with this many rows for every core is cut into chunks, which run side by side. 0 for never.
   int64_t chunk_rows = 0;
   /// Each call takes one core. That suits the smallest clusters, and servers with many callers.
   bool one_core = false;
+  /// The other two hold for a GPU's cluster where no GPU is found.
+  DeviceKind device = DeviceKind::Cpu;
 
   bool operator==(const Schedule&) const = default;
 };
@@ -117,6 +122,8 @@ struct BackendEntry {
   bool takes_16_bit_floats = true;
   /// Whether the backend has a `ClusterNarrower`, and stores weights in fewer bits where they fit.
   bool narrows_layers = false;
+  /// Whether a cluster's schedule may name a GPU.
+  bool runs_on_gpu = false;
   /// Throws BadInput if the backend cannot be used with these options.
   std::unique_ptr<Backend> (*make)(const BackendSetup&) = nullptr;
   /// False if this installation lacks the backend's compiler or libraries. `auto` and `runtime` then pass it over.
@@ -176,7 +183,7 @@ class Backend {
   /// Reads the compiler's outputs. Throws Failure if they are missing.
   virtual Artifact collect(const Job& /*job*/) const { return {}; }
   /// For a job that compiled, and that outlives the result.
-  virtual std::unique_ptr<ClusterNarrower> narrower(const Job& /*job*/) const { return nullptr; }
+  virtual std::unique_ptr<ClusterNarrower> narrower(const Job& /*job*/, DeviceKind /*device*/) const { return nullptr; }
   /// Takes all the model's clusters at once, so that weights they share are stored once.
   virtual void install(Model& model, const std::vector<Installation>& installations) const = 0;
 

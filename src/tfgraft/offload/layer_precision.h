@@ -11,10 +11,14 @@ namespace tfgraft {
 /// From the most exact to the least.
 enum class LayerType : uint8_t {
   Float32,
+  /// Stores float32, which a GPU's tensor cores round.
+  Tf32Products,
   /// Float16 and BFloat16 store the weights in that type, and compute in float32.
   Float16,
+  /// Rounds the data too, on a GPU.
+  Float16Products,
   BFloat16,
-  /// Rounds the data too, on a CPU that multiplies bfloat16.
+  /// Rounds the data too, on a GPU, or on a CPU that multiplies bfloat16.
   BFloat16Products,
   /// Computes in float32.
   Int8Weights,
@@ -24,19 +28,25 @@ enum class LayerType : uint8_t {
   CoarseInt8,
 };
 /// The name of each LayerType in reports.
-constexpr std::array<std::string_view, 7> kLayerTypeNames{
-    "float32", "float16 weights", "bfloat16 weights", "bfloat16", "int8 weights", "int8", "coarse int8"};
+constexpr std::array<std::string_view, 9> kLayerTypeNames{"float32",          "tf32",     "float16 weights", "float16",
+                                                          "bfloat16 weights", "bfloat16", "int8 weights",    "int8",
+                                                          "coarse int8"};
 
 constexpr int64_t bytes_of_a_weight(LayerType type) {
-  if (type == LayerType::Float32) return 4;
+  if (type <= LayerType::Tf32Products) return 4;
   return type < LayerType::Int8Weights ? 2 : 1;
 }
 
 /// The type that stores weights as `type` does, and computes in float32.
 constexpr LayerType with_float32_arithmetic(LayerType type) {
+  if (type == LayerType::Tf32Products) return LayerType::Float32;
+  if (type == LayerType::Float16Products) return LayerType::Float16;
   return type == LayerType::BFloat16Products ? LayerType::BFloat16 : std::min(type, LayerType::Int8Weights);
 }
 constexpr bool computes_in_float32(LayerType type) { return with_float32_arithmetic(type) == type; }
+
+/// Whether only some devices round the data, so that the type's error shows only on those.
+constexpr bool may_round_data(LayerType type) { return type < LayerType::Int8 && !computes_in_float32(type); }
 
 using LayerTypes = std::vector<LayerType>;
 
@@ -90,7 +100,7 @@ class ClusterNarrower {
   /// At most once, and before any other form is made. It may add to the layers' types.
   virtual void calibrate(const std::vector<Inputs>& batches) = 0;
   virtual const std::vector<NarrowableLayer>& layers() const = 0;
-  /// Every type runs on any machine, but coarse int8 and bfloat16 products are faster only with certain instructions.
+  /// Every type runs on any machine, but those that round the data are faster only with certain instructions.
   virtual bool suits_this_machine(LayerType type) const = 0;
 
   virtual Artifact compile(const LayerPrecisions& precisions) = 0;

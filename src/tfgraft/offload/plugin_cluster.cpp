@@ -64,6 +64,8 @@ Attrs attrs_of(const Backend& backend, const Installation& installation) {
               {"Tout", std::vector(outputs.begin(), outputs.end())},
               {"cores_per_call", installation.schedule.one_core ? 1 : 0},
               {"_output_shapes", cluster.output_shapes}};
+  if (const DeviceKind device = installation.schedule.device; device != DeviceKind::Cpu)
+    attrs.set("device", std::string(name_of(device)));
   if (!cluster.batch.splittable) return attrs;
   attrs.set("input_batch_axes", cluster.batch.input_axes);
   attrs.set("output_batch_axes", cluster.batch.output_axes);

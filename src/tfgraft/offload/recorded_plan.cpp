@@ -38,6 +38,9 @@ RecordedPlan::RecordedPlan(fs::path report, std::span<const BackendEntry* const>
                           cluster.at("nodes"),
                           {schedule.at("chunk_rows"), schedule.at("one_core")}});
       Entry& entry = entries_.back();
+      const std::string device = schedule.value("device", "cpu");
+      if (!native::device_named(device)) throw BadInput("--plan {}: there is no device '{}'", file_.string(), device);
+      entry.schedule.device = *native::device_named(device);
       const int index = static_cast<int>(entries_.size()) - 1;
       const std::string whole = cluster.value("part_of", std::to_string(index));
       entry.group = groups.try_emplace({entry.backend, entry.function, whole}, index).first->second;

@@ -14,6 +14,9 @@ class RecordedPlan {
   RecordedPlan(std::filesystem::path report, std::span<const BackendEntry* const> backends);
 
   bool has_exact_passes() const { return exact_passes_; }
+  bool uses_gpu() const {
+    return std::ranges::any_of(entries_, [](const Entry& entry) { return entry.schedule.device == DeviceKind::Cuda; });
+  }
   bool has_plain_graph() const { return plain_graph_; }
   /// Whether `jit_compile` functions were inlined, which decides the names of the plan's nodes.
   bool takes_jit_functions() const { return takes_jit_functions_; }

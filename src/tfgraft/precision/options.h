@@ -20,9 +20,12 @@ enum class TargetPrecision : uint8_t {
   Int8,
   /// Only for layers, each of which may have any type.
   Auto,
+  /// Only for layers on a GPU.
+  Tf32,
 };
 /// The name of each TargetPrecision in flags and reports.
-constexpr std::array<std::string_view, 5> kTargetPrecisionNames{"float32", "float16", "bfloat16", "int8", "auto"};
+constexpr std::array<std::string_view, 6> kTargetPrecisionNames{"float32", "float16", "bfloat16",
+                                                                "int8",    "auto",    "tf32"};
 
 struct NarrowingOptions {
   enum class Device : uint8_t { Cpu, Gpu };

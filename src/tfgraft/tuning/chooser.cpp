@@ -5,7 +5,6 @@
 #include "tfgraft/support/error.h"
 #include "tfgraft/tuning/rivalry.h"
 #include "tfgraft/tuning/serving_costs.h"
-#include "tfgraft/tuning/tensorflow_racer.h"
 
 namespace tfgraft {
 namespace {
@@ -48,7 +47,10 @@ Report describe_tuning(const TuningResult& result, TuningOptions::Goal goal) {
 }  // namespace
 
 Chooser::Chooser(const ChooserOptions& options, NarrowingScope scope, Checker* checker, const Console& console)
-    : options_(options), scope_(scope), checker_(checker), console_(console) {
+    : options_(options), scope_(scope), checker_(checker), console_(console), tuning_budget_(options.tuning.budget) {
+  if (options.insists_on_gpu() && !backend_named(options.backend).runs_on_gpu)
+    throw BadInput("--device cuda is for {}, so leave out --backend {}", backend_named(kAutomaticBackend).title,
+                   options.backend);
   if (!options.plan.empty() && !is_automatic())
     throw BadInput("--plan names the backends, so leave out --backend {}", options.backend);
   if (!options.plan.empty()) plan_.emplace(options.plan, all_backends());
@@ -124,7 +126,7 @@ Selection Chooser::follow_plan(const Model& model) {
     const Round& round = compile(model, backend_named(name), std::move(options));
     std::ranges::copy(plan_->with_schedules(round.clusters), std::back_inserter(selection));
   }
-  return selection;
+  return options_.device ? on_device(selection, *options_.device) : selection;
 }
 
 void Chooser::explain(const TuningResult& result) {
@@ -160,9 +162,30 @@ Selection Chooser::compile_rival(const Model& model, const BackendEntry& entry, 
   return round.clusters;
 }
 
+TensorFlowRacer Chooser::racer_for(const Model& model, const Model* plain, const Selection& fixed, Deadline deadline) {
+  const int cores = native::thread_count();
+  const int callers = options_.tuning.goal == TuningOptions::Goal::Latency ? 1 : 2 * cores;
+  return {checker_->tensorflow(),
+          {model, plain, checker_->original(), fixed},
+          timed_examples_,
+          {callers, cores, deadline, scratch_.path()}};
+}
+
+DeviceChoice Chooser::pick_device(const Model& model, const Selection& clusters, const SelectionJudge& judge) {
+  if (options_.device) return {*options_.device};
+  if (timed_examples_.empty()) return {.reason = "nothing is timed"};
+  if (options_.narrowing.options.to == TargetPrecision::Int8) return {.reason = "int8 is for the CPU"};
+  const auto start = std::chrono::steady_clock::now();
+  TensorFlowRacer racer = racer_for(model, nullptr, {}, start + tuning_budget_);
+  DeviceChoice choice = choose_device(clusters, {[this] { return tensorflow().gpu_obstacle(); }, judge, racer});
+  racer.keep_only({});
+  if (choice.speedup) tuning_budget_ -= std::chrono::steady_clock::now() - start;
+  return choice;
+}
+
 Selection Chooser::choose_by_timing(const Model& model, const Model* plain, const Round& first) {
-  const Deadline deadline = std::chrono::steady_clock::now() + options_.tuning.budget;
-  TuningCandidates candidates{.must_keep_first = options_.for_standalone(),
+  const Deadline deadline = std::chrono::steady_clock::now() + tuning_budget_;
+  TuningCandidates candidates{.must_keep_first = options_.for_standalone() || options_.insists_on_gpu(),
                               .first_is_whole = first.offloader.leaves_nothing(),
                               .cores = native::thread_count()};
   // No race says anything of a cluster that does not run in it, so that stays as it is.
@@ -170,16 +193,14 @@ Selection Chooser::choose_by_timing(const Model& model, const Model* plain, cons
   for (const Choice& choice : first.clusters) (is_timed(choice) ? candidates.first : untimed).push_back(choice);
   candidates.has_plain_graph = plain && untimed.empty();
   const bool has_rivals =
-      !options_.for_standalone() && is_worth_trying_rivals(model, first.offloader.facts(), first.clusters);
+      !candidates.must_keep_first && is_worth_trying_rivals(model, first.offloader.facts(), first.clusters);
   for (const BackendEntry* entry : all_backends()) {
     if (has_rivals && is_available_rival(*entry) && entry != &starting_backend() && is_allowed(*entry))
       candidates.rivals.push_back(
           {entry->title, [&, entry] { return compile_rival(model, *entry, untimed, deadline); }});
   }
 
-  const int callers = options_.tuning.goal == TuningOptions::Goal::Latency ? 1 : 2 * candidates.cores;
-  TensorFlowRacer racer(checker_->tensorflow(), {model, plain, checker_->original(), untimed}, timed_examples_,
-                        {callers, candidates.cores, deadline, scratch_.path()});
+  TensorFlowRacer racer = racer_for(model, plain, untimed, deadline);
   const TuningResult result = tune(candidates, racer, time_until(deadline), console_.progress);
   racer.keep_only({});
   explain(result);
@@ -196,19 +217,24 @@ Selection Chooser::with_narrow_layers(const Selection& clusters, const Selection
   return layers_.emplace(options_.narrowing, clusters, means, judge, console_).narrowed_clusters();
 }
 
+std::string_view Chooser::obstacle_to_timing(const Model& model) {
+  if (!checker_) return "--no-verify runs nothing";
+  if (options_.insists_on_gpu() && !tensorflow().gpu_obstacle().empty()) return "there is no GPU here to time";
+  timed_examples_ = examples_to_time(checker_->examples_for(model));
+  return timed_examples_.empty() ? "there are no usable inputs to time" : "";
+}
+
 Selection Chooser::choose(const Model& model, const Model* plain, const SelectionJudge& judge) {
   requantizes_ = options_.narrowing.options.computes_in_int8() && has_fake_quant(model);
   if (checker_) trials_.emplace(checker_->tensorflow(), model, checker_->examples_for(model), scratch_.path());
   if (plan_) return with_narrow_layers(follow_plan(model), judge);
   Round& first = compile(model, starting_backend(), offload_options());
-  first.clusters = with_narrow_layers(first.clusters, judge);
-  if (is_automatic() && checker_) timed_examples_ = examples_to_time(checker_->examples_for(model));
+  const std::string_view why_untimed = is_automatic() ? obstacle_to_timing(model) : "";
+  device_ = pick_device(model, first.clusters, judge);
+  first.clusters = with_narrow_layers(on_device(first.clusters, device_.device), judge);
   if (!timed_examples_.empty()) return choose_by_timing(model, plain, first);
   choice_ = {{"by", is_automatic() ? "rule" : "flag"}};
-  if (is_automatic()) {
-    choice_["backend"] = starting_backend().name;
-    choice_["reason"] = checker_ ? "there are no usable inputs to time" : "--no-verify runs nothing";
-  }
+  if (is_automatic()) choice_.update({{"backend", starting_backend().name}, {"reason", why_untimed}});
   return first.clusters;
 }
 
@@ -217,6 +243,9 @@ void Chooser::withdraw(const Choice& choice, const std::string& reason) {
 }
 
 void Chooser::measure(const Callable& written) {
+  const bool wants_gpu =
+      options_.insists_on_gpu() || device_.device == DeviceKind::Cuda || (plan_ && plan_->uses_gpu());
+  if (checker_ && wants_gpu) why_gpu_is_unchecked_ = tensorflow().gpu_obstacle();
   if (timed_examples_.empty()) return;
   const std::optional<ServingCosts> costs =
       measure_serving(tensorflow(), checker_->with_setup(written), timed_examples_.front());
@@ -229,17 +258,30 @@ void Chooser::measure(const Callable& written) {
     choice_["costs"]["tensorflow_ops"] = tfgraft::describe(*costs->tensorflow_ops, costs->call_seconds);
 }
 
+Report Chooser::describe_device(const Selection& selection) const {
+  const bool uses_gpu =
+      std::ranges::any_of(selection, [](const Choice& each) { return each.schedule.device == DeviceKind::Cuda; });
+  Report device{{"name", name_of(uses_gpu ? DeviceKind::Cuda : DeviceKind::Cpu)}};
+  if (!device_.reason.empty()) device["reason"] = device_.reason;
+  if (device_.speedup) device["gpu_speedup"] = *device_.speedup;
+  if (uses_gpu && !why_gpu_is_unchecked_.empty()) device["unchecked"] = why_gpu_is_unchecked_;
+  return device;
+}
+
 Report Chooser::describe(const Selection& selection) const {
   std::vector<const Cluster*> clusters;
   for (const Choice& choice : selection) clusters.push_back(&choice.cluster());
-  Report report{
-      {"backend", options_.backend}, {"choice", choice_}, {"batch_sizes", options_.backend_options.batch_sizes}};
+  Report report{{"backend", options_.backend},
+                {"choice", choice_},
+                {"device", describe_device(selection)},
+                {"batch_sizes", options_.backend_options.batch_sizes}};
   report.update(describe_offload(reported_->offloader, clusters));
   for (size_t i = 0; const auto& [compiled, schedule, narrowed] : selection) {
     report["clusters"][i++].update(
         {{"backend", compiled->backend->entry().name},
          {"part_of", compiled->job.cluster.part_of},
-         {"schedule", {{"chunk_rows", schedule.chunk_rows}, {"one_core", schedule.one_core}}},
+         {"schedule",
+          {{"chunk_rows", schedule.chunk_rows}, {"one_core", schedule.one_core}, {"device", name_of(schedule.device)}}},
          {"check", describe_check(*compiled)}});
   }
   return report;

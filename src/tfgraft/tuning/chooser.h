@@ -4,6 +4,8 @@
 
 #include "tfgraft/precision/layers/type_chooser.h"
 #include "tfgraft/tuning/chooser_options.h"
+#include "tfgraft/tuning/device_choice.h"
+#include "tfgraft/tuning/tensorflow_racer.h"
 
 namespace tfgraft {
 
@@ -25,7 +27,8 @@ class Chooser {
 
   bool plans_to_leave_jit_functions() const { return plan_ && !plan_->takes_jit_functions(); }
 
-  /// If the choice was timed, adds to the report what else the written model costs.
+  /// After the written model's check. Notes whether that has run on the GPU, and if the choice was timed, what else the
+  /// model costs.
   void measure(const Callable& written);
 
   Report describe(const Selection& selection) const;
@@ -54,6 +57,11 @@ class Chooser {
   const BackendEntry& starting_backend() const;
   Selection with_narrow_layers(const Selection& clusters, const SelectionJudge& judge);
   Selection follow_plan(const Model& model);
+  TensorFlowRacer racer_for(const Model& model, const Model* plain, const Selection& fixed, Deadline deadline);
+  /// Why nothing can be timed. Empty if something can.
+  std::string_view obstacle_to_timing(const Model& model);
+  DeviceChoice pick_device(const Model& model, const Selection& clusters, const SelectionJudge& judge);
+  Report describe_device(const Selection& selection) const;
   bool is_timed(const Choice& choice);
   /// Compiles another backend's clusters, and returns the ones that may be raced.
   Selection compile_rival(const Model& model, const BackendEntry& entry, const Selection& untimed, Deadline deadline);
@@ -76,6 +84,11 @@ class Chooser {
   Round* reported_ = nullptr;
   std::optional<LayerTypeChooser> layers_;
   Report choice_;
+  DeviceChoice device_;
+  /// Empty once the written model has been checked on the GPU.
+  std::string why_gpu_is_unchecked_ = "--no-verify runs nothing";
+  /// What is left of --tune-seconds.
+  Seconds tuning_budget_;
   std::vector<Example> timed_examples_;
   bool chose_plain_graph_ = false;
   bool requantizes_ = false;

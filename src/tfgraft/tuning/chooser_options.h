@@ -22,6 +22,8 @@ enum class Destination : uint8_t {
 struct ChooserOptions {
   NarrowingSearch narrowing;
   std::string backend{kAutomaticBackend};
+  /// Nothing for `auto`.
+  std::optional<DeviceKind> device;
   TuningOptions tuning;
   /// The report of an earlier compile, whose decisions are followed without timing.
   std::filesystem::path plan;
@@ -35,6 +37,7 @@ struct ChooserOptions {
   std::filesystem::path workdir;
   Destination destination = Destination::TensorFlow;
 
+  bool insists_on_gpu() const { return device == DeviceKind::Cuda; }
   bool for_serving() const { return destination == Destination::Serving; }
   bool for_standalone() const { return destination == Destination::Standalone; }
 };

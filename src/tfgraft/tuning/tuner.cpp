@@ -123,6 +123,8 @@ class Tuner {
 
   /// The few of a cluster's variants that are fastest by themselves, the fastest first.
   std::vector<Variant> finalists(const Choice& choice) {
+    // Variants are ways to use the cores.
+    if (choice.schedule.device != DeviceKind::Cpu) return {};
     const CompiledCluster& compiled = *choice.compiled;
     const Cluster& cluster = compiled.job.cluster;
     std::vector<Variant> variants = compiled.backend->variants(cluster, rows_of(compiled), candidates_.cores);

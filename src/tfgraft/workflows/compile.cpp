@@ -99,9 +99,14 @@ NarrowingScope narrowing_scope(const CompileOptions& options) {
     throw BadInput("--plan {} narrows layers, so give the --precision and --samples that it was made with",
                    options.plan.string());
   if (!narrowing.narrows()) return NarrowingScope::Nothing;
+  if (narrowing.to == TargetPrecision::Tf32 && !options.insists_on_gpu())
+    throw BadInput("--precision tf32 is for a GPU's tensor cores, so give --device cuda");
   const bool is_for_cpu = narrowing.device == NarrowingOptions::Device::Cpu;
   const bool has_layers =
       backend_named(options.backend).narrows_layers && is_for_cpu && !(plan && plan->narrows_graph());
+  if (!has_layers && options.insists_on_gpu())
+    throw BadInput("--device cuda narrows the layers of {}, so leave out --backend or --plan",
+                   backend_named(kAutomaticBackend).title);
   if (!narrowing.allows_int8()) return has_layers ? NarrowingScope::Layers : NarrowingScope::Graph;
   if (!has_layers) {
     throw BadInput("--precision int8 and auto are for {} on a CPU, so leave out --backend, --device or --plan",

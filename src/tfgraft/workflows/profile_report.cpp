@@ -6,22 +6,30 @@
 #include <map>
 #include <numeric>
 
+#include "program/device_kind.h"
+
 namespace tfgraft {
 
 namespace {
 
-/// The totals of each kind of step, the dearest first.
+bool is_on_cpu(const Report& part) { return part["device"] == name_of(native::DeviceKind::Cpu); }
+
+/// The totals of each kind of step on each device, the dearest first.
 Report totals_by_kind(const Report& steps, double peak_multiply_adds) {
-  std::map<std::string, Report> totals;
+  std::map<std::pair<std::string, std::string>, Report> totals;
   for (const Report& step : steps) {
-    Report& total = totals.try_emplace(step["kind"], Report{{"kind", step["kind"]}, {"steps", 0}}).first->second;
+    const Report none{{"kind", step["kind"]}, {"device", step["device"]}, {"steps", 0}};
+    Report& total =
+        totals.try_emplace({step["kind"].get<std::string>(), step["device"].get<std::string>()}, none).first->second;
     total["steps"] = total["steps"].get<int>() + 1;
     for (const char* key : {"seconds", "multiply_adds", "bytes"})
       total[key] = total.value(key, 0.0) + step[key].get<double>();
   }
   std::vector<Report> kinds;
   for (auto& [kind, total] : totals) {
-    total["share_of_peak"] = total["multiply_adds"].get<double>() / total["seconds"].get<double>() / peak_multiply_adds;
+    if (is_on_cpu(total))
+      total["share_of_peak"] =
+          total["multiply_adds"].get<double>() / total["seconds"].get<double>() / peak_multiply_adds;
     kinds.push_back(std::move(total));
   }
   std::ranges::stable_sort(kinds, std::greater(), [](const Report& kind) { return kind["seconds"].get<double>(); });
@@ -31,7 +39,7 @@ Report totals_by_kind(const Report& steps, double peak_multiply_adds) {
 }  // namespace
 
 Report describe_profile(const EngineProfile& profile, const Timing& timing) {
-  enum Column : uint8_t { kNode, kKind, kShape, kCoreNanoseconds, kMultiplyAdds, kBytes };
+  enum Column : uint8_t { kNode, kKind, kShape, kCoreNanoseconds, kMultiplyAdds, kBytes, kDevice };
   const auto calls = static_cast<double>(timing.latencies.size());
   const double seconds = std::reduce(timing.latencies.begin(), timing.latencies.end()) / calls;
   const double in_clusters = timing.cluster_seconds / calls;
@@ -40,13 +48,16 @@ Report describe_profile(const EngineProfile& profile, const Timing& timing) {
     const std::vector<std::string> fields = absl::StrSplit(line, '\t');
     const auto per_call = [&](Column column) { return std::stod(fields.at(column)) / calls; };
     const double core_seconds = per_call(kCoreNanoseconds) / 1e9;
-    steps.push_back({{"node", fields.at(kNode)},
-                     {"kind", fields.at(kKind)},
-                     {"shape", fields.at(kShape)},
-                     {"seconds", core_seconds / profile.threads},
-                     {"multiply_adds", per_call(kMultiplyAdds)},
-                     {"share_of_peak", per_call(kMultiplyAdds) / core_seconds / profile.peak_multiply_adds},
-                     {"bytes", per_call(kBytes)}});
+    Report& step = steps.emplace_back(Report{{"node", fields.at(kNode)},
+                                             {"kind", fields.at(kKind)},
+                                             {"shape", fields.at(kShape)},
+                                             {"device", fields.at(kDevice)},
+                                             {"seconds", core_seconds},
+                                             {"multiply_adds", per_call(kMultiplyAdds)},
+                                             {"bytes", per_call(kBytes)}});
+    if (!is_on_cpu(step)) continue;
+    step["seconds"] = core_seconds / profile.threads;
+    step["share_of_peak"] = per_call(kMultiplyAdds) / core_seconds / profile.peak_multiply_adds;
   }
   return {{"seconds", seconds},
           {"cluster_seconds", in_clusters},

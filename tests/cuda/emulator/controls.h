@@ -8,6 +8,7 @@ namespace tfgraft::emulator {
 struct Counts {
   int64_t kernels_run;
   int64_t graphs_run;
+  int64_t bytes_copied;
   /// What is held now.
   int64_t device_bytes;
   int64_t pinned_bytes;

@@ -93,6 +93,7 @@ class Gpu {
 
   /// Pageable memory is read before this returns, and written too.
   void copy(void* to, const void* from, size_t bytes, Stream& stream) {
+    counts.bytes_copied += static_cast<int64_t>(bytes);
     std::string staged;
     if (!block_at(from)) staged.assign(static_cast<const char*>(from), bytes);
     stream.emplace_back([=, this] {
@@ -275,8 +276,11 @@ Status cuStreamCreate(void** stream, unsigned /*flags*/) {
   return in_context([&] { *stream = *gpu.streams.insert(new Stream).first; });
 }
 
+/// Nothing can be put on the default stream, which is null.
 Status cuStreamSynchronize(void* stream) {
-  return in_context([&] { gpu.await(*static_cast<Stream*>(stream)); });
+  return in_context([&] {
+    if (stream) gpu.await(*static_cast<Stream*>(stream));
+  });
 }
 
 Status cuStreamDestroy_v2(void* handle) {

@@ -35,6 +35,13 @@ inline int block_index() { return machine->block; }
 inline char* shared_memory() { return machine->shared_memory; }
 inline void sync_block() { machine->sync_block(); }
 inline unsigned shuffle(unsigned word, int lane) { return machine->shuffle(word, lane); }
+inline unsigned lanes_where(bool condition) {
+  const int lane = thread_index() % 32;
+  unsigned lanes = (condition ? 1U : 0U) << lane;
+  for (int distance = 1; distance < 32; distance *= 2) lanes |= shuffle(lanes, lane ^ distance);
+  return lanes;
+}
+inline int lowest_set_bit(unsigned word) { return __builtin_ctz(word); }
 
 inline unsigned multiply_high(unsigned a, unsigned b) { return (static_cast<unsigned long long>(a) * b) >> 32; }
 inline unsigned bits_of(float x) { return __builtin_bit_cast(unsigned, x); }

@@ -17,6 +17,10 @@ std::string driver_path() {
   return chosen && *chosen ? chosen : "libcuda.so.1";
 }
 
+Driver open_driver() try { return Driver(driver_path()); } catch (const GpuError& error) {
+  throw GpuError(std::string("there is no NVIDIA driver for CUDA 12 or later (") + error.what() + ')');
+}
+
 int release_of(const Driver& driver) {
   int version = 0;
   driver.get_version(&version);
@@ -69,7 +73,7 @@ struct GpuOpening {
 };
 
 Gpu::Gpu()
-    : driver_(driver_path()),
+    : driver_(open_driver()),
       device_(first_device(driver_)),
       traits_(traits_of(driver_, device_)),
       compiler_(nvrtc_paths(release_of(driver_)), cubin_cache_folder()) {

@@ -25,6 +25,8 @@ class Allocation {
 
   char* data() const { return static_cast<char*>(memory_.get()); }
   int64_t bytes() const { return bytes_; }
+  /// Leaves the freeing to the caller.
+  char* release() && { return static_cast<char*>(memory_.release()); }
 
  private:
   Allocation(Owned memory, int64_t bytes) : memory_(std::move(memory)), bytes_(bytes) {}

@@ -13,7 +13,7 @@ SharedLibrary::SharedLibrary(const std::string& path, DescribeStatus describe)
 
 void* SharedLibrary::symbol(const char* name) const {
   void* found = dlsym(handle_, name);
-  if (!found) throw GpuError(std::string("the installed CUDA has no ") + name + ": it must be release 12 or later");
+  if (!found) throw GpuError(std::string("the library lacks ") + name);
   return found;
 }
 

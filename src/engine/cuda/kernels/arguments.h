@@ -40,8 +40,6 @@ struct Indices {
 /// Where a kernel reports a value that TensorFlow would refuse. The word is in pinned host memory, and starts as 0.
 struct Fault {
   int* word;
-  /// The number of the kernel's launch, from 1.
-  int launch;
 };
 
 /// The threads of a block that work on one result together. Both numbers are powers of two. With a size of 2 and a
@@ -163,6 +161,24 @@ struct ScanArguments {
   Divisor inner;
   bool is_exclusive;
   bool is_reversed;
+};
+
+struct SegmentsArguments {
+  const float* x;
+  Indices ids;
+  /// Its data is null if entry i is row i of x.
+  Indices rows;
+  /// May be null.
+  const float* scales;
+  float* result;
+  Fault fault;
+  int rows_stride;
+  int scales_stride;
+  int rows_of_x;
+  int entries;
+  int segments;
+  int columns;
+  Divisor column_tiles;
 };
 
 struct BagsArguments {

@@ -123,10 +123,6 @@ TFGRAFT_INLINE void store_index(void* indices, bool is_int64, int position, Int6
   }
 }
 
-/// Kernels run one after another, so the first launch that finds a fault is the one that is reported.
-TFGRAFT_INLINE void report(const Fault& fault) {
-  volatile int* word = fault.word;
-  if (*word == 0) *word = fault.launch;
-}
+TFGRAFT_INLINE void report(const Fault& fault) { *fault.word = 1; }
 
 }  // namespace tfgraft::native::cuda

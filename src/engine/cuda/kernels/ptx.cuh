@@ -22,6 +22,9 @@ TFGRAFT_INLINE char* shared_memory() { return tfgraft_shared_memory; }
 TFGRAFT_INLINE void sync_block() { __syncthreads(); }
 /// The word of another lane. The whole warp must call this.
 TFGRAFT_INLINE unsigned shuffle(unsigned word, int lane) { return __shfl_sync(~0U, word, lane); }
+/// A bit for each lane whose condition holds. The whole warp must call this.
+TFGRAFT_INLINE unsigned lanes_where(bool condition) { return __ballot_sync(~0U, condition); }
+TFGRAFT_INLINE int lowest_set_bit(unsigned word) { return __ffs(word) - 1; }
 
 TFGRAFT_INLINE unsigned multiply_high(unsigned a, unsigned b) { return __umulhi(a, b); }
 TFGRAFT_INLINE unsigned bits_of(float x) { return __float_as_uint(x); }

@@ -10,8 +10,8 @@ std::string Kernel::source() const {
          ";\n}\n\nTFGRAFT_ENTRY(tfgraft::native::cuda::Kernel)\n";
 }
 
-Builder::Builder(const Plan& plan, const Target& target)
-    : plan_(plan), target_(target), resources_{.buffers = plan.buffers, .lifetimes = lifetimes_of(plan)} {}
+Builder::Builder(const Plan& plan, const GpuTraits& gpu)
+    : plan_(plan), gpu_(gpu), resources_{.buffers = plan.buffers, .lifetimes = lifetimes_of(plan)} {}
 
 void Builder::start(size_t launch) {
   launch_ = launch;

@@ -13,16 +13,10 @@
 #include <vector>
 
 #include "engine/cuda/kernels/arguments.h"
-#include "engine/cuda/options.h"
 #include "engine/cuda/traits.h"
 #include "engine/plan/lifetimes.h"
 
 namespace tfgraft::native::cuda {
-
-struct Target {
-  GpuTraits gpu;
-  CudaOptions::Products products;
-};
 
 /// Where the GPU finds the buffers in one call of a plan.
 struct Addresses {
@@ -110,9 +104,9 @@ struct CallResources {
 
 class Builder {
  public:
-  Builder(const Plan& plan, const Target& target);
+  Builder(const Plan& plan, const GpuTraits& gpu);
 
-  const Target& target() const { return target_; }
+  const GpuTraits& gpu() const { return gpu_; }
 
   /// Later calls belong to this launch. Its constants, but for its weights, are held as they are.
   void start(size_t launch);
@@ -145,7 +139,7 @@ class Builder {
   View add_buffer(Type type, Sizes sizes, Buffer::Home home);
 
   const Plan& plan_;
-  Target target_;
+  GpuTraits gpu_;
   size_t launch_ = 0;
   std::vector<KernelCall> calls_;
   CallResources resources_;

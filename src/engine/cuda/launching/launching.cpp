@@ -14,7 +14,8 @@ template <class Kind>
 concept HasKernels = requires { static_cast<bool (*)(const Kind&)>(&cuda::takes); };
 
 template <class Kind>
-constexpr bool kReadsStrided = step::OneOf<Kind, launch::Copy, launch::Map, launch::BatchProduct>;
+constexpr bool kReadsStrided =
+    step::OneOf<Kind, launch::Copy, launch::Map, launch::BatchProduct, launch::Attend, launch::ReduceSegments>;
 
 /// Lookups find a row of their table in 64 bits, and read the table as it is.
 bool is_table_of(const auto& /*launch*/, const View* /*view*/) { return false; }

@@ -36,10 +36,12 @@ void add_calls(const launch::Map& map, Builder& builder);
 bool takes(const launch::Reduce& reduce);
 bool takes(const launch::FindExtreme& find);
 bool takes(const launch::Scan& scan);
+bool takes(const launch::ReduceSegments& reduce);
 bool takes(const launch::CombineBags& bags);
 void add_calls(const launch::Reduce& reduce, Builder& builder);
 void add_calls(const launch::FindExtreme& find, Builder& builder);
 void add_calls(const launch::Scan& scan, Builder& builder);
+void add_calls(const launch::ReduceSegments& reduce, Builder& builder);
 void add_calls(const launch::CombineBags& bags, Builder& builder);
 
 // products.cpp
@@ -47,6 +49,10 @@ bool takes(const launch::Product& product);
 bool takes(const launch::BatchProduct& product);
 void add_calls(const launch::Product& product, Builder& builder);
 void add_calls(const launch::BatchProduct& product, Builder& builder);
+
+// attention.cpp
+bool takes(const launch::Attend& attend);
+void add_calls(const launch::Attend& attend, Builder& builder);
 
 // images.cpp
 bool takes(const launch::Convolve& convolution);

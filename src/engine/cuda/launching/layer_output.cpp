@@ -1,17 +1,13 @@
 #include "engine/cuda/launching/layer_output.h"
 
-#include <variant>
-
 #include "engine/cuda/launching/formula_source.h"
 
 namespace tfgraft::native::cuda {
 
 bool takes_layer(const launch::Layer& layer) {
   const auto& [x, kernel, bias, residual, result, activation, arithmetic, range_slot] = layer;
-  const bool multiplies_floats =
-      std::holds_alternative<FloatArithmetic>(arithmetic) || std::holds_alternative<BFloat16Arithmetic>(arithmetic);
   const auto is_float = [](const std::optional<View>& view) { return !view || view->type == Type::Float32; };
-  return multiplies_floats && !range_slot && is_float(x) && is_float(bias) && is_float(residual) && is_float(result) &&
+  return !layer.integers() && !range_slot && is_float(x) && is_float(bias) && is_float(residual) && is_float(result) &&
          (activation.is_only_clamp() || has_source(activation.formula(), {Type::Float32}));
 }
 

@@ -11,8 +11,8 @@ namespace tfgraft::native::cuda {
 enum class Multiplier : uint8_t { PlainFloat32, SplitFloat32, Tf32, Float16, BFloat16 };
 const char* name_of(Multiplier multiplier);
 
-/// For a product of two tensors. Only weights are stored in 16 bits, so these take TF32 in their place.
-Multiplier multiplier_for_tensors(const Target& target);
+/// A GPU before Ampere multiplies float32, whatever the arithmetic allows.
+Multiplier multiplier_for(const Arithmetic& arithmetic, const GpuTraits& gpu);
 
 /// Whether weights of these sizes can still be counted in 32 bits once they are packed.
 bool fits_packed(int64_t columns, int64_t depth);

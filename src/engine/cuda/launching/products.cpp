@@ -10,15 +10,6 @@
 namespace tfgraft::native::cuda {
 namespace {
 
-using Products = CudaOptions::Products;
-
-Multiplier multiplier_for_weights(const Target& target, const Arithmetic& arithmetic) {
-  if (target.gpu.capability < kAmpere) return Multiplier::PlainFloat32;
-  if (target.products == Products::BFloat16 || std::holds_alternative<BFloat16Arithmetic>(arithmetic))
-    return Multiplier::BFloat16;
-  return target.products == Products::Float16 ? Multiplier::Float16 : multiplier_for_tensors(target);
-}
-
 Encoding weight_encoding_of(Multiplier multiplier) {
   if (multiplier == Multiplier::Float16) return Encoding::Float16;
   return multiplier == Multiplier::BFloat16 ? Encoding::BFloat16 : Encoding::Float32;
@@ -119,9 +110,9 @@ ProductArguments arguments_for(const GeneralProduct& product, const ProductTile&
 void add_general_product(const GeneralProduct& product, Builder& builder) {
   const ProductSizes& sizes = product.sizes;
   if (product.output.result.count() == 0) return;
-  const size_t tile_number = tile_for(sizes, builder.target().gpu);
+  const size_t tile_number = tile_for(sizes, builder.gpu());
   const ProductTile& tile = kProductTiles[tile_number];
-  const ProductArguments fixed = arguments_for(product, tile, builder.target().gpu);
+  const ProductArguments fixed = arguments_for(product, tile, builder.gpu());
   const int64_t splits = fixed.splits.value;
   std::optional<View> partial_sums;
   if (splits > 1) partial_sums = builder.allocate(Type::Float32, {splits, sizes.batches, sizes.rows, sizes.columns});
@@ -157,9 +148,11 @@ const char* name_of(Multiplier multiplier) {
   return kNames[static_cast<size_t>(multiplier)];
 }
 
-Multiplier multiplier_for_tensors(const Target& target) {
-  if (target.gpu.capability < kAmpere) return Multiplier::PlainFloat32;
-  return target.products == Products::Float32 ? Multiplier::SplitFloat32 : Multiplier::Tf32;
+Multiplier multiplier_for(const Arithmetic& arithmetic, const GpuTraits& gpu) {
+  if (gpu.capability < kAmpere) return Multiplier::PlainFloat32;
+  if (std::holds_alternative<Tf32Arithmetic>(arithmetic)) return Multiplier::Tf32;
+  if (std::holds_alternative<Float16Arithmetic>(arithmetic)) return Multiplier::Float16;
+  return std::holds_alternative<BFloat16Arithmetic>(arithmetic) ? Multiplier::BFloat16 : Multiplier::SplitFloat32;
 }
 
 void add_product(const WindowProduct& product, Builder& builder) {
@@ -168,7 +161,7 @@ void add_product(const WindowProduct& product, Builder& builder) {
   const int64_t columns = weights.sizes[1];
   const int64_t channels = weights.sizes.back();
   const int64_t depth = count_of(part_of(weights.sizes, 2, weights.rank()));
-  const Multiplier multiplier = multiplier_for_weights(builder.target(), arithmetic);
+  const Multiplier multiplier = multiplier_for(arithmetic, builder.gpu());
   const Encoding encoding = weight_encoding_of(multiplier);
   const int64_t vector = kVectorBytes / width_of(encoding);
   const int64_t pitch = divide_up(depth, vector) * vector;
@@ -207,7 +200,7 @@ void add_calls(const launch::BatchProduct& product, Builder& builder) {
   View by_column = right;
   std::swap(by_column.sizes[rank - 2], by_column.sizes[rank - 1]);
   std::swap(by_column.strides[rank - 2], by_column.strides[rank - 1]);
-  add_general_product({.multiplier = multiplier_for_tensors(builder.target()),
+  add_general_product({.multiplier = multiplier_for(FloatArithmetic(), builder.gpu()),
                        .sizes = {result.axes(0, rank - 2).count(), result.sizes[rank - 2], result.sizes.back(), depth},
                        .left = left,
                        .right = by_column,

@@ -54,7 +54,7 @@ void add_sequence(const Sequence& sequence, const std::string& cell, int phases,
   constexpr int kUnitsOfSharingBlock = 8;
   const int units_of_block = is_one_block ? std::bit_ceil(static_cast<unsigned>(units)) : kUnitsOfSharingBlock;
   const int64_t blocks_of_row = divide_up(units, units_of_block);
-  const int rows_of_block = rows > 1 && rows * blocks_of_row > builder.target().gpu.multiprocessors ? 4 : 1;
+  const int rows_of_block = rows > 1 && rows * blocks_of_row > builder.gpu().multiprocessors ? 4 : 1;
   const Kernel kernel{"recurrence.cuh", "RecurrenceKernel<" + cell + ", " + std::to_string(rows_of_block) + '>'};
   const Grid grid{divide_up(rows, rows_of_block) * blocks_of_row, kBlockThreads, kTeamSharedBytes};
 

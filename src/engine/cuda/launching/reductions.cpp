@@ -1,4 +1,4 @@
-// Launches that combine the elements along an axis, or the rows of a bag.
+// Launches that combine the elements along an axis, or the rows of a bag or a segment.
 #include <algorithm>
 #include <bit>
 
@@ -54,6 +54,10 @@ void add_reduction(const std::string& kernel, const View& x, int64_t bands, int6
   });
 }
 
+int64_t warps_of_segment(const launch::ReduceSegments& reduce) {
+  return divide_up(reduce.result.sizes[1], int64_t{kWarpLanes} * kVectorFloats);
+}
+
 }  // namespace
 
 bool takes(const launch::Reduce& reduce) { return !reduction_class(reduce.operation, reduce.x.type).empty(); }
@@ -62,7 +66,7 @@ void add_calls(const launch::Reduce& reduce, Builder& builder) {
   const auto& [x, result, operation] = reduce;
   const auto kernel_for = [&](Operation each) { return "ReduceKernel<" + reduction_class(each, x.type) + '>'; };
   View columns = x;
-  if (const int64_t bands = band_count(x, builder.target().gpu); bands > 1) {
+  if (const int64_t bands = band_count(x, builder.gpu()); bands > 1) {
     columns = builder.allocate(x.type, {x.sizes[0], bands, x.sizes[2]});
     add_reduction(kernel_for(operation == Operation::Mean ? Operation::Sum : operation), x, bands, 0, columns, builder);
   }
@@ -87,6 +91,36 @@ void add_calls(const launch::Scan& scan, Builder& builder) {
     return ScanArguments{at.of(x),     at.of(result), to_int(columns), to_int(x.sizes[1]), divisor_of(x.sizes[2]),
                          is_exclusive, is_reversed};
   });
+}
+
+bool takes(const launch::ReduceSegments& reduce) {
+  // Each warp reads all the ids, so the work of a row grows with their number.
+  constexpr int64_t kMostWarps = int64_t{1} << 15;
+  return reduce.x.type == Type::Float32 && reduce.result.count() > 0 &&
+         reduce.result.sizes[0] * warps_of_segment(reduce) <= kMostWarps;
+}
+
+void add_calls(const launch::ReduceSegments& reduce, Builder& builder) {
+  const auto& [x, ids, result, operation, rows, scales] = reduce;
+  const Divisor column_tiles = divisor_of(warps_of_segment(reduce));
+  const int64_t threads = std::max(result.sizes[0] * column_tiles.value * kWarpLanes, ids.count());
+  const std::string combination = std::string("Segment") + kOperations[static_cast<size_t>(operation)].name;
+  builder.add({"segments.cuh", "SegmentsKernel<" + combination + '>'}, grid_of_threads(threads),
+              [=](const Addresses& at) {
+                return SegmentsArguments{.x = at.of<float>(x),
+                                         .ids = at.indices(ids),
+                                         .rows = rows ? at.indices(*rows) : Indices{},
+                                         .scales = at.of<float>(scales),
+                                         .result = at.of<float>(result),
+                                         .fault = at.fault,
+                                         .rows_stride = rows ? to_int(rows->strides[0]) : 0,
+                                         .scales_stride = scales ? to_int(scales->strides[0]) : 0,
+                                         .rows_of_x = to_int(x.sizes[0]),
+                                         .entries = to_int(ids.count()),
+                                         .segments = to_int(result.sizes[0]),
+                                         .columns = to_int(result.sizes[1]),
+                                         .column_tiles = column_tiles};
+              });
 }
 
 bool takes(const launch::CombineBags& bags) {

@@ -8,7 +8,7 @@ namespace tfgraft::native::cuda {
 
 void KernelSequence::bind(const KernelCall& call, const CallAddresses& addresses, const auto& use) const {
   ArgumentWords words;
-  call.write_arguments({addresses.buffers, {addresses.fault_word, static_cast<int>(call.launch) + 1}}, words);
+  call.write_arguments({addresses.buffers, {addresses.fault_word}}, words);
   void* arguments[] = {words.data()};
   use(KernelNode{.function = functions_[call.kernel],
                  .grid = {static_cast<unsigned>(call.grid.blocks), 1, 1},

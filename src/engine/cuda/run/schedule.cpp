@@ -5,6 +5,7 @@
 #include <utility>
 #include <variant>
 
+#include "engine/cuda/error.h"
 #include "engine/cuda/launching/launching.h"
 
 namespace tfgraft::native::cuda {
@@ -15,11 +16,6 @@ using Access = LaunchOperand::Access;
 
 /// As the driver aligns an allocation.
 constexpr int64_t kBufferAlignment = 256;
-
-bool is_known_home(const Buffer& buffer) {
-  return buffer.home == Home::Constant || buffer.home == Home::Known || buffer.home == Home::Caller ||
-         buffer.home == Home::Scratch;
-}
 
 /// The launches of one stage.
 struct Run {
@@ -50,6 +46,9 @@ struct Usage {
   /// Whether a kernel that uses it comes back to its elements.
   bool is_revisited = false;
 
+  bool is_written() const {
+    return std::ranges::any_of(is_written_in, [](const auto& stage) { return stage.second; });
+  }
   bool is_shared(const Buffer& buffer) const {
     if (is_written_in.empty() || buffer.home == Home::Constant) return false;
     return buffer.home != Home::Scratch || (is_used_by_cpu && is_written_in.size() > 1);
@@ -85,8 +84,7 @@ std::vector<Usage> usages_of(const Plan& plan, const std::vector<Run>& runs) {
 /// start a copy.
 bool stays_in_pinned_memory(const Buffer& buffer, const Usage& usage) {
   constexpr int64_t kSmallBytes = int64_t{1} << 20;
-  const bool is_written = std::ranges::any_of(usage.is_written_in, [](const auto& stage) { return stage.second; });
-  return buffer.bytes <= kSmallBytes && !usage.is_revisited && usage.gpu_reads <= (is_written ? 0 : 1);
+  return buffer.bytes <= kSmallBytes && !usage.is_revisited && usage.gpu_reads <= (usage.is_written() ? 0 : 1);
 }
 
 /// The part's launches keep their steps, for errors and profiles. What only this stage uses is the CPU's to place.
@@ -103,9 +101,11 @@ PlanPart part_for_cpu(const Plan& plan, const Run& run, const std::vector<Usage>
   return part;
 }
 
-bool is_given(const Plan& plan, BufferId buffer) {
+/// A stage of a program may give one of its inputs as an output, and then writes nothing to it.
+bool is_given(const Plan& plan, BufferId buffer, const Usage& usage) {
   const auto is_all_of_it = [&](const View& output) { return output.buffer == buffer && plan.is_whole(output); };
-  return plan.buffers[buffer].home != Home::Scratch && std::ranges::none_of(plan.outputs, is_all_of_it);
+  const bool is_made = usage.is_written() && std::ranges::any_of(plan.outputs, is_all_of_it);
+  return plan.buffers[buffer].home != Home::Scratch && !is_made;
 }
 
 /// Lists the shared buffers, and gives every buffer its offsets.
@@ -123,7 +123,7 @@ void place_buffers(const Plan& plan, const std::vector<Usage>& usages, Schedule&
       in_arena[id] = in_pinned[id] = {Home::Scratch, 0, buffer.bytes};
       pinned_lifetimes[id] = buffer.home == Home::Scratch ? usage.stages : whole_call;
       arena_lifetimes[id] = stays_in_pinned_memory(buffer, usage) ? Lifetime() : pinned_lifetimes[id];
-      schedule.shared.push_back({.id = id, .is_given = is_given(plan, id)});
+      schedule.shared.push_back({.id = id, .is_given = is_given(plan, id, usage)});
     }
     if (!usage.is_used_by_gpu) arena_lifetimes[id] = {};
   }
@@ -149,13 +149,13 @@ bool Schedule::uses_gpu() const {
   return std::ranges::any_of(stages, [](const Stage& stage) { return !stage.calls.empty(); });
 }
 
-Schedule schedule_of(const Plan& plan, const Target& target) {
+Schedule schedule_of(const Plan& plan, const GpuTraits& gpu) {
   // A calibrated program is nearly all integer layers, and must be judged by its ranges as a whole.
-  if (!plan.trusted_ranges.empty() || !std::ranges::all_of(plan.buffers, is_known_home)) return {};
+  if (!plan.trusted_ranges.empty()) throw GpuError("the GPU has no kernels for int8 arithmetic");
   const std::vector<Run> runs = runs_of(plan);
   const std::vector<Usage> usages = usages_of(plan, runs);
   Schedule schedule;
-  Builder builder(plan, target);
+  Builder builder(plan, gpu);
   for (const Run& run : runs) {
     Stage& stage = schedule.stages.emplace_back();
     if (!run.is_for_gpu) {

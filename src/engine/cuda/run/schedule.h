@@ -47,6 +47,7 @@ struct Schedule {
   int64_t pinned_bytes = 0;
 };
 
-Schedule schedule_of(const Plan& plan, const Target& target);
+/// Throws GpuError for a plan that only the CPU can run.
+Schedule schedule_of(const Plan& plan, const GpuTraits& gpu);
 
 }  // namespace tfgraft::native::cuda

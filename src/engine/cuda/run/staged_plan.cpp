@@ -15,7 +15,7 @@ class StagedPlan::Call {
       : staged_(staged),
         schedule_(staged.schedule_),
         clocks_(clocks),
-        workspace_(*staged.workspaces_, schedule_.arena_bytes, schedule_.pinned_bytes),
+        workspace_(staged.workspaces_, schedule_.arena_bytes, schedule_.pinned_bytes),
         addresses_{staged.weight_addresses_, reinterpret_cast<int*>(workspace_->pinned.data())} {
     *addresses_.fault_word = 0;
     const std::vector<Buffer>& buffers = schedule_.resources.buffers;
@@ -75,7 +75,7 @@ class StagedPlan::Call {
 
   void await_gpu() const {
     workspace_->stream.await();
-    if (const int launch = *addresses_.fault_word; launch != 0) throw LaunchFault(launch - 1);
+    if (*addresses_.fault_word != 0) throw BadValue();
   }
 
   const StagedPlan& staged_;
@@ -90,14 +90,18 @@ class StagedPlan::Call {
   std::vector<TravellingBuffer> travellers_;
 };
 
-StagedPlan::StagedPlan(const Plan& plan, Schedule schedule, Device& cpu, Weights& weights, int threads)
+StagedPlan::StagedPlan(const Plan& plan, Schedule schedule, Device& cpu, Weights& weights, WorkspacePool& workspaces, int threads)
     : plan_(plan),
       schedule_(std::move(schedule)),
       threads_(threads),
       functions_(load_kernels(schedule_.resources.sources, threads)),
       weight_addresses_(schedule_.resources.buffers.size()),
-      workspaces_(WorkspacePool::shared()) {
+      steps_with_kernels_(plan.costs.size()),
+      workspaces_(workspaces) {
   for (const Stage& stage : schedule_.stages) {
+    for (const KernelCall& call : stage.calls) {
+      if (const std::optional<size_t> step = plan.launches[call.launch].step) steps_with_kernels_[*step] = true;
+    }
     ReadyStage& ready = stages_.emplace_back();
     if (stage.part) {
       ready.on_cpu = cpu.prepare(stage.part->plan, threads);

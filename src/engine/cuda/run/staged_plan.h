@@ -15,19 +15,17 @@
 namespace tfgraft::native::cuda {
 
 /// A kernel has met a value that TensorFlow would refuse.
-struct LaunchFault : std::exception {
-  explicit LaunchFault(size_t launch) : launch(launch) {}
-  /// Its place among the plan's launches.
-  size_t launch;
-};
+struct BadValue : std::exception {};
 
 class StagedPlan {
  public:
   /// All that it refers to must outlive this. Throws GpuError, and what the CPU throws for its stages.
-  StagedPlan(const Plan& plan, Schedule schedule, Device& cpu, Weights& weights, int threads);
+  StagedPlan(const Plan& plan, Schedule schedule, Device& cpu, Weights& weights, WorkspacePool& workspaces, int threads);
 
-  /// As PreparedPlan::run. It also throws GpuError and LaunchFault.
+  /// As PreparedPlan::run. It also throws GpuError and BadValue.
   PreparedPlan::Outcome run(std::span<char* const> tensors, std::span<StepClock> clocks) const;
+  /// For a place among the plan's costs.
+  bool has_kernels_for(size_t step) const { return steps_with_kernels_[step]; }
 
  private:
   class Call;
@@ -45,7 +43,8 @@ class StagedPlan {
   /// By buffer. Null for all but weights.
   std::vector<char*> weight_addresses_;
   std::vector<ReadyStage> stages_;
-  std::shared_ptr<WorkspacePool> workspaces_;
+  std::vector<bool> steps_with_kernels_;
+  WorkspacePool& workspaces_;
 };
 
 }  // namespace tfgraft::native::cuda

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/cuda/error.h"
+#include "engine/cuda/memory.h"
 
 namespace tfgraft::native::cuda {
 namespace {
@@ -39,9 +40,7 @@ uint16_t to_float16(float x) {
 
 Allocation upload(std::string_view bytes) {
   Allocation memory = Allocation::on_device(std::ssize(bytes));
-  const Stream stream;
-  stream.copy(memory.data(), bytes.data(), std::ssize(bytes));
-  stream.await();
+  copy_with_gpu(memory.data(), bytes.data(), std::ssize(bytes));
   return memory;
 }
 

@@ -18,7 +18,7 @@ struct Workspace {
 
 class WorkspacePool {
  public:
-  /// All plans share one pool, which goes with the last of them.
+  /// All programs share one pool, which goes with the last of them.
   static std::shared_ptr<WorkspacePool> shared();
 
   /// A workspace for as long as this lives, on a thread that has a ContextScope.

@@ -46,8 +46,8 @@ class NativeBackend : public Backend {
     return artifact;
   }
 
-  std::unique_ptr<ClusterNarrower> narrower(const Job& job) const override {
-    return lowering::make_narrower(draft_of(job));
+  std::unique_ptr<ClusterNarrower> narrower(const Job& job, DeviceKind device) const override {
+    return lowering::make_narrower(draft_of(job), device);
   }
 
   void install(Model& model, const std::vector<Installation>& installations) const override {
@@ -92,6 +92,7 @@ const BackendEntry& native_backend() {
                                    .takes_jit_functions = true,
                                    .takes_16_bit_floats = false,
                                    .narrows_layers = true,
+                                   .runs_on_gpu = true,
                                    .make = make_instance<NativeBackend>,
                                    .reader = &plugin_cluster_reader()};
   return kEntry;

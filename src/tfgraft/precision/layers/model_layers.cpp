@@ -61,7 +61,8 @@ ModelLayers::ModelLayers(Selection selection, Trials* trials, const std::vector<
   const InputsByCluster inputs = trials ? inputs_on(calibration, *trials) : InputsByCluster();
   for (Selection& clusters : group_equal_clusters(selection_)) {
     const CompiledCluster& compiled = *clusters.front().compiled;
-    std::unique_ptr<ClusterNarrower> narrower = compiled.backend->narrower(compiled.job);
+    std::unique_ptr<ClusterNarrower> narrower =
+        compiled.backend->narrower(compiled.job, clusters.front().schedule.device);
     if (!narrower || narrower->layers().empty()) continue;
     Group& group = groups_.emplace_back(Group{std::move(clusters), std::move(narrower), layers_.size()});
     if (trials) find_batches(group, inputs);

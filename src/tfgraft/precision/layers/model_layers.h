@@ -22,6 +22,11 @@ class ModelLayers {
     return !groups_.empty() && groups_.front().narrower->suits_this_machine(type);
   }
 
+  /// One device has all the clusters that have layers.
+  DeviceKind device() const {
+    return groups_.empty() ? DeviceKind::Cpu : groups_.front().clusters.front().schedule.device;
+  }
+
   Selection with(const LayerPrecisions& precisions) const;
   /// Times the clusters alone. A cluster that no example reaches takes no time, and has no error.
   std::vector<LayerTimes> time(const std::vector<LayerPrecisions>& forms) const;

@@ -48,18 +48,27 @@ LayerTypeChooser::LayerTypeChooser(const NarrowingSearch& options, const Selecti
   if (means.plan) {
     follow(*means.plan);
     // Here such a layer would compute in float32, and the check would not see the error that it has elsewhere.
-    const bool rounds_data = std::ranges::count(result_.precisions.types, LayerType::BFloat16Products) > 0;
-    if (means.checker && rounds_data && !model_.suits_this_machine(LayerType::BFloat16Products))
-      throw BadInput("--plan: its bfloat16 layers can be checked only on a CPU with AVX512-BF16; or give --no-verify");
+    for (const LayerType type : result_.precisions.types) {
+      if (!means.checker || !may_round_data(type) || model_.suits_this_machine(type)) continue;
+      const bool is_for_cpu = type == LayerType::BFloat16Products && model_.device() == DeviceKind::Cpu;
+      throw BadInput("--plan: its {} layers can be checked only on {}; or give --no-verify", name_of(type),
+                     is_for_cpu ? "a CPU with AVX512-BF16" : "a GPU from Ampere on");
+    }
   } else if (!means.checker) {
     follow_rule();
   } else {
+    if (lacks_tensor_cores()) console.warn("no GPU here has tensor cores to check on, so only weights are narrowed");
     std::vector<LayerChoices> choices;
     for (const ModelLayers::Layer& layer : model_.layers()) choices.push_back({layer.weights, useful_types(layer)});
     ModelMeter meter(model_, judge);
     result_ = search_layer_types(choices, meter, options.limits, console.progress);
     tolerance_ = means.checker->tolerance();
   }
+}
+
+bool LayerTypeChooser::lacks_tensor_cores() const {
+  return model_.device() == DeviceKind::Cuda && !options_.weights_only &&
+         !model_.suits_this_machine(LayerType::Tf32Products);
 }
 
 bool LayerTypeChooser::is_kept_wide(const ModelLayers::Layer& layer) const {
@@ -71,8 +80,9 @@ LayerTypes LayerTypeChooser::allowed_types(const ModelLayers::Layer& layer) cons
     if (type == LayerType::Float32) return true;
     if (is_kept_wide(layer) || (!computes_in_float32(type) && options_.weights_only)) return false;
     if (type >= LayerType::Int8Weights) return options_.allows_int8();
-    return options_.to == TargetPrecision::Auto ||
-           options_.to == (type == LayerType::Float16 ? TargetPrecision::Float16 : TargetPrecision::BFloat16);
+    if (options_.to == TargetPrecision::Auto) return true;
+    if (type == LayerType::Tf32Products) return options_.to == TargetPrecision::Tf32;
+    return options_.to == (type < LayerType::BFloat16 ? TargetPrecision::Float16 : TargetPrecision::BFloat16);
   };
   LayerTypes types;
   std::ranges::copy_if(layer.types, std::back_inserter(types), is_allowed);
@@ -106,8 +116,11 @@ void LayerTypeChooser::follow(const RecordedPlan& plan) {
 
 void LayerTypeChooser::follow_rule() {
   for (const ModelLayers::Layer& layer : model_.layers()) {
-    LayerTypes types = useful_types(layer);
+    // A GPU's model may be written on a machine that has none.
+    const bool is_for_gpu = model_.device() == DeviceKind::Cuda;
+    LayerTypes types = is_for_gpu ? allowed_types(layer) : useful_types(layer);
     std::erase_if(types, [&](LayerType type) {
+      if (is_for_gpu) return type >= LayerType::Int8;
       return type == LayerType::CoarseInt8 || !(layer.suits_integers || computes_in_float32(type));
     });
     result_.precisions.types.push_back(types.back());
@@ -118,6 +131,8 @@ void LayerTypeChooser::follow_rule() {
 std::string_view LayerTypeChooser::reason_for(size_t layer) const {
   if (result_.precisions.types[layer] != LayerType::Float32) return "its cluster was not kept";
   if (is_kept_wide(model_.layers()[layer])) return "--keep-float32 names it";
+  if (options_.to == TargetPrecision::Tf32 && tolerance_ && lacks_tensor_cores())
+    return "no GPU here has tensor cores to check it on";
   if (useful_types(model_.layers()[layer]).size() == 1)
     return "its weights are narrow already, too few, or past the type's range";
   return result_.reasons[layer];

@@ -28,6 +28,8 @@ class LayerTypeChooser {
   Report describe(const Selection& written, const ModelFacts& facts) const;
 
  private:
+  /// The layers are for a GPU's tensor cores, and this machine has none.
+  bool lacks_tensor_cores() const;
   bool is_kept_wide(const ModelLayers::Layer& layer) const;
   /// The types that the flags allow.
   LayerTypes allowed_types(const ModelLayers::Layer& layer) const;

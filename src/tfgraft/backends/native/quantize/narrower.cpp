@@ -28,9 +28,17 @@ bool has_trusted_range(const DraftStep& step) {
   return (quantize && quantize->trusted_range) || (integers_of(step) && integers_of(step)->trusted_range);
 }
 
+/// For a type that may round its data.
+native::Arithmetic rounding_arithmetic_of(LayerType type) {
+  if (type == LayerType::Tf32Products) return native::Tf32Arithmetic();
+  if (type == LayerType::Float16Products) return native::Float16Arithmetic();
+  return native::BFloat16Arithmetic();
+}
+
 class DraftNarrower : public ClusterNarrower {
  public:
-  explicit DraftNarrower(Draft draft) : draft_(with_own_constants(std::move(draft))), uses_(find_weights(draft_)) {
+  DraftNarrower(Draft draft, native::DeviceKind device)
+      : draft_(with_own_constants(std::move(draft))), uses_(find_weights(draft_)), engine_(device) {
     for (const DraftStep& step : draft_.steps()) {
       if (const auto* dequantize = step.as<step::Dequantize>())
         quantizations_[step.result()] = {dequantize->quantization};
@@ -73,10 +81,7 @@ class DraftNarrower : public ClusterNarrower {
   }
 
   const std::vector<NarrowableLayer>& layers() const override { return layers_; }
-  bool suits_this_machine(LayerType type) const override {
-    if (type == LayerType::BFloat16Products) return TrialEngine::multiplies_bfloat16();
-    return type != LayerType::CoarseInt8 || TrialEngine::gains_from_long_sums();
-  }
+  bool suits_this_machine(LayerType type) const override { return engine_.gains_from(type); }
 
   Artifact compile(const LayerPrecisions& precisions) override {
     const Draft draft = draft_with(precisions);
@@ -131,13 +136,19 @@ class DraftNarrower : public ClusterNarrower {
     const float peak = largest_magnitude(use.matrix.weights);
     LayerTypes types{LayerType::Float32};
     if (!(peak <= kLargestBFloat16)) return types;
+    const bool is_product =
+        use.is_of_one_layer && use.matrix.depth() >= kLeastDepth && !LayerGeometry(draft_, use).is_depthwise();
+    const bool has_tensor_cores = is_product && engine_.device() == native::DeviceKind::Cuda;
+    if (has_tensor_cores) types.push_back(LayerType::Tf32Products);
     // What is stored narrow already stays so in float32.
     const DraftValue& value = draft_.values[use.value];
-    if (value.weight && !value.narrow && peak <= kLargestFloat16) types.push_back(LayerType::Float16);
+    if (value.weight && !value.narrow && peak <= kLargestFloat16) {
+      types.push_back(LayerType::Float16);
+      if (has_tensor_cores) types.push_back(LayerType::Float16Products);
+    }
     if (value.weight && !value.narrow) {
       types.push_back(LayerType::BFloat16);
-      if (use.is_of_one_layer && use.matrix.depth() >= kLeastDepth && !LayerGeometry(draft_, use).is_depthwise())
-        types.push_back(LayerType::BFloat16Products);
+      if (is_product) types.push_back(LayerType::BFloat16Products);
     }
     if (value.weight && use.matrix.depth() >= kLeastDepth && use.matrix.channels.size >= kLeastDepth)
       types.push_back(LayerType::Int8Weights);
@@ -161,7 +172,8 @@ class DraftNarrower : public ClusterNarrower {
 
   IntegerForm make_form(size_t layer, LayerType type) const {
     const WeightUse& use = uses_[layer];
-    if (type == LayerType::Float16) return {round_to_16_bits(use.matrix.weights, native::Encoding::Float16)};
+    if (with_float32_arithmetic(type) == LayerType::Float16)
+      return {round_to_16_bits(use.matrix.weights, native::Encoding::Float16)};
     if (with_float32_arithmetic(type) == LayerType::BFloat16)
       return {round_to_16_bits(use.matrix.weights, native::Encoding::BFloat16)};
     if (type == LayerType::Int8Weights) {
@@ -180,6 +192,10 @@ class DraftNarrower : public ClusterNarrower {
       const LayerType type = precisions.types.at(i);
       if (type == LayerType::Float32) continue;
       const WeightUse& use = uses_[i];
+      if (may_round_data(type))
+        draft.edit(use.readers.front(),
+                   [&](DraftStep& step) { step.layer()->arithmetic = rounding_arithmetic_of(type); });
+      if (type == LayerType::Tf32Products) continue;
       if (!forms_.contains({i, type})) forms_[{i, type}] = make_form(i, type);
       const IntegerForm& form = forms_[{i, type}];
       draft.values[use.value].narrow = form.weights;
@@ -187,14 +203,11 @@ class DraftNarrower : public ClusterNarrower {
         draft.values[use.value].widens_at_load = precisions.widens_at_load && use.is_multiplied;
         continue;
       }
+      if (may_round_data(type)) continue;
       native::Layer layer = layer_of(use);
-      if (type == LayerType::BFloat16Products) {
-        layer.arithmetic = native::BFloat16Arithmetic();
-      } else {
-        layer.arithmetic = native::IntegerArithmetic{LayerGeometry(draft_, use).segment_length};
-        if (reads_bytes(use)) reading_bytes.push_back(use.readers.front());
-        if (form.bias) layer.bias = draft.add_constant_value(Type::Float32, form.bias);
-      }
+      layer.arithmetic = native::IntegerArithmetic{LayerGeometry(draft_, use).segment_length};
+      if (reads_bytes(use)) reading_bytes.push_back(use.readers.front());
+      if (form.bias) layer.bias = draft.add_constant_value(Type::Float32, form.bias);
       draft.edit(use.readers.front(), [&](DraftStep& step) { *step.layer() = layer; });
     }
     // The model's own come first.
@@ -219,8 +232,8 @@ class DraftNarrower : public ClusterNarrower {
 
 }  // namespace
 
-std::unique_ptr<ClusterNarrower> make_narrower(Draft draft) {
-  return std::make_unique<DraftNarrower>(std::move(draft));
+std::unique_ptr<ClusterNarrower> make_narrower(Draft draft, native::DeviceKind device) {
+  return std::make_unique<DraftNarrower>(std::move(draft), device);
 }
 
 }  // namespace tfgraft::lowering

@@ -3,6 +3,7 @@
 #include <list>
 
 #include "engine/cpu/system/threads.h"
+#include "engine/cuda/device.h"
 #include "engine/run/profile.h"
 #include "kernels/kernels.h"
 #include "runtime/native/program.h"
@@ -15,13 +16,13 @@ namespace tfgraft::lowering {
 /// A draft in the engine, which reads all its constants where they lie.
 class LoadedDraft {
  public:
-  explicit LoadedDraft(Draft draft) : draft_(std::move(draft)) {
+  LoadedDraft(Draft draft, native::DeviceKind device) : draft_(std::move(draft)) {
     for (DraftValue& value : draft_.values) {
       if (!value.constant || !value.constant.is_plain()) continue;
       value.weight = std::ssize(weights_);
       weights_.push_back((value.narrow ? value.narrow->bytes : value.constant).bytes());
     }
-    runner_ = native::make_runner(assemble(draft_), weights_, {});
+    runner_ = native::make_runner(assemble(draft_), weights_, {}, device);
   }
 
   runtime::Runner& runner() const { return *runner_; }
@@ -77,7 +78,7 @@ class Turns {
     for (const native::StepTotal& total : native::finish_profile()) {
       std::vector<double>& own = node_seconds_[total.node];
       own.resize(seconds_.size());
-      own.back() += static_cast<double>(total.nanoseconds) * 1e-9 / calls / threads_;
+      own.back() += static_cast<double>(total.nanoseconds) * 1e-9 / calls / (total.is_on_gpu ? 1 : threads_);
     }
   }
 
@@ -96,7 +97,7 @@ class Turns {
 }  // namespace
 
 std::shared_ptr<const LoadedDraft> TrialEngine::load(const Draft& draft) {
-  auto loaded = std::make_shared<const LoadedDraft>(draft);
+  auto loaded = std::make_shared<const LoadedDraft>(draft, device_);
   if (!first_) first_ = loaded;
   return loaded;
 }
@@ -125,7 +126,11 @@ std::vector<TrialEngine::Times> TrialEngine::time(const std::vector<Draft>& draf
   throw Failure("the native engine failed: {}", error.what());
 }
 
-bool TrialEngine::gains_from_long_sums() { return native::best_kernels().gains_from_long_sums; }
-bool TrialEngine::multiplies_bfloat16() { return native::best_kernels().multiply_pairs != nullptr; }
+bool TrialEngine::gains_from(LayerType type) const {
+  if (computes_in_float32(type)) return true;
+  if (device_ == native::DeviceKind::Cuda) return may_round_data(type) && native::gpu_has_tensor_cores();
+  if (may_round_data(type)) return type == LayerType::BFloat16Products && native::best_kernels().multiply_pairs;
+  return type != LayerType::CoarseInt8 || native::best_kernels().gains_from_long_sums;
+}
 
 }  // namespace tfgraft::lowering

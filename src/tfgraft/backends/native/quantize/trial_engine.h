@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 
+#include "program/device_kind.h"
 #include "tfgraft/backends/native/draft.h"
 
 namespace tfgraft::lowering {
@@ -14,6 +15,12 @@ class LoadedDraft;
 class TrialEngine {
  public:
   using Tensors = std::vector<Tensor>;
+
+  explicit TrialEngine(native::DeviceKind device) : device_(device) {}
+
+  native::DeviceKind device() const { return device_; }
+  /// Whether this machine has what makes a layer of this type faster.
+  bool gains_from(LayerType type) const;
 
   /// Calls `take` with the outputs for each batch.
   void run(const Draft& draft, const std::vector<Tensors>& batches, const std::function<void(Tensors)>& take);
@@ -26,12 +33,10 @@ class TrialEngine {
   /// Medians of several turns.
   std::vector<Times> time(const std::vector<Draft>& drafts, const Tensors& inputs);
 
-  static bool gains_from_long_sums();
-  static bool multiplies_bfloat16();
-
  private:
   std::shared_ptr<const LoadedDraft> load(const Draft& draft);
 
+  native::DeviceKind device_;
   /// These stay loaded, so that the next draft finds most of its weights packed.
   std::shared_ptr<const LoadedDraft> first_;
   std::shared_ptr<const LoadedDraft> last_;
