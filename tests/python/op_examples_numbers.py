@@ -85,9 +85,12 @@ WINDOWS = [
     op.Conv2D(IMAGES, doubles(1, 1, 2, 6), strides=TWOS, padding="VALID"),
     *each("MaxPool AvgPool", IMAGES, ksize=THREES, strides=TWOS, padding="SAME"),
     op.MaxPool(PIXELS, ksize=TWOS, strides=TWOS, padding="VALID"),
+    op.ExtractImagePatches(f32("b h w 3"), ksizes=[1, 2, 3, 1], strides=TWOS, rates=[1, 1, 1, 1], padding="SAME"),
+    op.ExtractImagePatches(PIXELS, ksizes=TWOS, strides=[1, 1, 1, 1], rates=THREES, padding="VALID"),
     op.LRN(among(IN_RANGE, "b h w 7", tf.float32), depth_radius=2, bias=2.0, alpha=0.01, beta=0.75),
 ]
 
+KERNELS = "lanczos1 lanczos3 lanczos5 keyscubic mitchellcubic box triangle gaussian"
 RESIZING = [
     *each("ResizeBilinear ResizeNearestNeighbor ResizeBicubic", PIXELS, [13, 4], half_pixel_centers=True),
     *each("ResizeBilinear ResizeNearestNeighbor ResizeBicubic ResizeArea", PIXELS, [4, 11], align_corners=True),
@@ -95,6 +98,10 @@ RESIZING = [
     op.ResizeBilinear(among(range(256), "b h w 1", tf.uint8), among([-1, 0, 3, 4, 9, 10, 12], "2", tf.int32)),
     op.ResizeBicubic(f32("b h w 2"), [5, 12], half_pixel_centers=True),
     op.ResizeBilinear(IMAGES, [3, 3]),
+    *(
+        op.ScaleAndTranslate(PIXELS, [4, 11], [0.45, 1.7], [0.3, -1.0], kernel_type=kernel, antialias=kernel != "box")
+        for kernel in KERNELS.split()
+    ),
 ]
 
 NUMBERS = [*CASTS, *ELEMENTWISE, *REDUCTIONS, *PRODUCTS, *WINDOWS, *RESIZING]

@@ -134,6 +134,8 @@ OTHER = op.Complex(among(SAMPLES[::2], "n", tf.float32), 0.25)
 SOUND = [
     *(parts(op.RFFT(among(SAMPLES, "b 80", tf.float32), [length])) for length in (1, 2, 15, 37, 40, 64)),
     *(op.IRFFT(op.Complex(among(SAMPLES, "b 21", tf.float32), 0.5), [length]) for length in (1, 8, 15, 37)),
+    *(parts(op.Cast(x("b n"), DstT=tf.complex64)) for x in (f32, i32)),
+    op.Cast(SIGNAL, DstT=tf.float32),
     *map(parts, each("FFT IFFT Conj Neg Exp", SIGNAL)),
     *map(parts, each("AddV2 Sub Mul RealDiv", SIGNAL, OTHER)),
     op.AudioSpectrogram(among(SAMPLES, "40 n", tf.float32), window_size=6, stride=7, magnitude_squared=True),

@@ -113,7 +113,7 @@ class RandomApplication(RandomGraph):
 
     def make_spectrum(self, x):
         # A transform of four points only adds and subtracts.
-        spectrum = tf.signal.rfft(tf.cast(self.ids(x, 9), tf.float32), [4])
+        spectrum = tf.signal.rfft(tf.cast(tf.pad(self.ids(x, 9), [[0, 4]]), tf.float32), [4])
         return tf.abs(tf.math.real(spectrum * spectrum)), tf.abs(tf.signal.irfft(spectrum))
 
     def make_other_type(self, x):

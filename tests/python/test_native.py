@@ -200,6 +200,29 @@ def test_a_jit_compiled_function_is_taken_only_if_it_means_the_same_without_xla(
     assert ops(tmp_path / "kept.pb").count("PartitionedCall") == 2
 
 
+def keras_2_layer_norm(x):
+    rows = tf.shape(x)[0] * tf.shape(x)[1]
+    matrix = tf.reshape(dense(x, 6), [1, rows, 6, 1])
+    y = v1.nn.fused_batch_norm(matrix, tf.fill([rows], 1.0), tf.fill([rows], 0.0), data_format="NCHW")[0]
+    return tf.reshape(y, tf.shape(x))
+
+
+def batch_statistics(x):
+    return v1.nn.fused_batch_norm(dense(x, 6)[:, None], normal(6), normal(6, seed=1))[0]
+
+
+def old_spellings(x):
+    biased = tf.raw_ops.BiasAddV1(value=dense(x, 6)[:, None], bias=normal(6))
+    return tf.raw_ops.MaxPoolV2(input=biased, ksize=[1, 1, 2, 1], strides=[1, 1, 2, 1], padding="SAME")
+
+
+@pytest.mark.parametrize("build", [keras_2_layer_norm, batch_statistics, old_spellings])
+def test_ops_that_the_engine_lacks_are_respelt(cli, tmp_path, build):
+    ours, theirs = as_functions(compile_whole(cli, tmp_path, build, x=[None, 5, 6]), "x")
+    for rows in (0, 1, 4):
+        assert_close(ours(normal(rows, 5, 6)), theirs(normal(rows, 5, 6)))
+
+
 @pytest.mark.parametrize(
     ("depth", "groups", "stride", "dilation", "padding"),
     [(None, 2, 1, 1, "SAME"), (6, 4, 2, 1, "SAME"), (None, 2, 3, 1, "VALID"), (None, 1, 1, 2, "SAME")],

@@ -308,7 +308,7 @@ def defined_part(example, trial, want):
     x = built(example).feeds[trial][0]
     if root_op(example) == "Cast" and want.dtype == "uint8" and x.dtype.kind == "f":
         return (x > -1) & (x < 256)
-    if root_op(example) == "MaxPool3D":
+    if root_op(example) in ("MaxPool3D", "AvgPool3D"):
         return ~np.isnan(x).any(axis=(1, 2, 3), keepdims=True)
     # A transform's order of sums decides between infinity and NaN, and one kernel gives NaN for the Erf of infinity.
     if root_op(example) in ("IRFFT", "AudioSpectrogram") or (root_op(example) == "Erf" and want.dtype == "float64"):

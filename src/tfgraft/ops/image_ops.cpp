@@ -53,7 +53,9 @@ int image_axis(const Site& site, int input, int axis) { return input == 0 && axi
 
 constexpr OpEntry kImageOps[] = {
     {.names = "AdjustContrastv2", .shape = same_shape, .follow = image_axis},
-    {.names = "ResizeBilinear ResizeBicubic ResizeArea", .shape = resize_shape, .follow = first_axis_only},
+    {.names = "ResizeBilinear ResizeBicubic ResizeArea ScaleAndTranslate",
+     .shape = resize_shape,
+     .follow = first_axis_only},
     {.names = "ResizeNearestNeighbor", .shape = resize_shape, .follow = first_axis_only, .precision = Precision::Clear},
     {.names = "CropAndResize", .shape = crop_shape},
     {.names = "NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5",
@@ -61,10 +63,15 @@ constexpr OpEntry kImageOps[] = {
     {.names = "NonMaxSuppressionWithOverlaps", .shape = suppression_shape},
     {.names = "CombinedNonMaxSuppression", .shape = combined_suppression_shape},
     {.names = "DecodeJpeg DecodePng DecodeBmp",
-     .shape = [](const Site& site) { site.set({Dim(), Dim(), if_positive(site.node, "channels")}); }},
+     .shape =
+         [](const Site& site) {
+           require(site.rank(0) <= 0);
+           site.set({Dim(), Dim(), if_positive(site.node, "channels")});
+         }},
     {.names = "DecodeWav",
      .shape =
          [](const Site& site) {
+           require(site.rank(0) <= 0);
            site.set({if_positive(site.node, "desired_samples"), if_positive(site.node, "desired_channels")});
            site.set({}, 1);
          }},

@@ -30,7 +30,7 @@ Dim window_count(const Site& site, size_t rank, int axis, const Dim& length, con
     require(pads.size() == 2 * rank);
     padded = padded + pads[2L * axis] + pads[(2L * axis) + 1];
   }
-  const int64_t dilation = per_axis(site, node.op() == op::Dilation2D ? "rates" : "dilations", rank)[axis];
+  const int64_t dilation = per_axis(site, node.attrs.find("rates") ? "rates" : "dilations", rank)[axis];
   const Dim reach = ((window - 1) * dilation) + 1;
   // A window that is a little too long takes no place, and one that is longer still is an error.
   return truncated_count(padded - reach + stride, stride);
@@ -62,6 +62,14 @@ void transposed_convolution_shape(const Site& site) {
     dims = channels_first(site.node) ? concat({Dims(2), dims}) : concat({Dims(1), dims, Dims(1)});
   require(dims.size() == Rank);
   dims[0] = either(site.dims(2, Rank)[0], dims[0]);
+  site.set(std::move(dims));
+}
+
+void patches_shape(const Site& site) {
+  Dims dims = site.dims(0, 4);
+  const Ints window = per_axis(site, "ksizes", 4);
+  for (const int axis : {1, 2}) dims[axis] = window_count(site, 4, axis, dims[axis], window[axis]);
+  dims[3] = dims[3] * window[1] * window[2];
   site.set(std::move(dims));
 }
 
@@ -179,6 +187,7 @@ constexpr OpEntry kNetworkOps[] = {
     // TensorFlow's kernel for these computes every row from the first image, so splitting would change the answer.
     {.names = "FusedPadConv2D FusedResizeAndPadConv2D", .shape = padded_convolution_shape},
     {.names = "Dilation2D", .shape = dilation_shape, .follow = first_axis_only},
+    {.names = "ExtractImagePatches", .shape = patches_shape, .follow = first_axis_only},
     {.names = "QuantizedConv2D", .shape = with_range<convolution_shape<4>>},
     {.names = "Conv2DBackpropInput",
      .trait = Trait::Convolution,

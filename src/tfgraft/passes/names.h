@@ -20,6 +20,7 @@ constexpr const char* kFoldShapes = "fold-shapes";
 constexpr const char* kAlgebra = "algebra";
 constexpr const char* kDropout = "dropout";
 constexpr const char* kReshapes = "reshapes";
+constexpr const char* kRespell = "respell";
 constexpr const char* kConvolutions = "convolutions";
 constexpr const char* kBags = "bags";
 constexpr const char* kDuplicates = "duplicates";

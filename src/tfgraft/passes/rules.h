@@ -24,6 +24,7 @@ Rules matmul_rules();
 Rules gelu_rules();
 Rules lookup_rules();
 Rules bag_rules();
+Rules respelling_rules();
 
 /// Sizes for a Reshape to these dimensions, with -1 for a free one. Nothing if there are several.
 std::optional<Ints> reshape_target(const std::optional<Dims>& dims);

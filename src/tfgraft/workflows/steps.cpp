@@ -50,7 +50,8 @@ PipelineOptions passes_before(const BackendEntry& backend, PipelineOptions passe
   if (!passes.only.empty()) return passes;
   if (backend.takes_jit_functions) passes.enabled.emplace_back(pass::kUnmarkJit);
   if (backend.narrows_layers)
-    passes.enabled.insert(passes.enabled.end(), {pass::kWidenLayers, pass::kWidenWeights, pass::kRaiseFlow, pass::kBags});
+    passes.enabled.insert(passes.enabled.end(),
+                          {pass::kWidenLayers, pass::kWidenWeights, pass::kRaiseFlow, pass::kBags, pass::kRespell});
   for (const Pass& pass : all_passes()) {
     if (pass.makes_composites && backend.takes_composites) passes.enabled.emplace_back(pass.name);
   }

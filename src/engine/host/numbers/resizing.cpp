@@ -4,7 +4,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "engine/host/data/tensors.h"
 #include "engine/host/numbers/number_ops.h"
+#include "engine/host/numbers/sampling_kernels.h"
 #include "program/errors.h"
 
 namespace tfgraft::native {
@@ -87,12 +89,38 @@ void add_area_taps(const ResizedAxis& axis, int64_t pixel, Taps& taps) {
   }
 }
 
-using TapMaker = void (*)(const ResizedAxis& axis, int64_t pixel, Taps& taps);
+/// One axis of ScaleAndTranslate, which `tf.image.resize` uses to antialias.
+struct FilteredAxis {
+  const SamplingKernel& kernel;
+  bool antialiases;
+  float scale;
+  float translation;
+
+  /// A pixel whose centre lies outside the image has no taps, and so is zero.
+  void operator()(const ResizedAxis& axis, int64_t pixel, Taps& taps) const {
+    const float step = 1 / scale;
+    const float centre = ((static_cast<float>(pixel) + 0.5F) * step) - (step * translation);
+    if (!(centre >= 0 && centre <= static_cast<float>(axis.input))) return;
+    const float stretch = antialiases ? std::max(step, 1.0F) : 1;
+    const float reach = std::min(kernel.radius * stretch, static_cast<float>(axis.input) + 1);
+    const size_t first = taps.size();
+    float total = 0;
+    for (int64_t source = axis.inside(std::ceil(centre - reach - 0.5F));
+         source <= axis.inside(std::floor(centre + reach - 0.5F)); ++source) {
+      const float distance = std::abs((static_cast<float>(source) + 0.5F - centre) * (1 / stretch));
+      total += taps.emplace_back(Tap{source, kernel.weight(distance)}).weight;
+    }
+    const bool has_weight = std::abs(total) >= 1000 * std::numeric_limits<float>::min();
+    for (Tap& tap : std::span(taps).subspan(first)) tap.weight = has_weight ? tap.weight / total : 0;
+  }
+};
+
+using TapMaker = std::function<void(const ResizedAxis& axis, int64_t pixel, Taps& taps)>;
 
 /// The taps of every output pixel along one axis.
 class AxisTaps {
  public:
-  AxisTaps(const ResizedAxis& axis, TapMaker add_taps) {
+  AxisTaps(const ResizedAxis& axis, const TapMaker& add_taps) {
     for (int64_t pixel = 0; pixel < axis.output; ++pixel) {
       add_taps(axis, pixel, taps_);
       starts_.push_back(taps_.size());
@@ -211,16 +239,22 @@ void blend_rows(const Resizing& resizing, int64_t begin, int64_t end) {
   }
 }
 
-template <TapMaker AddTaps, auto MakeRows>
-HostKernel prepare_resizing(const HostNode& node) {
-  const Type type = node.attributes.type("T");
-  require(type != Type::Bool, "the native engine does not have the op for this type");
-  conversion_between(type, Type::Float32);
-  const Type result_type = node.op == "ResizeNearestNeighbor" ? type : Type::Float32;
-  const bool aligns = node.attributes.flag("align_corners");
-  const bool centres = node.attributes.has("half_pixel_centers") && node.attributes.flag("half_pixel_centers");
-  require(!aligns || !centres, "corners cannot be aligned with pixels at half positions");
-  return [=](HostCall& call) {
+/// The first two inputs are the images and their new sides.
+struct Resizer {
+  Type type;
+  Type result_type = Type::Float32;
+  void (*make_rows)(const Resizing& resizing, int64_t begin, int64_t end) = blend_rows<false>;
+  bool aligns_corners = false;
+  bool has_half_pixel_centres = false;
+
+  static Resizer of(const HostNode& node) {
+    const Type type = node.attributes.type("T");
+    require(type != Type::Bool, "the native engine does not have the op for this type");
+    conversion_between(type, Type::Float32);
+    return {type};
+  }
+
+  HostTensors resize(const HostCall& call, const TapMaker& down, const TapMaker& across) const {
     // Past this, float32 cannot tell neighbouring pixels apart.
     constexpr int64_t kLongestSide = int64_t{1} << 24;
     const HostTensor& x = call.input(0);
@@ -231,13 +265,40 @@ HostKernel prepare_resizing(const HostNode& node) {
       require(side > 0, "an image to resize is empty");
       if (side >= kLongestSide) throw CodedError(Code::ResourceExhausted, "an image's sides must be under 16,777,216");
     }
-    const HostTensor result = HostTensor::allocate(result_type, {x.sizes[0], sides[0], sides[1], x.sizes[3]});
-    if (result.count() == 0) return HostTensors{result};
-    const Resizing resizing{x, result, AxisTaps({x.sizes[1], sides[0], aligns, centres}, AddTaps),
-                            AxisTaps({x.sizes[2], sides[1], aligns, centres}, AddTaps)};
+    const HostTensor result =
+        HostTensor::allocate(result_type, joined({{x.sizes[0]}, requested({sides[0], sides[1], x.sizes[3]})}));
+    if (result.count() == 0) return {result};
+    const Resizing resizing{x, result, AxisTaps({x.sizes[1], sides[0], aligns_corners, has_half_pixel_centres}, down),
+                            AxisTaps({x.sizes[2], sides[1], aligns_corners, has_half_pixel_centres}, across)};
     parallel_ranges(call.threads, x.sizes[0] * sides[0], sides[1] * x.sizes[3] * result.width(),
-                    [&](int64_t begin, int64_t end) { MakeRows(resizing, begin, end); });
-    return HostTensors{result};
+                    [&](int64_t begin, int64_t end) { make_rows(resizing, begin, end); });
+    return {result};
+  }
+};
+
+template <auto AddTaps, auto MakeRows>
+HostKernel prepare_resizing(const HostNode& node) {
+  Resizer resizer = Resizer::of(node);
+  resizer.make_rows = MakeRows;
+  if (node.op == "ResizeNearestNeighbor") resizer.result_type = resizer.type;
+  resizer.aligns_corners = node.attributes.flag("align_corners");
+  resizer.has_half_pixel_centres =
+      node.attributes.has("half_pixel_centers") && node.attributes.flag("half_pixel_centers");
+  require(!resizer.aligns_corners || !resizer.has_half_pixel_centres,
+          "corners cannot be aligned with pixels at half positions");
+  return [=](HostCall& call) { return resizer.resize(call, AddTaps, AddTaps); };
+}
+
+HostKernel prepare_filtered_resizing(const HostNode& node) {
+  return [resizer = Resizer::of(node), kernel = sampling_kernel_named(node.attributes.text("kernel_type")),
+          antialiases = node.attributes.flag("antialias")](HostCall& call) {
+    require(call.input(2).sizes == Sizes{2} && call.input(3).sizes == Sizes{2},
+            "the scale or the translation is not two numbers");
+    const std::span<const float> scales = call.input(2).elements<float>();
+    const std::span<const float> shifts = call.input(3).elements<float>();
+    require(scales[0] > 0 && scales[1] > 0, "a scale is not positive");
+    return resizer.resize(call, FilteredAxis{kernel, antialiases, scales[0], shifts[0]},
+                          FilteredAxis{kernel, antialiases, scales[1], shifts[1]});
   };
 }
 
@@ -249,7 +310,8 @@ std::vector<HostOp> resizing_ops() {
   return {{"ResizeNearestNeighbor", prepare_resizing<add_nearest_tap, pick_rows>, has_sides_as_data},
           {"ResizeBilinear", prepare_resizing<add_linear_taps, blend_rows<true>>, has_sides_as_data},
           {"ResizeBicubic", prepare_resizing<add_cubic_taps, blend_rows<false>>, has_sides_as_data},
-          {"ResizeArea", prepare_resizing<add_area_taps, blend_rows<false>>, has_sides_as_data}};
+          {"ResizeArea", prepare_resizing<add_area_taps, blend_rows<false>>, has_sides_as_data},
+          {"ScaleAndTranslate", prepare_filtered_resizing, has_sides_as_data}};
 }
 
 }  // namespace tfgraft::native

@@ -1,4 +1,4 @@
-// Convolutions and pooling that no planned step takes, and LRN. Channels come last.
+// Convolutions and pooling that no planned step takes, patches, and LRN. Channels come last.
 #include "engine/plan/windows.h"
 
 #include <algorithm>
@@ -21,7 +21,7 @@ Sliding sliding_from_attributes(const HostNode& node) {
   require_channels_last(node);
   const std::string& padding = node.attributes.text("padding");
   require(padding == "SAME" || padding == "VALID", "it has explicit padding");
-  return {spatial_setting(node, "strides"), spatial_setting(node, "dilations"),
+  return {spatial_setting(node, "strides"), spatial_setting(node, node.attributes.has("rates") ? "rates" : "dilations"),
           padding == "SAME" ? Padding::Same : Padding::Valid};
 }
 
@@ -100,36 +100,62 @@ HostTensor pool_largest(const HostTensor& x, const Windows& windows, Workers thr
   });
 }
 
+template <class Real>
 HostTensor pool_mean(const HostTensor& x, const Windows& windows, Workers threads) {
-  const double* in = x.elements<double>().data();
-  return windows.map<double>(x.sizes.back(), threads, [&](int64_t pixel, std::span<double> out) {
+  const Real* in = x.elements<Real>().data();
+  return windows.map<Real>(x.sizes.back(), threads, [&](int64_t pixel, std::span<Real> out) {
     std::ranges::fill(out, 0);
-    double taps = 0;
+    Real taps = 0;
     windows.for_each_tap(pixel, [&](int64_t /*tap*/, int64_t source) {
       std::transform(out.begin(), out.end(), in + (source * out.size()), out.begin(), std::plus());
       ++taps;
     });
-    for (double& sum : out) sum /= taps;
+    for (Real& sum : out) sum /= taps;
   });
 }
 
+/// Lays the taps of each window side by side, with zeros for those outside the image.
+template <class Number>
+HostTensor copy_patches(const HostTensor& x, const Windows& windows, Workers threads) {
+  const Number* in = x.elements<Number>().data();
+  const int64_t channels = x.sizes.back();
+  return windows.map<Number>(count_of({windows.taps(), channels}), threads, [&](int64_t pixel, std::span<Number> out) {
+    std::ranges::fill(out, 0);
+    windows.for_each_tap(pixel, [&](int64_t tap, int64_t source) {
+      std::copy_n(in + (source * channels), channels, &out[tap * channels]);
+    });
+  });
+}
+
+using WindowFunction = HostTensor (*)(const HostTensor& x, const Windows& windows, Workers threads);
+
+HostKernel sliding_kernel(const HostNode& node, std::string_view sides_attr, WindowFunction function) {
+  const Sizes sides = spatial_setting(node, sides_attr);
+  require(sides.size() == (node.op.ends_with("3D") ? 5 : 4), "the window does not fit the rank");
+  return [function, sliding = sliding_from_attributes(node),
+          window = part_of(sides, 1, std::ssize(sides) - 1)](HostCall& call) {
+    return HostTensors{function(call.input(0), Windows(sliding, call.input(0).sizes, window), call.threads)};
+  };
+}
+
 HostKernel prepare_unplanned_pooling(const HostNode& node) {
-  const Type type = node.attributes.type("T");
-  auto pool = &pool_mean;
   if (node.op == "AvgPool") {
     require_float64(node);
-  } else if (node.op == "MaxPool3D" && type == Type::Float32) {
-    pool = pool_largest<float>;
-  } else {
-    require(node.op == "MaxPool", "the native engine does not have the op for this type");
-    pool = with_unplanned_type(type, []<class Number>(Number) { return &pool_largest<Number>; });
+    return sliding_kernel(node, "ksize", pool_mean<double>);
   }
-  const Sizes sides = spatial_setting(node, "ksize");
-  require(sides.size() == (node.op == "MaxPool3D" ? 5 : 4), "the window does not fit the rank");
-  return [pool, sliding = sliding_from_attributes(node),
-          window = part_of(sides, 1, std::ssize(sides) - 1)](HostCall& call) {
-    return HostTensors{pool(call.input(0), Windows(sliding, call.input(0).sizes, window), call.threads)};
-  };
+  return with_unplanned_type(node.attributes.type("T"),
+                             [&]<class Number>(Number) { return sliding_kernel(node, "ksize", pool_largest<Number>); });
+}
+
+HostKernel prepare_volume_pooling(const HostNode& node) {
+  require(node.attributes.type("T") == Type::Float32, "the native engine does not have the op for this type");
+  return sliding_kernel(node, "ksize", node.op == "MaxPool3D" ? pool_largest<float> : pool_mean<float>);
+}
+
+HostKernel prepare_patches(const HostNode& node) {
+  return with_element_type<float, uint8_t>(node.attributes.type("T"), [&]<class Number>(Number) {
+    return sliding_kernel(node, "ksizes", copy_patches<Number>);
+  });
 }
 
 Windows windows_of_filter(const Sliding& sliding, const HostTensor& x, const HostTensor& filter) {
@@ -235,7 +261,9 @@ HostKernel prepare_response_normalization(const HostNode& node) {
 }  // namespace
 
 std::vector<HostOp> window_ops() {
-  return {{"MaxPool MaxPool3D AvgPool", prepare_unplanned_pooling},
+  return {{"MaxPool AvgPool", prepare_unplanned_pooling},
+          {"MaxPool3D AvgPool3D", prepare_volume_pooling},
+          {"ExtractImagePatches", prepare_patches},
           {"Conv2D", prepare_float64_convolution},
           {"LRN", prepare_response_normalization}};
 }

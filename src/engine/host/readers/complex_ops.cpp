@@ -37,6 +37,22 @@ HostKernel prepare_make_complex(const HostNode& node) {
   };
 }
 
+/// A cast to a real number drops the imaginary part.
+HostKernel prepare_complex_cast(const HostNode& node) {
+  if (node.attributes.type("DstT") == Type::Float32) {
+    require_complex(node, "SrcT");
+    return [](HostCall& call) -> HostTensors {
+      return {map_elements<Complex64>(call.input(0), call.threads, [](Complex64 z) { return z.real(); })};
+    };
+  }
+  require_complex(node, "DstT");
+  return with_element_type<float, double, int32_t>(node.attributes.type("SrcT"), []<class Real>(Real) -> HostKernel {
+    return [](HostCall& call) -> HostTensors {
+      return {map_elements<Real>(call.input(0), call.threads, [](Real x) { return Complex64(static_cast<float>(x)); })};
+    };
+  });
+}
+
 // No product of two floats overflows or underflows a double, so the next two need none of the usual scaling.
 
 constexpr auto kMagnitude = [](Complex64 z) {
@@ -55,6 +71,7 @@ constexpr auto kQuotient = [](Complex64 a, Complex64 b) {
 std::vector<HostOp> complex_ops() {
   return {
       {"Complex", prepare_make_complex},
+      {"Cast", prepare_complex_cast},
       {"Real", on_complex<[](Complex64 z) { return z.real(); }>},
       {"Imag", on_complex<[](Complex64 z) { return z.imag(); }>},
       {"Conj", on_complex<[](Complex64 z) { return std::conj(z); }>},
