@@ -122,7 +122,8 @@ class GraphWriter:
             case networks.Lstm():
                 return self.lstm(layer, x)
             case networks.MaxPool(side):
-                return self.op("MaxPool", x, ksize=[1, side, side, 1], **sliding_attrs(2, layer.margin))
+                padded = self.op("Pad", x, [[0, 0], *[[layer.margin] * 2] * 2, [0, 0]]) if layer.margin else x
+                return self.op("MaxPool", padded, ksize=[1, side, side, 1], **sliding_attrs(2, 0))
             case networks.Mean(axes):
                 return self.op("Mean", x, axes)
             case networks.Reshape(sizes):

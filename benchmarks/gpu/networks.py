@@ -67,7 +67,7 @@ class Lstm:
 
 @dataclass
 class MaxPool:
-    """With a stride of 2."""
+    """With a stride of 2. It follows a Relu, so its padding may be zeros."""
 
     side: int
 

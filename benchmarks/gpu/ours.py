@@ -38,8 +38,8 @@ class CompiledNetwork:
         with tempfile.TemporaryDirectory() as folder:
             source, compiled = Path(folder, "network.pb"), Path(folder, "compiled")
             source.write_bytes(graph_def_of(network))
-            command = [str(kit / "tfgraft"), "compile", str(source), "-o", str(compiled), *flags]
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            command = [str(kit / "bin/tfgraft"), "compile", str(source), "-o", str(compiled), *flags]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env={"LD_LIBRARY_PATH": str(kit / "lib")})
             self.check(self.library.tfgraft_open(bytes(compiled), None, ctypes.byref(model)))
         self.signature = self.library.tfgraft_signature_at(model, count(0))
         self.row_sizes = self.find_row_sizes(network.draw_inputs(1, 0))

@@ -209,6 +209,8 @@ def main() -> None:
     limit_memory()
     # A TensorFlow that sees a GPU would otherwise take nearly all of its memory, and leave the engine none.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    # There it would also round the original's products, and leave no float32 answer to compare with.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
     runner = Runner()
     for line in sys.stdin:
         request = json.loads(line)
