@@ -383,15 +383,15 @@ def test_backends(tmp_path, monkeypatch, sweep, backend, trials):
 
 
 def test_the_emulated_gpu(tmp_path, emulated_gpu):
-    taken = emulated_gpu(examples_taken_by("native", tmp_path / "all.pb"), 16)
-    groups = [taken[i : i + EXAMPLES_IN_A_CLUSTER] for i in range(0, len(taken), EXAMPLES_IN_A_CLUSTER)]
-    outputs, flag = write_groups(tmp_path / "in.pb", groups)
+    taken = emulated_gpu(examples_taken_by("native", tmp_path / "all.pb"), 8)
+    # Each has a product of its own. Behind another example's host op, that would leave its stage to the CPU.
+    outputs, flag = write_groups(tmp_path / "in.pb", [[example] for example in taken])
     tfgraft("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", flag, "--device=cuda", "--no-verify")
     with Server(tmp_path / "out.pb") as server:
         faults = [
             f"{culprit} {fault}"
-            for index, examples in enumerate(groups)
-            for culprit, fault in faults_of_group(server, f"{index}/", examples, outputs[index], NATIVE_TRIALS)
+            for i, example in enumerate(taken)
+            for culprit, fault in faults_of_group("native", server, f"{i}/", [example], outputs[i], NATIVE_TRIALS)
         ]
         assert server.worker.submit(emulator.kernels_run_by_plugin).result() > len(taken)
     assert_none(faults)
