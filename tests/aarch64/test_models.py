@@ -1,16 +1,19 @@
 """Stored models give their answers in the Arm build of the C library, under qemu. `./run test-aarch64` runs these."""
 
 import io
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import tensorflow as tf
 import tfgraft_launcher
 import tfgraft_runtime
 from hosts import ROOT, output_of
 from op_examples_graphs import difference
-from stock import assert_close
+from op_examples_readers import JPEG, PHRASES, PNG, RECORDS
+from stock import assert_close, graph_file, run, v1
 from test_stored import PROGRAMS, STORED, arrays_named
 
 # The first has NEON's integer dot products. The second has not, and would stop at one.
@@ -56,6 +59,26 @@ def test_a_model_with_narrow_weights_gives_the_answers_that_it_gives_on_x86(tmp_
     assert_close(answers_on_arm(model, [trial]), [tfgraft_runtime.load(model).serve(trial["x"])])
 
 
+def test_the_readers_give_tensorflows_hashes_and_pixels(tmp_path):
+    """Strings cannot be sent, so a number picks among the model's own."""
+    with graph_file(tmp_path / "in.pb"):
+        i = v1.placeholder(tf.int32, [], "i")
+        words = tf.strings.regex_replace(tf.gather(PHRASES, tf.range(i, len(PHRASES))), r"\W+", "-")
+        tags = tf.io.parse_example(tf.gather(RECORDS, [i]), {"tags": tf.io.VarLenFeature(tf.string)})["tags"]
+        outputs = {
+            "hashes": tf.strings.to_hash_bucket_fast(tf.concat([words, tags.values], 0), 2**40),
+            "pixels": tf.cast(tf.io.decode_png(tf.gather([JPEG, PNG], i), 3), tf.int32),
+        }
+        fetches = {name: tf.identity(each, name).name for name, each in outputs.items()}
+    model = compile_again(tmp_path / "in.pb", tmp_path, f"--outputs={','.join(outputs)}")
+    answers = answers_on_arm(model, [{"i": np.int32(i)} for i in (0, 1)])
+    assert_close(answers, [run(tmp_path / "in.pb", fetches, i=i) for i in (0, 1)])
+
+
+def key_of(tensor_name):
+    return re.sub(r"\W", "_", tensor_name.removesuffix(":0"))
+
+
 def in_float32(file):
     return not file.stem.startswith("int8")
 
@@ -69,11 +92,11 @@ def test_a_stored_program_gives_its_answers_when_compiled_again(tmp_path, file):
         tmp_path / "stored.pb", tmp_path, f"--inputs={','.join(feeds)}", f"--outputs={','.join(answers)}"
     )
     count = len(next(iter(answers.values())))
-    requests = [{name.removesuffix(":0"): rows[i] for name, rows in feeds.items()} for i in range(count)]
+    requests = [{key_of(name): rows[i] for name, rows in feeds.items()} for i in range(count)]
     faults = [
         f"{name} on request {i}: {wrong}"
         for i, results in enumerate(answers_on_arm(model, requests))
         for name, rows in answers.items()
-        if (wrong := difference(results[name.removesuffix(":0")], rows[i], 1e-4))
+        if (wrong := difference(results[key_of(name)], rows[i], 1e-4))
     ]
     assert not faults

@@ -67,6 +67,11 @@ void read_wav(std::string_view bytes) {
 
 void read_base64(std::string_view bytes) { run_op("DecodeBase64", {}, {text_tensor({}, {bytes})}); }
 
+void read_number(std::string_view bytes) {
+  constexpr Type kTypes[] = {Type::Int32, Type::Int64, Type::Float32, Type::Float64};
+  run_op("StringToNumber", {{{"out_type", {dtype_of(kTypes[bytes.size() % 4])}}}}, {text_tensor({}, {bytes})});
+}
+
 void read_utf8(std::string_view bytes) {
   const Attributes attributes{
       {{"replacement_char", {'?'}}, {"replace_control_characters", {0}}, {"Tsplits", {dtype_of(Type::Int64)}}},
@@ -89,7 +94,7 @@ void read_pattern(std::string_view bytes) {
 
 constexpr std::pair<char, void (*)(std::string_view)> kReaders[] = {
     {'E', read_example}, {'P', read_picture}, {'W', read_wav},
-    {'B', read_base64},  {'U', read_utf8},    {'R', read_pattern},
+    {'B', read_base64},  {'U', read_utf8},    {'R', read_pattern}, {'N', read_number},
 };
 
 }  // namespace
