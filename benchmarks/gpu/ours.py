@@ -53,7 +53,8 @@ class CompiledNetwork:
             raise RuntimeError(f"it ran on the CPU: {obstacle.decode()}")
 
     def run(self, inputs: Sequence[NDArray[Any]], output: Tensor) -> None:
-        tensors = (Tensor * len(inputs))(*[(DTYPE_NUMBERS[x.dtype], x.ndim, x.shape, x.ctypes.data) for x in inputs])
+        described = [Tensor(DTYPE_NUMBERS[x.dtype], x.ndim, x.shape, x.ctypes.data) for x in inputs]
+        tensors = (Tensor * len(inputs))(*described)
         self.check(self.library.tfgraft_run(self.signature, tensors, len(inputs), ctypes.byref(output), 1, 0))
 
     def find_row_sizes(self, inputs: Sequence[NDArray[Any]]) -> list[int]:

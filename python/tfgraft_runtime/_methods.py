@@ -34,7 +34,7 @@ def flatten(structure: Structure, value: Any, tensors: list[Any]) -> None:
         for key, part in structure["dict"].items():
             flatten(part, fields[key], tensors)
     else:
-        parts = structure.get("list", structure.get("tuple", [{"tensor": ""}] * structure.get("components", 0)))
+        parts = structure.get("list") or structure.get("tuple") or [{"tensor": ""}] * structure.get("components", 0)
         if not isinstance(value, Sequence) or len(value) != len(parts):
             raise MismatchError(f"a sequence of {len(parts)} was traced")
         for part, item in zip(parts, value, strict=True):

@@ -33,10 +33,16 @@ class Layers(tf.Module):
         count = tf.cast(tf.reduce_max(x), tf.int32)
         return tf.while_loop(lambda i, _: i < count, lambda i, y: (i + 1, tf.nn.relu(dense(y, 40))), (0, x))[1]
 
+    @tf.function(autograph=False)
+    def scale(self, x):
+        return x * (2 if x.shape.rank == 2 else 3)
+
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("cuda") / "original", Layers()
+    for spec in (tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, None]), tf.TensorSpec([None])):
+        model.scale.get_concrete_function(spec)
     tf.saved_model.save(model, str(folder), model.__call__)
     return folder
 
@@ -265,6 +271,12 @@ def test_tensors_on_the_gpu_are_fetched_for_the_host(for_gpu):
     assert_close(fetched(model.repeat(GpuTensor(X)), X.shape), Layers().repeat(X))
     assert_close(fetched(model.repeat(model.repeat(GpuTensor(X))), X.shape), Layers().repeat(Layers().repeat(X)))
     assert_close(fetched(tfgraft_runtime.load(for_gpu, device="cpu")(GpuTensor(X)), (5, 32)), Layers()(X))
+
+
+def test_a_tensor_on_the_gpu_finds_its_overload(for_gpu):
+    model = tfgraft_runtime.load(for_gpu)
+    assert np.array_equal(fetched(model.scale(GpuTensor(X)), X.shape), 2 * X)
+    assert np.array_equal(fetched(model.scale(GpuTensor(X[0])), 40), 3 * X[0])
 
 
 def test_a_bad_tensor_on_the_gpu_is_refused(for_gpu):

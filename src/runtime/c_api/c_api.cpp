@@ -103,6 +103,20 @@ Buffer input_buffer(const tfgraft_tensor& tensor, const native::IndexedPort& por
   return buffer;
 }
 
+/// Points the buffer of each input that lies on the GPU at a copy in the host's memory, and returns the copies.
+std::vector<std::vector<char>> fetch_from_gpu(std::span<const tfgraft_tensor> inputs,
+                                              const std::vector<native::IndexedPort>& ports,
+                                              std::span<Buffer> buffers) {
+  std::vector<std::vector<char>> copies;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].device != TFGRAFT_CUDA) continue;
+    const int64_t bytes = native::count_of(buffers[i].sizes) * width_of(ports[i].type);
+    buffers[i].data = copies.emplace_back(bytes).data();
+    native::copy_with_gpu(buffers[i].data, inputs[i].data, bytes);
+  }
+  return copies;
+}
+
 /// The outputs of one call. Numbers go straight to their buffers. Strings wait here until their bytes can be counted.
 class Outputs {
  public:
@@ -203,12 +217,7 @@ void run(const Signature& signature, std::span<const tfgraft_tensor> inputs, std
   if (uses_gpu_memory) native::await_default_stream();
   const bool needs_host_memory = uses_gpu_memory && !signature.model->takes_gpu_memory(signature.position);
   std::vector<std::vector<char>> fetched;
-  for (size_t i = 0; needs_host_memory && i < inputs.size(); ++i) {
-    if (inputs[i].device != TFGRAFT_CUDA) continue;
-    const int64_t bytes = native::count_of(buffers[i].sizes) * width_of(entry_point.inputs[i].type);
-    buffers[i].data = fetched.emplace_back(bytes).data();
-    native::copy_with_gpu(buffers[i].data, inputs[i].data, bytes);
-  }
+  if (needs_host_memory) fetched = fetch_from_gpu(inputs, entry_point.inputs, buffers);
   Outputs results(outputs, entry_point.outputs, needs_host_memory);
   const auto allocate = [&](size_t output, const Sizes& sizes) { return results.allocate(output, sizes); };
   signature.model->run(signature.position, buffers, allocate, scope);

@@ -238,8 +238,8 @@ class Signature {
 
   /// As in TensorFlow, a signature's only input may go without its key.
   nb::dict call(const nb::args& positional, const nb::kwargs& named) const {
-    const bool is_by_position = input_keys_.size() == 1 && positional.size() == 1 && named.size() == 0;
-    if (!is_by_position && (positional.size() != 0 || named.size() != input_keys_.size())) reject(named);
+    const bool is_by_position = input_keys_.size() == 1 && positional.size() == 1 && named.empty();
+    if (!is_by_position && (!positional.empty() || named.size() != input_keys_.size())) reject(named);
     Inputs given;
     for (size_t i = 0; i < input_keys_.size(); ++i) {
       const nb::handle value =
