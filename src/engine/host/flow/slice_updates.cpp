@@ -19,8 +19,8 @@ void for_each_run(const HostTensor& whole, const HostTensor& positions, const Si
   }
   if (part.count() == 0) return;
   // A run is the last axis that the slice does not fill, and all those after it.
-  int run_axis = whole.rank();
-  while (run_axis > 0 && sizes[--run_axis] == whole.sizes[run_axis]) continue;
+  int run_axis = std::max(whole.rank() - 1, 0);
+  while (run_axis > 0 && sizes[run_axis] == whole.sizes[run_axis]) --run_axis;
   const int64_t bytes = count_of(part_of(sizes, run_axis, whole.rank())) * whole.width();
   const Layout runs = part.axes(0, run_axis);
   const int64_t count = runs.count();
