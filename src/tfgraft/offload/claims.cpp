@@ -59,7 +59,7 @@ std::string_view Claims::operand_refusal(const Node& node, const Facts& facts, b
     const bool rank_is_implied = value.node == &node ? forced
                                                      : entry_of(node.op()).operand_rank >= 0 &&
                                                            (value == node.input(0) || value == node.input(1));
-    if (facts[value].rank() < 0 && !rank_is_implied) return "the rank of an input or output is unknown";
+    if (facts[value].rank() < 0 && !rank_is_implied && !allows_unknown_ranks_) return kUnknownRank;
   }
   return "";
 }

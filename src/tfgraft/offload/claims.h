@@ -28,6 +28,10 @@ class Claims {
   Claims(const Model& model, const Backend& backend, ClaimOptions options)
       : model_(model), backend_(backend), options_(std::move(options)) {}
 
+  static constexpr std::string_view kUnknownRank = "the rank of an input or output is unknown";
+
+  /// Only a backend that takes whole signatures can do without ranks.
+  void allow_unknown_ranks(bool allows) { allows_unknown_ranks_ = allows; }
   /// Why the node stays in TensorFlow; empty if it is claimed.
   std::string_view refusal(const Node& node, const Region& region, const ModelFacts& facts_of) const;
   /// Why these claimed nodes stay in TensorFlow; empty if they are to be compiled.
@@ -42,6 +46,7 @@ class Claims {
   const Model& model_;
   const Backend& backend_;
   ClaimOptions options_;
+  bool allows_unknown_ranks_ = false;
   /// Found for each graph when first asked for.
   mutable std::map<const Graph*, RoundingHazards> hazards_;
   mutable Decisions decisions_{model_};

@@ -172,12 +172,11 @@ std::vector<std::vector<Node*>> find_clusters(const Model& model, const Region& 
   const Frames frames(graph, order);
   const NodeMap<int> liveness = liveness_classes(graph, order, frames);
   const NodeMap<int> demand = region.function ? NodeMap<int>() : Demand(model, order).classes();
-  std::map<std::array<int, 5>, int> kind_ids;
+  std::map<std::array<int, 4>, int> kind_ids;
   std::vector<int> kinds(graph.id_limit(), kUnclaimed);
   for (const Node* node : order) {
     if (colours[*node] == kUnclaimed) continue;
-    const std::array kind{colours[*node], frames.of(*node), liveness[*node], demand[*node],
-                          static_cast<int>(node->device.id())};
+    const std::array kind{colours[*node], frames.of(*node), liveness[*node], demand[*node]};
     kinds[node->id()] = kind_ids.try_emplace(kind, kind_ids.size() + 1).first->second;
   }
 

@@ -7,6 +7,7 @@
 #include <list>
 #include <thread>
 
+#include "tfgraft/analysis/devices.h"
 #include "tfgraft/analysis/signature_graph.h"
 #include "tfgraft/check/comparison.h"
 #include "tfgraft/formats/graph_def.h"
@@ -19,6 +20,8 @@ namespace {
 /// How many failures are followed up before failing clusters are left to TensorFlow whole. A timeout counts for more.
 constexpr int kFailureBudget = 40;
 constexpr int kCostOfTimeout = 5;
+/// With fewer nodes, and neither a layer nor a loop, TensorFlow is done by the time a cluster has been called.
+constexpr int kFewestNodesOfWholeModel = 16;
 
 std::vector<Node*> members_whose_op_is_named(const Cluster& cluster, std::string log) {
   std::ranges::replace_if(log, [](unsigned char c) { return !std::isalnum(c) && c != '_'; }, ' ');
@@ -76,6 +79,28 @@ Offloader::Offloader(const Model& model, const Backend& backend, OffloadOptions 
       trials_(trials),
       facts_(model),
       claims_(model, backend, options_.claims) {
+  claim_nodes();
+  if (!might_gain_by_unknown_ranks()) return;
+  // Steps without ranks are not fused, and their rows are not split, so they are taken only to make a model whole.
+  claims_.allow_unknown_ranks(true);
+  claim_nodes();
+  if (options_.claims.takes_all || leaves_nothing()) return;
+  claims_.allow_unknown_ranks(false);
+  claim_nodes();
+}
+
+bool Offloader::might_gain_by_unknown_ranks() const {
+  const auto lacks_rank = [](const auto& entry) { return entry.second == Claims::kUnknownRank; };
+  const auto is_feed_without_rank = [this](const Node* node) {
+    return node->fed && node->num_outputs() > 0 && !node->output().uses().empty() &&
+           !facts_.of(model_.graph)[node->output()].dims;
+  };
+  return backend_.takes_whole_signatures() && std::ranges::any_of(excluded_, lacks_rank) && !leaves_nothing() &&
+         (options_.claims.takes_all || std::ranges::none_of(model_.graph.nodes(), is_feed_without_rank));
+}
+
+void Offloader::claim_nodes() {
+  excluded_.clear();
   for (const Region& region : facts_.regions()) {
     for (const Node* node : region.graph->nodes()) {
       const std::string_view reason = claims_.refusal(*node, region, facts_);
@@ -94,11 +119,14 @@ std::string_view Offloader::reason_for(const Node& node) const {
 std::vector<Offloader::Members> Offloader::cluster_region(const Region& region) {
   for (;;) {
     Colours colours(*region.graph);
-    std::map<std::pair<int, int>, int> numbers;
+    std::map<std::tuple<int, int, int>, int> numbers;
     for (const Node* node : region.graph->nodes()) {
       if (excluded_.contains(node)) continue;
-      const std::pair kind(colours_.contains(node) ? colours_[node] : 1,
-                           options_.allowed_nodes ? options_.allowed_nodes->at(node) : 0);
+      // TensorFlow pins lookups and hashes to the CPU, which is where the engine is called from anyway.
+      const bool is_anywhere = backend_.takes_whole_signatures() && is_local_cpu(node->device);
+      const std::tuple kind(colours_.contains(node) ? colours_[node] : 1,
+                            options_.allowed_nodes ? options_.allowed_nodes->at(node) : 0,
+                            static_cast<int>((is_anywhere ? Symbol() : node->device).id()));
       colours[*node] = numbers.try_emplace(kind, numbers.size() + 1).first->second;
     }
     std::vector<Members> clusters = find_clusters(model_, region, colours);
@@ -112,7 +140,8 @@ std::vector<Offloader::Members> Offloader::cluster_region(const Region& region) 
 bool Offloader::leaves_nothing() const {
   if (!backend_.takes_whole_signatures()) return false;
   const Facts& facts = facts_.of(model_.graph);
-  bool has_layer = false;
+  bool is_heavy = false;
+  int computations = 0;
   for (const Signature& signature : model_.signatures) {
     for (const Node* node : evaluation_order(model_.graph, signature)) {
       const bool keeps_state = node->op().is_any({op::VarHandleOp, op::ReadVariableOp, op::AssignVariableOp,
@@ -121,10 +150,11 @@ bool Offloader::leaves_nothing() const {
       if (is_flow_primitive(*node) ||
           (excluded_.contains(node) && is_computation(*node) && !keeps_state && !is_constant))
         return false;
-      has_layer |= holds_layer(model_, *node);
+      is_heavy |= holds_layer(model_, *node) || call_site(model_, *node);
+      computations += excluded_.contains(node) ? 0 : 1;
     }
   }
-  return has_layer;
+  return is_heavy || computations >= kFewestNodesOfWholeModel;
 }
 
 Cluster Offloader::cluster_of(const Region& region, Members members) const {

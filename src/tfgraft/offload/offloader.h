@@ -54,7 +54,7 @@ class Offloader {
   /// Leaves a compiled cluster in TensorFlow after all.
   void withdraw(const Cluster& cluster, const std::string& reason);
 
-  /// Whether the backend has layers to run, and is offered all that the signatures compute.
+  /// Whether the backend is offered all that the signatures compute, and that is enough to repay a call.
   bool leaves_nothing() const;
   const ModelFacts& facts() const { return facts_; }
   /// Why a node is not offloaded; empty if it is.
@@ -65,6 +65,8 @@ class Offloader {
   struct Attempt;
   using Members = std::vector<Node*>;
 
+  void claim_nodes();
+  bool might_gain_by_unknown_ranks() const;
   std::vector<std::pair<Region, Members>> cluster_all();
   std::vector<Members> cluster_region(const Region& region);
   bool is_late() const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tfgraft/ops/equality.h"
 #include "tfgraft/ops/families.h"
 #include "tfgraft/ops/kernels.h"
 #include "tfgraft/ops/layout.h"
@@ -34,9 +35,8 @@ void symbolic_shape(const Site& site) {
   site.set_elements(*result);
 }
 
-/// Two shapes of different rank broadcast, or else the answer is a scalar.
 void equality_shape(const Site& site) {
-  if (site.node.flag("incompatible_shape_error")) broadcast_shape(site);
+  if (compares_only_elements(site.node, site.in(0), site.in(1))) broadcast_shape(site);
 }
 
 template <auto Operation>

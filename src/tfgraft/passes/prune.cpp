@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "tfgraft/analysis/calls.h"
+#include "tfgraft/analysis/devices.h"
 #include "tfgraft/analysis/effects.h"
 #include "tfgraft/ir/traversal.h"
 #include "tfgraft/passes/structure.h"
@@ -37,7 +38,7 @@ int clear_devices(Model& model, Refusals& /*refusals*/) {
     for (Node* node : region.graph->nodes()) {
       // Colocation goes with the placement it served; references and resources are colocated without being told.
       node->attrs.erase("_class");
-      if (node->device.empty() || node->device.is_any({"/device:CPU:0", "/cpu:0", "/CPU:0"})) continue;
+      if (node->device.empty() || is_local_cpu(node->device)) continue;
       node->device = Symbol();
       ++cleared;
     }

@@ -37,6 +37,8 @@ struct DraftValue {
   /// What is stored in place of the constant.
   std::optional<NarrowWeight> narrow;
   bool widens_at_load = false;
+  /// If not, `dims` says nothing, and no rule may rest on it.
+  bool is_ranked = true;
 };
 
 /// Its inputs and outputs are places in `Draft::values`.

@@ -8,6 +8,7 @@
 #include "tfgraft/backends/native/lower/host_steps.h"
 #include "tfgraft/backends/native/lower/plain_steps.h"
 #include "tfgraft/ops/einsum.h"
+#include "tfgraft/ops/equality.h"
 #include "tfgraft/ops/fake_quant.h"
 #include "tfgraft/ops/layout.h"
 #include "tfgraft/ops/recurrence.h"
@@ -151,8 +152,9 @@ std::string_view elementwise_refusal(const Node& node, const Facts& facts) {
     const Tensor& divisor = facts[node.input(1)].constant;
     if (!divisor || !lies_between(divisor, 1, INT64_MAX)) return "it divides integers by what may be 0 or less";
   }
-  if (op.is_any({op::Equal, op::NotEqual}) && !node.flag("incompatible_shape_error")) return "it compares shapes too";
-  if (op == op::Select && (rank(0) != rank(1))) return "its condition picks whole rows";
+  if (op.is_any({op::Equal, op::NotEqual}) && !compares_only_elements(node, facts[node.input(0)], facts[node.input(1)]))
+    return "it compares shapes too";
+  if (op == op::Select && (rank(0) != rank(1) || rank(0) < 0)) return "its condition picks whole rows";
   if (op == op::ClipByValue && (rank(1) != 0 || rank(2) != 0 || may_have_crossed_bounds(node, facts)))
     return "its bounds are not constant scalars in order";
   if (has_trait(node, Trait::BatchNorm) && (node.flag("is_training") || has_used_batch_statistics(node) || node.pinned))
@@ -164,9 +166,17 @@ bool has_planned_step(Symbol op) {
   return find_elementwise(op) || blank_step_for(op) || op.is_in(kFloatOps) || op.is_in(kOtherOps) || is_fake_quant(op);
 }
 
+/// The steps of these ops have settings for each axis. Any other step meets the ranks only when it is planned.
+bool lacks_needed_rank(const Node& node, const Facts& facts) {
+  const bool needs_ranks = (entry_of(node.op()).work && entry_of(node.op()).operand_rank < 0) ||
+                           has_trait(node, Trait::BatchNorm) || is_fake_quant(node.op());
+  return needs_ranks && std::ranges::any_of(node.inputs(), [&](Value input) { return !facts[input].dims; });
+}
+
 std::string_view planned_refusal(const Node& node, const Facts& facts) {
   if (!has_planned_step(node.op())) return "the native engine does not have the op";
   if (const std::string_view reason = type_refusal(node); !reason.empty()) return reason;
+  if (lacks_needed_rank(node, facts)) return "the rank of an input is unknown";
   if (is_fake_quant(node.op())) return quantization_of(node, facts) ? "" : "its steps are not 256 constant ones";
   if (channels_first(node)) return "its channels come first";
   if (has_trait(node, Trait::Convolution) || has_trait(node, Trait::Pooling)) return window_refusal(node, facts);

@@ -24,7 +24,9 @@ bool has_fewer_rows(const Dims& part, const Dims& whole) {
 
 const Instruction* instruction_of(StepId id, const Draft& draft) {
   const auto* step = draft.as<step::Elementwise>(id);
-  return step && step->formula.size() == 1 ? &step->formula.front() : nullptr;
+  if (!step || step->formula.size() != 1) return nullptr;
+  const auto is_ranked = [&](ValueId value) { return draft.values[value].is_ranked; };
+  return std::ranges::all_of(step->inputs, is_ranked) ? &step->formula.front() : nullptr;
 }
 
 bool is_scalar_operand(const step::Elementwise& step, ValueId input, const Draft& draft) {

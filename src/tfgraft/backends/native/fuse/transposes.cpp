@@ -15,7 +15,8 @@ Sizes composed(const Sizes& first, const Sizes& second) {
 /// Nothing unless the step is a Transpose with a constant order.
 std::optional<Sizes> order_of_transpose(StepId id, const Draft& draft) {
   const auto* transpose = draft.as<step::Transpose>(id);
-  if (!transpose || !draft.values[transpose->order.value].constant) return std::nullopt;
+  if (!transpose || !draft.values[transpose->order.value].constant || !draft.values[transpose->x].is_ranked)
+    return std::nullopt;
   const Sizes order = draft.values[transpose->order.value].constant.ints();
   const auto is_axis = [&](int64_t axis) { return axis >= 0 && axis < std::ssize(order); };
   return std::ranges::all_of(order, is_axis) ? std::optional(order) : std::nullopt;

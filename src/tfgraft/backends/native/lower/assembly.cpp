@@ -23,6 +23,10 @@ step::Constant constant_step(const DraftValue& value) {
   return constant;
 }
 
+std::optional<Sizes> sizes_of(const DraftValue& value) {
+  return value.is_ranked ? std::optional(to_sizes(value.dims)) : std::nullopt;
+}
+
 }  // namespace
 
 native::Program assemble(Draft draft) {
@@ -38,7 +42,7 @@ native::Program assemble(Draft draft) {
     return numbers[value];
   };
   for (const ValueId input : draft.inputs) {
-    program.inputs.push_back({draft.values[input].type, to_sizes(draft.values[input].dims)});
+    program.inputs.push_back({draft.values[input].type, sizes_of(draft.values[input])});
     numbers[input] = count++;
   }
   for (const DraftStep& each : draft.steps()) {
@@ -50,7 +54,7 @@ native::Program assemble(Draft draft) {
     program.steps.push_back(std::move(step));
   }
   for (const ValueId output : draft.outputs())
-    program.outputs.push_back({draft.values[output].type, to_sizes(draft.values[output].dims), number_of(output)});
+    program.outputs.push_back({draft.values[output].type, sizes_of(draft.values[output]), number_of(output)});
   return program;
 }
 

@@ -160,9 +160,9 @@ class Translator {
     const std::optional<Type> type = type_of(value.dtype());
     const Fact& fact = (*facts_)[value];
     // Nothing asks for the rank of a list, nor for anything of an output that is not read.
-    if (type == Type::List || (value.uses().empty() && !(type && fact.dims))) return {Type::List};
-    if (!type || !fact.dims) throw Failure("the native engine lacks the type or the rank of '{}'", value.node->name());
-    return {*type, *fact.dims, fact.constant};
+    if (type == Type::List || (value.uses().empty() && !type)) return {Type::List};
+    if (!type) throw Failure("the native engine lacks the type of '{}'", value.node->name());
+    return {.type = *type, .dims = fact.dims.value_or(Dims()), .constant = fact.constant, .is_ranked = fact.rank() >= 0};
   }
 
   int value_for(Value value) {
@@ -214,9 +214,22 @@ class Translator {
   /// An instruction on the way to the node's result. It has the type and the shape of its first operand.
   int compute(Operation operation, const ValueIds& operands, ShapeRule rule = ShapeRule::Broadcast) {
     const DraftValue first = draft_.values[operands.front()];
-    const int result = draft_.add_value({first.type, first.dims});
+    const int result = draft_.add_value({.type = first.type, .dims = first.dims, .is_ranked = first.is_ranked});
     add_instruction(operation, operands, result, rule);
     return result;
+  }
+
+  /// A Dense would take data of any rank, where a MatMul refuses all but matrices.
+  void ensure_ranks_of_operands() {
+    const int rank = entry_of(node_->op()).operand_rank;
+    for (int slot = 0; rank >= 0 && slot < 2; ++slot) {
+      if (input(slot).is_ranked) continue;
+      Dims dims(rank);
+      std::ranges::generate(dims, Dim::fresh);
+      const ValueId ranked = draft_.add_value({input(slot).type, dims});
+      add_step(step::EnsureShape{.sizes = Sizes(rank, -1)}, {inputs_[slot]}, {ranked});
+      inputs_[slot] = ranked;
+    }
   }
 
   void translate_node() {
@@ -228,6 +241,7 @@ class Translator {
     if (is_loop(node.op())) return translate_loop();
     if (is_branching(node.op())) return translate_branches();
     if (!is_planned(node, *facts_)) return finish_with(host_step_of(node), inputs_);
+    ensure_ranks_of_operands();
     if (const auto convolution = ConvView::of(node)) return translate_convolution(*convolution);
     if (const auto product = MatMulView::of(node))
       return finish_with(product_of(product->transposes(0), product->transposes(1)), inputs_);
@@ -351,7 +365,7 @@ class Translator {
   }
 
   void translate_filled_like() {
-    const int sizes = draft_.add_value({Type::Int64, {std::ssize(input(0).dims)}});
+    const int sizes = draft_.add_value({Type::Int64, {Dim::fresh()}});
     add_step(step::Shape{.type = Type::Int64}, inputs_, {sizes});
     finish_with(step::Fill(),
                 {sizes, constant(Tensor::scalar(node_->output().dtype(), node_->op() == op::OnesLike ? 1 : 0))});
