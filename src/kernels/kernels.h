@@ -164,6 +164,10 @@ using ColumnLoop = void (*)(const float* in, int64_t stride, int64_t rows, float
 /// out[c] combines in[offsets[i] + c] over all i.
 using PoolLoop = void (*)(const float* in, const int64_t* offsets, int64_t count, float* out, int64_t columns);
 
+using DoubleLoop = void (*)(const double* in, double* out, int64_t count);
+
+/// In segments.h.
+struct SegmentReduction;
 // These are in integers.h.
 struct Extremes;
 struct IntegerProduct;
@@ -194,6 +198,14 @@ struct Kernels {
   void (*winograd_output)(const WinogradTile& tile, const float* transformed, const WinogradResult& result);
   void (*activate)(const GatedActivation& activation, float* values, int64_t rows, int64_t columns, int64_t stride);
   void (*step_cell)(const CellStep& step);
+  /// out[r] is the sum of matrix[r * stride + i] * vector[i].
+  void (*dot_rows)(const float* matrix, int64_t stride, int64_t rows, const float* vector, int64_t depth, float* out);
+  /// Returns the place of the first id or row that is out of range, and else the count.
+  int64_t (*reduce_segments)(const SegmentReduction& job);
+  /// Lists the positions of the scores that are at least the bar, or NaN, and returns their number.
+  int64_t (*find_not_below)(const float* scores, int64_t count, float bar, int32_t* positions);
+  /// Each score's place from the highest down, where of equal ones the earlier comes first. None may be NaN.
+  void (*rank_scores)(const float* scores, int64_t count, int32_t* ranks);
 
   // Both are null on a CPU without bfloat16 dot products.
 
@@ -221,6 +233,7 @@ struct Kernels {
   ElementwiseLoop (*elementwise)(Operation operation, Type operand, Type result);
   RowLoop (*along_rows)(Operation operation);
   ColumnLoop (*along_columns)(Operation operation);
+  DoubleLoop (*of_doubles)(Operation operation);
 };
 
 /// Those that this CPU can run, the fastest first.

@@ -19,6 +19,10 @@ extern const Kernels kKernels{.isa = TFGRAFT_ISA_NAME,
                               .winograd_output = winograd_output,
                               .activate = activate,
                               .step_cell = step_cell,
+                              .dot_rows = dot_rows,
+                              .reduce_segments = reduce_segments,
+                              .find_not_below = find_not_below,
+                              .rank_scores = rank_scores,
                               .multiply_integers = multiply_integers,
                               .gains_from_long_sums = kLanes >= 8,
                               .finish_sums = finish_sums,
@@ -27,6 +31,7 @@ extern const Kernels kKernels{.isa = TFGRAFT_ISA_NAME,
                               .dequantize = dequantize,
                               .elementwise = elementwise,
                               .along_rows = along_rows,
-                              .along_columns = along_columns};
+                              .along_columns = along_columns,
+                              .of_doubles = of_doubles};
 
 }  // namespace tfgraft::native::TFGRAFT_ISA

@@ -180,6 +180,10 @@ bool winograd_input(const WinogradTile& tile, const float* image, float* transfo
 void winograd_output(const WinogradTile& tile, const float* transformed, const WinogradResult& result);
 void activate(const GatedActivation& activation, float* values, int64_t rows, int64_t columns, int64_t stride);
 void step_cell(const CellStep& step);
+void dot_rows(const float* matrix, int64_t stride, int64_t rows, const float* vector, int64_t depth, float* out);
+int64_t reduce_segments(const SegmentReduction& job);
+int64_t find_not_below(const float* scores, int64_t count, float bar, int32_t* positions);
+void rank_scores(const float* scores, int64_t count, int32_t* ranks);
 void multiply_integers(const IntegerProduct& product);
 void finish_sums(const float* sums, int64_t rows, int64_t columns, const IntegerResult& result);
 bool quantize(const float* in, uint8_t* out, int64_t count, Quantization quantization, Extremes& seen);
@@ -188,5 +192,6 @@ void dequantize(const uint8_t* in, float* out, int64_t count, Quantization quant
 ElementwiseLoop elementwise(Operation operation, Type operand, Type result);
 RowLoop along_rows(Operation operation);
 ColumnLoop along_columns(Operation operation);
+DoubleLoop of_doubles(Operation operation);
 
 }  // namespace tfgraft::native::TFGRAFT_ISA

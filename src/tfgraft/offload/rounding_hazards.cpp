@@ -155,7 +155,8 @@ bool RoundingHazards::is_safe_in_exact_arithmetic(const Node& node) const {
   if (node.num_outputs() == 0 || is_16_bit(node.output()) || exposures_[node].is_quantized) return false;
   const bool is_basic = node.op().is_any({op::Add, op::AddV2, op::Sub, op::Mul, op::MulNoNan, op::Div, op::RealDiv,
                                           op::DivNoNan, op::Square, op::SquaredDifference, op::LeakyRelu});
-  return is_basic || (exposures_[node].follows_layer && !has_trait(node, Trait::BatchNorm));
+  const bool is_exact = is_basic || (is_library_function(node) && facts_[node.output()].rank() == 0);
+  return is_exact || (exposures_[node].follows_layer && !has_trait(node, Trait::BatchNorm));
 }
 
 void RoundingHazards::follow_readers(const Node& node) {

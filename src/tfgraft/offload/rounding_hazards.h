@@ -4,6 +4,11 @@
 
 namespace tfgraft {
 
+/// Whether the node is a function that the native engine can take from the C library, as TensorFlow does for a scalar.
+inline bool is_library_function(const Node& node) {
+  return node.op().is_any({op::Exp, op::Log, op::Pow}) && node.output().dtype() == DType::F32;
+}
+
 /// Finds the nodes whose last bits matter.
 ///
 /// Backends multiply by a reciprocal in place of dividing, fuse a product with a sum, approximate functions in
@@ -18,8 +23,8 @@ class RoundingHazards {
   std::string_view refusal(const Node& node) const;
 
   /// Whether a backend may take the node despite a step, if it adds, subtracts, multiplies and divides as IEEE says.
-  /// That holds for those ops, and for what follows a layer, whose last bits TensorFlow itself does not keep from one
-  /// CPU or batch size to the next.
+  /// That holds for those ops, for library functions of scalars, and for what follows a layer, whose last bits
+  /// TensorFlow itself does not keep from one CPU or batch size to the next.
   bool is_safe_in_exact_arithmetic(const Node& node) const;
 
  private:

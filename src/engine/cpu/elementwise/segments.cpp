@@ -1,7 +1,8 @@
 // Reductions of rows by segment, which embedding bags and the messages of a graph network are.
+#include "kernels/segments.h"
+
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "engine/cpu/launching.h"
 #include "engine/cpu/system/pool.h"
@@ -44,69 +45,50 @@ void fill_bag(const launch::CombineBags& bags, const Context& context, int64_t s
   for (int64_t i = 0; i < columns; ++i) sum[i] /= divisor;
 }
 
-/// Checks the ids and the rows once for all threads. Returns each id, and the row of x that goes to it.
-std::vector<std::pair<int64_t, int64_t>> checked_edges(const launch::ReduceSegments& reduce, const Context& context) {
-  std::vector<std::pair<int64_t, int64_t>> edges(reduce.ids.count());
+IndexList index_list(const View& indices, int64_t step, const Context& context) {
+  return {context.data(indices), indices.type == Type::Int64, step};
+}
+
+void reduce_some_columns(const launch::ReduceSegments& reduce, Range columns, const Kernels& kernels,
+                         const Context& context) {
   // TensorFlow's Gather checks no index if there is nothing to copy.
   const bool gathers = reduce.rows && reduce.x.sizes[1] > 0;
-  for (int64_t i = 0; i < std::ssize(edges); ++i) {
-    edges[i] = {context.index(reduce.ids, i), gathers ? context.index(*reduce.rows, i * reduce.rows->strides[0]) : i};
-    if (gathers) require_index(edges[i].second, reduce.x.sizes[0]);
-    require(edges[i].first < reduce.result.sizes[0], "a segment's id is past the last segment");
-  }
-  return edges;
-}
-
-/// Threads split the columns, since any two rows may share a segment. A cache line's columns stay together.
-template <class Number>
-void reduce_segments(const launch::ReduceSegments& reduce, const Context& context, Number identity, auto combine) {
-  constexpr int64_t kColumnsOfLine = kAlignment / sizeof(Number);
-  const std::vector<std::pair<int64_t, int64_t>> edges = checked_edges(reduce, context);
-  const int64_t columns = reduce.x.sizes[1];
-  const Number* x = context.data<Number>(reduce.x);
-  const Number* scales = reduce.scales ? context.data<Number>(*reduce.scales) : nullptr;
-  const int64_t scale_step = reduce.scales ? reduce.scales->strides[0] : 0;
-  Number* result = context.data<Number>(reduce.result);
-  const int64_t lines = divide_up(columns, kColumnsOfLine);
-  constexpr int64_t kLeastElementsOfPart = 1 << 15;
-  const int64_t parts =
-      std::min({lines, int64_t{context.threads.count}, 1 + (std::ssize(edges) * columns / kLeastElementsOfPart)});
-  parallel_for(context.threads, parts, [&](int64_t part) {
-    const int64_t begin = lines * part / parts * kColumnsOfLine;
-    const int64_t count = std::min(lines * (part + 1) / parts * kColumnsOfLine, columns) - begin;
-    for (int64_t segment = 0; segment < reduce.result.sizes[0]; ++segment)
-      std::fill_n(result + (segment * columns) + begin, count, identity);
-    for (int64_t i = 0; i < std::ssize(edges); ++i) {
-      if (edges[i].first < 0) continue;
-      const Number* __restrict from = x + (edges[i].second * columns) + begin;
-      Number* __restrict to = result + (edges[i].first * columns) + begin;
-      const Number scale = scales ? scales[i * scale_step] : 1;
-      for (int64_t column = 0; column < count; ++column) to[column] = combine(from[column] * scale, to[column]);
-    }
-  });
-}
-
-template <class Number>
-void reduce_segments_of(const launch::ReduceSegments& reduce, const Context& context) {
-  using Limits = std::numeric_limits<Number>;
-  // As in TensorFlow, a later number takes the place of a NaN.
-  const auto larger = [](Number next, Number so_far) { return next < so_far ? so_far : next; };
-  const auto smaller = [](Number next, Number so_far) { return so_far < next ? so_far : next; };
-  switch (reduce.operation) {
-    case Operation::Max: return reduce_segments<Number>(reduce, context, Limits::lowest(), larger);
-    case Operation::Min: return reduce_segments<Number>(reduce, context, Limits::max(), smaller);
-    case Operation::Prod: return reduce_segments<Number>(reduce, context, 1, std::multiplies<Number>());
-    default: return reduce_segments<Number>(reduce, context, 0, std::plus<Number>());
-  }
+  const int64_t count = reduce.ids.count();
+  const int64_t stop = kernels.reduce_segments(
+      {.operation = reduce.operation,
+       .type = reduce.x.type,
+       .count = count,
+       .ids = index_list(reduce.ids, 1, context),
+       .rows = gathers ? index_list(*reduce.rows, reduce.rows->strides[0], context) : IndexList(),
+       .scales = reduce.scales ? context.data(*reduce.scales) : nullptr,
+       .scale_step = reduce.scales ? reduce.scales->strides[0] : 0,
+       .x = context.data(reduce.x),
+       .x_rows = gathers ? reduce.x.sizes[0] : count,
+       .result = context.data(reduce.result),
+       .segments = reduce.result.sizes[0],
+       .all_columns = reduce.x.sizes[1],
+       .columns = columns});
+  if (stop == count) return;
+  if (gathers) require_index(context.index(*reduce.rows, stop * reduce.rows->strides[0]), reduce.x.sizes[0]);
+  throw std::invalid_argument("a segment's id is past the last segment");
 }
 
 }  // namespace
 
+/// Threads split the columns, since any two rows may share a segment. A cache line's columns stay together.
 void add_actions(const launch::ReduceSegments& reduce, Builder& builder) {
-  auto run = reduce.x.type == Type::Float32 ? reduce_segments_of<float> : reduce_segments_of<double>;
-  if (is_index(reduce.x.type))
-    run = reduce.x.type == Type::Int32 ? reduce_segments_of<int32_t> : reduce_segments_of<int64_t>;
-  builder.add([=](const Context& context) { run(reduce, context); });
+  constexpr int64_t kLeastElementsOfPart = 1 << 15;
+  const int64_t columns = reduce.x.sizes[1];
+  const int64_t columns_of_line = kAlignment / reduce.x.width();
+  const int64_t lines = std::max<int64_t>(divide_up(columns, columns_of_line), 1);
+  const int64_t parts =
+      std::min({lines, int64_t{builder.threads()}, 1 + (reduce.ids.count() * columns / kLeastElementsOfPart)});
+  builder.add([=, &kernels = builder.kernels()](const Context& context) {
+    const auto start_of = [&](int64_t part) { return std::min(lines * part / parts * columns_of_line, columns); };
+    parallel_for(context.threads, parts, [&](int64_t part) {
+      reduce_some_columns(reduce, {start_of(part), start_of(part + 1)}, kernels, context);
+    });
+  });
 }
 
 void add_actions(const launch::CombineBags& bags, Builder& builder) {

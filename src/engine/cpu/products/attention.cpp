@@ -11,6 +11,8 @@ namespace tfgraft::native {
 namespace {
 
 constexpr int64_t kAttentionRows = 48;
+/// So few rows do not repay packing the keys.
+constexpr int64_t kMostRowsOfUnpackedKeys = 2;
 
 /// A matrix that is packed for the micro-kernel, unless it is a single panel as it lies.
 class RightMatrix {
@@ -90,7 +92,8 @@ class AttentionLayer {
         values_(kernels, length_, attend.value.sizes.back(), value_.row_stride, 1),
         multiply_(kernels.elementwise(Operation::Mul, Type::Float32, Type::Float32)),
         add_(kernels.elementwise(Operation::Add, Type::Float32, Type::Float32)),
-        softmax_(kernels.along_rows(Operation::Softmax)) {
+        softmax_(kernels.along_rows(Operation::Softmax)),
+        dot_rows_(rows_ <= kMostRowsOfUnpackedKeys ? kernels.dot_rows : nullptr) {
     if (attend.mask) mask_.emplace(*attend.mask);
     scale_.fill(attend.scale);
     // Heads are split by rows only where there are too few of them, since each part packs the keys again.
@@ -117,18 +120,27 @@ class AttentionLayer {
     const int64_t floats =
         keys_.scratch_floats() + values_.scratch_floats() + (std::min(rows_, kAttentionRows) * length_);
     auto* scratch = reinterpret_cast<float*>(thread_scratch(Scratch::Product, floats * width_of(Type::Float32)));
-    const float* keys = keys_.pack(key_.row(context, batch, 0), scratch);
+    const float* keys = key_.row(context, batch, 0);
+    if (!dot_rows_) keys = keys_.pack(keys, scratch);
     const float* values = values_.pack(value_.row(context, batch, 0), scratch + keys_.scratch_floats());
     float* scores = scratch + keys_.scratch_floats() + values_.scratch_floats();
     for (int64_t first = rows.begin; first < rows.end; first += kAttentionRows) {
       const int64_t count = std::min(kAttentionRows, rows.end - first);
-      keys_.multiply(query_.row(context, batch, first), query_.row_stride, count, keys, scores, length_);
+      score_rows(query_.row(context, batch, first), count, keys, scores);
       if (scale_.front() != 1)
         multiply_(std::array{Operand{scores}, Operand{scale_.data(), 0}}.data(), scores, count * length_);
       for (int64_t row = 0; mask_ && row < count; ++row)
         add_mask(mask_->row(context, batch, first + row), scores + (row * length_));
       softmax_(scores, scores, count, length_);
       values_.multiply(scores, length_, count, values, result_.row(context, batch, first), result_.row_stride);
+    }
+  }
+
+  void score_rows(const float* queries, int64_t count, const float* keys, float* scores) const {
+    if (!dot_rows_) return keys_.multiply(queries, query_.row_stride, count, keys, scores, length_);
+    for (int64_t row = 0; row < count; ++row) {
+      dot_rows_(keys, key_.row_stride, length_, queries + (row * query_.row_stride), key_.view.sizes.back(),
+                scores + (row * length_));
     }
   }
 
@@ -150,6 +162,8 @@ class AttentionLayer {
   ElementwiseLoop multiply_;
   ElementwiseLoop add_;
   RowLoop softmax_;
+  /// Null if the keys are packed.
+  decltype(Kernels::dot_rows) dot_rows_;
   std::array<float, kMostLanes> scale_{};
   int64_t parts_;
   int64_t tasks_;

@@ -5,10 +5,62 @@
 
 namespace tfgraft::native {
 
+namespace {
+
+/// A panel would leave all lanes but one idle, so the lanes run along the sum.
+void add_product_of_one_column(const launch::Product& product, Builder& builder) {
+  const int64_t depth = product.kernel.sizes[0];
+  const float* weights = builder.constant_floats(product.kernel);
+  const LayerOutput output(product, builder.kernels());
+  const auto run_rows = [=, x = product.x, &kernels = builder.kernels()](const Context& context, Range rows) {
+    const int64_t count = rows.end - rows.begin;
+    float* out = context.data<float>(output.result) + rows.begin;
+    kernels.dot_rows(context.data<float>(x) + (rows.begin * depth), depth, count, weights, depth, out);
+    const float* bias = output.bias_from(context, 0);
+    const float* residual = output.residual_from(context, rows.begin);
+    const Clamp clamp = output.activation.clamp();
+    for (int64_t i = 0; i < count; ++i)
+      out[i] = std::min(std::max(out[i] + (bias ? *bias : 0) + (residual ? residual[i] : 0), clamp.low), clamp.high);
+    output.activation.apply(out, 1, count, count);
+  };
+  builder.add({.result = product.result,
+               .pieces = product.x.sizes[0],
+               .sources = {{product.x.buffer, reads_own(depth)}},
+               .run = run_rows});
+}
+
+/// The left operand is one row, and the columns of the right one lie along the sum, as a decoder's keys do.
+void add_products_of_one_row(const launch::BatchProduct& product, Builder& builder) {
+  const int rank = product.result.rank();
+  const int64_t depth = product.left.sizes.back();
+  const int64_t columns = product.result.sizes.back();
+  const std::array starts{product.left.axes(0, rank - 2), product.right.axes(0, rank - 2),
+                          product.result.axes(0, rank - 2)};
+  builder.add([=, &kernels = builder.kernels()](const Context& context) {
+    const auto multiply = [&](int64_t begin, int64_t end) {
+      for (int64_t done = begin; done < end;) {
+        const int64_t batch = done / columns;
+        const int64_t first = done % columns;
+        const int64_t count = std::min(end - done, columns - first);
+        const int64_t stride = product.right.strides.back();
+        kernels.dot_rows(context.origin<float>(product.right) + starts[1].offset(batch) + (first * stride), stride,
+                         count, context.origin<float>(product.left) + starts[0].offset(batch), depth,
+                         context.origin<float>(product.result) + starts[2].offset(batch) + first);
+        done += count;
+      }
+    };
+    parallel_ranges(context.threads, product.result.count(), depth, multiply);
+  });
+}
+
+}  // namespace
+
 void add_actions(const launch::Product& product, Builder& builder) {
   const int64_t depth = product.kernel.sizes[0];
   const int64_t columns = product.kernel.sizes[1];
   builder.count_weights({depth, columns});
+  if (columns == 1 && depth >= kMostLanes && std::holds_alternative<FloatArithmetic>(product.arithmetic))
+    return add_product_of_one_column(product, builder);
   add_layer_product(builder, product,
                     {.left = product.x,
                      .shape = {.rows = {{product.x.sizes[0]}, {depth}},
@@ -27,6 +79,8 @@ void add_actions(const launch::BatchProduct& product, Builder& builder) {
   const int rank = product.result.rank();
   const int64_t rows = product.left.sizes[rank - 2];
   const int64_t depth = product.left.sizes[rank - 1];
+  if (rows == 1 && depth >= kMostLanes && product.right.strides[rank - 2] == 1)
+    return add_products_of_one_row(product, builder);
   const std::array starts{product.left.axes(0, rank - 2), product.right.axes(0, rank - 2),
                           product.result.axes(0, rank - 2)};
   const auto gemm =

@@ -92,9 +92,9 @@ void gather_rows(const HostTensor& source, const Sizes& positions, const HostTen
   if (target.count() == 0) return;
   const int64_t row_bytes = target.bytes() / std::ssize(positions);
   parallel_ranges(threads, std::ssize(positions), row_bytes, [&](int64_t begin, int64_t end) {
-    with_row_bytes(row_bytes, [&](auto bytes) {
+    with_row_bytes(row_bytes, [=, rows = positions.data(), from = source.data, to = target.data](auto bytes) {
       for (int64_t i = begin; i < end; ++i) {
-        if (positions[i] >= 0) std::memcpy(target.data + (i * bytes), source.data + (positions[i] * bytes), bytes);
+        if (rows[i] >= 0) std::memcpy(to + (i * bytes), from + (rows[i] * bytes), bytes);
       }
     });
   });

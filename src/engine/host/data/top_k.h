@@ -2,19 +2,23 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <cstdint>
 #include <optional>
-#include <span>
 #include <vector>
+
+#include "engine/plan/layout.h"
+#include "kernels/kernels.h"
 
 namespace tfgraft::native {
 
-/// Keeps a list of candidates. Whenever the list is twice as long as it need be, it is cut to the best k, and the worst
-/// of those becomes the bar that later scores must pass. So of n scores in random order only about k * log(n / k) are
-/// ever stored, and the rest cost one vectorised comparison.
+/// Keeps a list of candidates. Whenever the list is far longer than it need be, it is cut to the best k, and the worst
+/// of those becomes the bar that later scores must pass.
 ///
-/// Of equal scores the one with the lower index is the better, as in TensorFlow. Parts may come in any order.
+/// Floats get a bar beforehand. They are dealt into 2k groups, and the k-th highest of the groups' maxima is a score
+/// that at least k reach. In random order only about 1.4k do, and the rest cost two vectorised passes.
+///
+/// Of equal scores the one with the lower index is the better, as in TensorFlow. Parts come in order.
 template <class Score>
 class TopKCollector {
  public:
@@ -28,7 +32,7 @@ class TopKCollector {
   };
 
   /// `k` is at least 1.
-  explicit TopKCollector(int64_t k) : k_(k), capacity_(std::max<int64_t>(2 * k, kBlock)) {}
+  explicit TopKCollector(int64_t k) : k_(k), capacity_(std::max<int64_t>(3 * k, kMostRanked)) {}
 
   /// Starts another row, and keeps the memory.
   void clear() {
@@ -39,18 +43,14 @@ class TopKCollector {
 
   /// Takes the scores at `first_index` and after.
   void add(std::span<const Score> scores, int64_t first_index) {
-    const int64_t count = std::ssize(scores);
-    for (int64_t begin = 0; begin < count; begin += kBlock) {
-      const int64_t end = std::min(begin + kBlock, count);
-      const bool loses_ties = bar_ && bar_->index < first_index + begin;
-      if (loses_ties && end - begin == kBlock && none_above(&scores[begin], bar_->score)) continue;
-      for (int64_t i = begin; i < end; ++i) {
-        if (!bar_ || !(scores[i] < bar_->score)) offer({scores[i], first_index + i});
-      }
+    if constexpr (std::is_same_v<Score, float>) {
+      add_floats(scores, first_index);
+    } else {
+      for (const Score score : scores) offer({score, first_index++});
     }
   }
 
-  /// Takes what another collector found in other parts of the same row.
+  /// Takes what another collector found in a later part of the same row.
   void merge(const TopKCollector& other) {
     has_nan_ |= other.has_nan_;
     for (const Entry& entry : other.entries_) offer(entry);
@@ -61,43 +61,82 @@ class TopKCollector {
 
   /// The best first. There are k, if so many were added.
   std::span<const Entry> best() {
-    if (std::ssize(entries_) > k_) cut();
-    std::sort(entries_.begin(), entries_.end(), kIsBetter);
+    cut();
     return entries_;
   }
 
  private:
-  static constexpr int64_t kBlock = 16;
-  static constexpr auto kIsBetter = [](const Entry& a, const Entry& b) { return a.is_better_than(b); };
+  /// Up to this many floats are ordered faster by `Kernels::rank_scores` than by comparisons that branch.
+  static constexpr int64_t kMostRanked = 320;
 
-  /// A NaN counts as above.
-  static bool none_above(const Score* block, Score bar) {
-    int below = 0;
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < kBlock; ++i) below += block[i] <= bar ? 1 : 0;
-    return below == kBlock;
+  void add_floats(std::span<const float> scores, int64_t first_index) {
+    constexpr int64_t kBlock = 2048;
+    const float reached = score_that_k_reach(scores);
+    std::array<int32_t, kBlock> positions;
+    for (int64_t begin = 0; begin < std::ssize(scores); begin += kBlock) {
+      const float bar = bar_ ? std::max(reached, std::nextafter(*bar_, INFINITY)) : reached;
+      const int64_t count = std::min(kBlock, std::ssize(scores) - begin);
+      const int64_t found = kernels_->find_not_below(&scores[begin], count, bar, positions.data());
+      for (const int32_t at : std::span(positions).first(found)) offer({scores[begin + at], first_index + begin + at});
+    }
+  }
+
+  float score_that_k_reach(std::span<const float> scores) {
+    const int64_t groups = divide_up(2 * k_, kMostLanes) * kMostLanes;
+    if (std::ssize(scores) < 2 * groups) return -INFINITY;
+    floats_.resize(groups);
+    kernels_->along_columns(Operation::Max)(scores.data(), groups, std::ssize(scores) / groups, floats_.data(), groups);
+    if (std::ranges::count_if(floats_, [](float peak) { return std::isnan(peak); }) > 0) return -INFINITY;
+    if (groups > kMostRanked) {
+      std::ranges::nth_element(floats_, floats_.begin() + (k_ - 1), std::greater<>());
+      return floats_[k_ - 1];
+    }
+    std::array<int32_t, kMostRanked> ranks;
+    kernels_->rank_scores(floats_.data(), groups, ranks.data());
+    return floats_[std::ranges::find(ranks, k_ - 1) - ranks.begin()];
   }
 
   void offer(const Entry& entry) {
     if (std::isnan(entry.score)) {
       has_nan_ = true;
-    } else if (!bar_ || entry.is_better_than(*bar_)) {
+    } else if (!bar_ || entry.score > *bar_) {
       entries_.push_back(entry);
       if (std::ssize(entries_) == capacity_) cut();
     }
   }
 
+  /// Leaves the best k in order. So among equal scores, the list is always in the order of the indices.
   void cut() {
-    std::nth_element(entries_.begin(), entries_.begin() + (k_ - 1), entries_.end(), kIsBetter);
-    entries_.resize(k_);
-    bar_ = entries_.back();
+    const int64_t kept = std::min(k_, std::ssize(entries_));
+    if (std::is_same_v<Score, float> && std::ssize(entries_) <= kMostRanked) {
+      sort_by_ranks();
+    } else {
+      const auto is_better = [](const Entry& a, const Entry& b) { return a.is_better_than(b); };
+      std::nth_element(entries_.begin(), entries_.begin() + kept, entries_.end(), is_better);
+      std::sort(entries_.begin(), entries_.begin() + kept, is_better);
+    }
+    entries_.resize(kept);
+    if (kept == k_) bar_ = entries_.back().score;
   }
 
+  void sort_by_ranks() {
+    floats_.resize(entries_.size());
+    std::ranges::transform(entries_, floats_.begin(), [](const Entry& each) { return static_cast<float>(each.score); });
+    std::array<int32_t, kMostRanked> ranks;
+    kernels_->rank_scores(floats_.data(), std::ssize(floats_), ranks.data());
+    unsorted_ = entries_;
+    for (size_t i = 0; i < unsorted_.size(); ++i) entries_[ranks[i]] = unsorted_[i];
+  }
+
+  const Kernels* kernels_ = &best_kernels();
   int64_t k_;
   int64_t capacity_;
   std::vector<Entry> entries_;
-  std::optional<Entry> bar_;
+  std::optional<Score> bar_;
   bool has_nan_ = false;
+  /// These two are kept only for their memory.
+  std::vector<float> floats_;
+  std::vector<Entry> unsorted_;
 };
 
 }  // namespace tfgraft::native

@@ -6,6 +6,7 @@
 
 #include "engine/host/numbers/broadcasting.h"
 #include "engine/host/numbers/number_ops.h"
+#include "kernels/kernels.h"
 
 namespace tfgraft::native {
 namespace {
@@ -95,11 +96,9 @@ constexpr DearFunction<double(double)> kDearUnary[] = {
     {"Rint", [](double x) { return std::nearbyint(x); }},
     {"Sqrt", [](double x) { return std::sqrt(x); }},
     {"Rsqrt", [](double x) { return 1 / std::sqrt(x); }},
-    {"Exp", [](double x) { return std::exp(x); }},
     {"Expm1", [](double x) { return std::expm1(x); }},
     {"Log", [](double x) { return std::log(x); }},
     {"Log1p", [](double x) { return std::log1p(x); }},
-    {"Sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }},
     {"Elu", [](double x) { return x < 0 ? std::expm1(x) : x; }},
     {"Selu", selu_of},
     {"Softplus", softplus_of},
@@ -114,7 +113,6 @@ constexpr DearFunction<double(double)> kDearUnary[] = {
     {"Atan", [](double x) { return std::atan(x); }},
     {"Sinh", [](double x) { return std::sinh(x); }},
     {"Cosh", [](double x) { return std::cosh(x); }},
-    {"Tanh", [](double x) { return std::tanh(x); }},
     {"Asinh", [](double x) { return std::asinh(x); }},
     {"Acosh", [](double x) { return std::acosh(x); }},
     {"Atanh", [](double x) { return std::atanh(x); }},
@@ -142,6 +140,19 @@ HostKernel prepare_dear_binary(const HostNode& node) {
   require_float64(node);
   return binary_kernel<double>(
       std::ranges::find(kDearBinary, node.op, &DearFunction<double(double, double)>::op)->function);
+}
+
+template <Operation Function>
+HostKernel prepare_vectorised_unary(const HostNode& node) {
+  require_float64(node);
+  return [loop = best_kernels().of_doubles(Function)](HostCall& call) {
+    const double* in = call.input(0).elements<double>().data();
+    const HostTensor result = HostTensor::allocate(Type::Float64, call.input(0).sizes);
+    double* out = result.elements<double>().data();
+    parallel_ranges(call.threads, result.count(), 2 * sizeof(double),
+                    [=](int64_t begin, int64_t end) { loop(in + begin, out + begin, end - begin); });
+    return HostTensors{result};
+  };
 }
 
 HostKernel prepare_float64_leaky_relu(const HostNode& node) {
@@ -250,6 +261,9 @@ std::vector<HostOp> unplanned_elementwise_ops() {
       {"Div RealDiv", float64_binary<std::divides<>{}>},
       {"SquaredDifference", float64_binary<kSquaredDistance>},
 
+      {"Exp", prepare_vectorised_unary<Operation::Exp>},
+      {"Sigmoid", prepare_vectorised_unary<Operation::Sigmoid>},
+      {"Tanh", prepare_vectorised_unary<Operation::Tanh>},
       {"Neg", float64_unary<std::negate<>{}>},
       {"Abs", float64_unary<kMagnitude>},
       {"Square", float64_unary<kSquared>},

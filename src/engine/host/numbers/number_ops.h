@@ -44,6 +44,7 @@ std::vector<HostOp> cast_ops();
 std::vector<HostOp> unplanned_elementwise_ops();
 std::vector<HostOp> unplanned_reduction_ops();
 std::vector<HostOp> float64_product_ops();
+std::vector<HostOp> library_function_ops();
 std::vector<HostOp> window_ops();
 std::vector<HostOp> resizing_ops();
 

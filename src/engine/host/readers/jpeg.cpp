@@ -103,13 +103,13 @@ void start_at_window(jpeg_decompress_struct& info, const CropWindow& window) {
   require(jpeg_skip_scanlines(&info, window.top) == window.top, kTruncatedJpeg);
 }
 
-void read_jpeg_rows(JpegFile& file, const HostTensor& picture) {
+void read_jpeg_rows(JpegFile& file, const HostTensor& picture, int64_t begin, int64_t end) {
   const jpeg_decompress_struct& info = file.info;
   const int64_t width = picture.sizes[1];
   const int64_t row_bytes = width * picture.sizes[2];
   std::vector<uint8_t> whole_row(size_t{info.output_width} * info.output_components);
   const uint8_t* wanted = whole_row.data() + ((info.output_width - width) * info.output_components);
-  for (int64_t y = 0; y < picture.sizes[0]; ++y) {
+  for (int64_t y = begin; y < end; ++y) {
     auto* out = reinterpret_cast<uint8_t*>(picture.data) + (y * row_bytes);
     if (std::ssize(whole_row) == row_bytes) {
       file.read_row(out);
@@ -124,10 +124,8 @@ void read_jpeg_rows(JpegFile& file, const HostTensor& picture) {
   }
 }
 
-}  // namespace
-
-HostTensor decode_jpeg(std::string_view file, int channels, const JpegOptions& options, const CallScope& scope) {
-  JpegFile jpeg(file, &scope);
+/// Returns the number of channels.
+int start_decoding(JpegFile& jpeg, int channels, const JpegOptions& options) {
   jpeg.read_header();
   jpeg_decompress_struct& info = jpeg.info;
   kPixelsLimit.product(info.image_height, info.image_width);
@@ -141,14 +139,57 @@ HostTensor decode_jpeg(std::string_view file, int channels, const JpegOptions& o
   info.scale_denom = options.ratio;
   info.dct_method = options.accurate_dct ? JDCT_ISLOW : JDCT_IFAST;
   require(jpeg_start_decompress(&info), kTruncatedJpeg);
+  return channels;
+}
+
+/// What follows the rows that were wanted can still make the file invalid.
+void finish_decoding(jpeg_decompress_struct& info) {
+  if (info.output_scanline < info.output_height) jpeg_skip_scanlines(&info, info.output_height - info.output_scanline);
+  jpeg_finish_decompress(&info);
+}
+
+/// A second thread can make the lower rows, but must read the codes of the upper ones to find them. Returns the row at
+/// which both then finish together, or 0 if that gains too little.
+int64_t first_row_of_second_thread(jpeg_decompress_struct& info, const JpegOptions& options, size_t file_bytes) {
+  constexpr double kFewestPixels = 1 << 16;
+  // Reading a byte of codes takes about as long as making so many pixels.
+  constexpr double kPixelsPerByte = 4;
+  const double pixels = static_cast<double>(info.output_height) * info.output_width;
+  if (options.crop || options.ratio != 1 || !options.fancy_upscaling || jpeg_has_multiple_scans(&info) ||
+      pixels < kFewestPixels)
+    return 0;
+  const double whole = pixels + (kPixelsPerByte * static_cast<double>(file_bytes));
+  const int64_t block_rows = int64_t{DCTSIZE} * info.max_v_samp_factor;
+  return static_cast<int64_t>(info.output_height * whole / (whole + pixels)) / block_rows * block_rows;
+}
+
+}  // namespace
+
+HostTensor decode_jpeg(std::string_view file, int channels, const JpegOptions& options, const CallScope& scope,
+                       Workers threads) {
+  JpegFile jpeg(file, &scope);
+  jpeg_decompress_struct& info = jpeg.info;
+  channels = start_decoding(jpeg, channels, options);
 
   const CropWindow window = options.crop.value_or(CropWindow{0, 0, info.output_height, info.output_width});
   if (options.crop) start_at_window(info, window);
   HostTensor picture = HostTensor::allocate(Type::UInt8, {window.height, window.width, channels});
-  read_jpeg_rows(jpeg, picture);
-  // What follows the window can still make the file invalid.
-  if (info.output_scanline < info.output_height) jpeg_skip_scanlines(&info, info.output_height - info.output_scanline);
-  jpeg_finish_decompress(&info);
+  const int64_t split = threads.count > 1 ? first_row_of_second_thread(info, options, file.size()) : 0;
+  // If no other thread has come by then, the first one reads on.
+  std::atomic_flag is_rest_taken;
+  const auto read_rest = [&](JpegFile& reader) {
+    read_jpeg_rows(reader, picture, split, window.height);
+    finish_decoding(reader.info);
+  };
+  parallel_for(threads, split > 0 ? 2 : 1, [&](int64_t task) {
+    if (task == 0) read_jpeg_rows(jpeg, picture, 0, split);
+    if (is_rest_taken.test_and_set()) return;
+    if (task == 0) return read_rest(jpeg);
+    JpegFile second(file, &scope);
+    start_decoding(second, channels, options);
+    require(jpeg_skip_scanlines(&second.info, split) == split, kTruncatedJpeg);
+    read_rest(second);
+  });
   return picture;
 }
 

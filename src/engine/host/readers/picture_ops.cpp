@@ -64,7 +64,7 @@ class PictureDecoder {
     if (!takes(format)) throw std::invalid_argument(op_ + " does not take a picture of this format");
     const auto channels = static_cast<int>(channels_);
     switch (format) {
-      case PictureFormat::Jpeg: return decode_jpeg(file, channels, jpeg_options_for(call), call.scope);
+      case PictureFormat::Jpeg: return decode_jpeg(file, channels, jpeg_options_for(call), call.scope, call.threads);
       case PictureFormat::Png: return decode_png(file, channels, type_ == Type::UInt8 ? Type::UInt8 : Type::UInt16);
       case PictureFormat::Bmp: return decode_bmp(file, channels);
       default:

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "engine/call_scope.h"
+#include "engine/cpu/system/pool.h"
 #include "engine/host/host_tensor.h"
 
 namespace tfgraft::native {
@@ -24,7 +25,8 @@ struct JpegOptions {
   std::optional<CropWindow> crop;
 };
 
-HostTensor decode_jpeg(std::string_view file, int channels, const JpegOptions& options, const CallScope& scope);
+HostTensor decode_jpeg(std::string_view file, int channels, const JpegOptions& options, const CallScope& scope,
+                       Workers threads);
 /// The height, the width and the number of components, from the header alone.
 Sizes jpeg_sizes(std::string_view file);
 

@@ -13,9 +13,13 @@ struct FusionRule {
 
 /// Each sweeps the whole draft before the next starts.
 constexpr FusionRule kFusionRules[] = {
-    {absorb_transposes, FusionRule::Sweep::Forwards},  {fuse_attention, FusionRule::Sweep::Forwards},
-    {gather_in_segments, FusionRule::Sweep::Forwards}, {extend_layer, FusionRule::Sweep::Forwards},
-    {join_formula, FusionRule::Sweep::Backwards},      {look_up_input_products, FusionRule::Sweep::Backwards},
+    {absorb_transposes, FusionRule::Sweep::Forwards},
+    {fuse_attention, FusionRule::Sweep::Forwards},
+    {multiply_nodes_before_edges, FusionRule::Sweep::Forwards},
+    {gather_in_segments, FusionRule::Sweep::Forwards},
+    {extend_layer, FusionRule::Sweep::Forwards},
+    {join_formula, FusionRule::Sweep::Backwards},
+    {look_up_input_products, FusionRule::Sweep::Backwards},
 };
 
 }  // namespace
@@ -27,8 +31,8 @@ void fuse(Draft& draft) {
       const StepId id = sweep == FusionRule::Sweep::Forwards ? i : count - 1 - i;
       if (!draft[id].is_removed) apply(id, draft);
     }
+    draft.put_in_order();
   }
-  draft.put_in_order();
 }
 
 }  // namespace tfgraft::lowering

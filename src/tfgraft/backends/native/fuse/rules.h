@@ -1,5 +1,5 @@
 // A rule looks at one step, and edits the draft if the step and its neighbours match. While a rule sweeps the draft,
-// ids follow the order in which translation made the steps, so a producer has a lower id than its readers.
+// ids follow the order in which the steps ran before the sweep, so a producer has a lower id than its readers.
 #pragma once
 
 #include "tfgraft/backends/native/draft.h"
@@ -12,6 +12,14 @@ void absorb_transposes(StepId id, Draft& draft);
 /// A product, a scale, a mask that is added or subtracted, a Softmax and a second product become one Attention. The
 /// products may be batched ones or Einsums, and the scale and the mask may be missing.
 void fuse_attention(StepId id, Draft& draft);
+
+/// Null unless the value is some rows of a matrix of floats, picked by a vector.
+const step::Gather* row_lookup_behind(ValueId value, const Draft& draft);
+
+/// A graph has more edges than nodes, so a layer on the ends of the edges multiplies each node once:
+///
+///   Concat(Gather(h, sources), Gather(h, targets)) * [A; B]     is     Gather(h * A, sources) + Gather(h * B, targets)
+void multiply_nodes_before_edges(StepId id, Draft& draft);
 
 /// A reduction by segment reads its rows straight from where a Gather found them, and scales them on the way:
 ///

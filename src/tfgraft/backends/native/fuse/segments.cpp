@@ -4,7 +4,10 @@
 namespace tfgraft::lowering {
 namespace {
 
-/// Null unless the value is some rows of a matrix of floats, picked by a vector.
+bool is_column(const DraftValue& value) { return value.dims.size() == 2 && value.dims.back() == Dim(1); }
+
+}  // namespace
+
 const step::Gather* row_lookup_behind(ValueId value, const Draft& draft) {
   const auto* gather = draft.as<step::Gather>(draft.producer(value));
   if (!gather || draft.values[value].type != Type::Float32 || draft.readers(value).contains(kCaller)) return nullptr;
@@ -13,10 +16,6 @@ const step::Gather* row_lookup_behind(ValueId value, const Draft& draft) {
   const bool picks_rows = axis && axis.ints() == Ints{0} && draft.values[gather->indices].dims.size() == 1;
   return picks_rows && table.dims.size() == 2 ? gather : nullptr;
 }
-
-bool is_column(const DraftValue& value) { return value.dims.size() == 2 && value.dims.back() == Dim(1); }
-
-}  // namespace
 
 void gather_in_segments(StepId id, Draft& draft) {
   const auto* reduce = draft.as<step::SegmentReduce>(id);

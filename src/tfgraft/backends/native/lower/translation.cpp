@@ -8,6 +8,7 @@
 #include "tfgraft/backends/native/claims/operations.h"
 #include "tfgraft/backends/native/lower/host_steps.h"
 #include "tfgraft/backends/native/lower/plain_steps.h"
+#include "tfgraft/offload/rounding_hazards.h"
 #include "tfgraft/ops/einsum.h"
 #include "tfgraft/ops/views.h"
 #include "tfgraft/support/error.h"
@@ -73,6 +74,7 @@ class Translator {
   /// Returns the function's results.
   ValueIds translate_nodes(const Function& function) {
     const auto is_constant = [this](Value output) { return static_cast<bool>((*facts_)[output].constant); };
+    const RoundingHazards hazards(function.body, *facts_, true);
     for (const Node* node : topological_order(function.body)) {
       const bool may_refuse = node->num_outputs() == 0 || !body_attrs(*node).empty();
       // A weight that is handed on must stay the one value that knows where it is stored.
@@ -85,11 +87,22 @@ class Translator {
       node_ = node;
       inputs_.clear();
       for (const Value input : node->inputs()) inputs_.push_back(value_for(input));
-      translate_node();
+      if (needs_library_function(*node, hazards)) {
+        finish_with(host_step_of(*node), inputs_);
+      } else {
+        translate_node();
+      }
     }
     ValueIds results;
     for (const Node* result : function.results) results.push_back(value_for(result->input(0)));
     return results;
+  }
+
+  /// A scalar's claim may rest on that. A larger node whose last bits matter is here only if the model must run alone.
+  bool needs_library_function(const Node& node, const RoundingHazards& hazards) const {
+    return is_library_function(node) &&
+           ((*facts_)[node.output()].rank() == 0 ||
+            (!hazards.refusal(node).empty() && !hazards.is_safe_in_exact_arithmetic(node)));
   }
 
   /// Adds the steps of a loop's or a branch's function, and returns its results.
@@ -162,7 +175,8 @@ class Translator {
     // Nothing asks for the rank of a list, nor for anything of an output that is not read.
     if (type == Type::List || (value.uses().empty() && !type)) return {Type::List};
     if (!type) throw Failure("the native engine lacks the type of '{}'", value.node->name());
-    return {.type = *type, .dims = fact.dims.value_or(Dims()), .constant = fact.constant, .is_ranked = fact.rank() >= 0};
+    return {
+        .type = *type, .dims = fact.dims.value_or(Dims()), .constant = fact.constant, .is_ranked = fact.rank() >= 0};
   }
 
   int value_for(Value value) {
