@@ -7,6 +7,12 @@ set(in_compiler abseil=libabsl-dev cli11=libcli11-dev dagre=python3-xstatic-dagr
     json=nlohmann-json3-dev leveldb=libleveldb-dev metis=libmetis-dev mimalloc=libmimalloc-dev protobuf=libprotobuf-dev
     pugixml=libpugixml-dev snappy=libsnappy1v5)
 
+# libboost-dev only points to the package of one release, which has the licence.
+file(GLOB boost_packages RELATIVE /usr/share/doc /usr/share/doc/libboost1.*-dev)
+list(POP_FRONT boost_packages boost)
+set(in_server boost=${boost} c-ares=libc-ares-dev grpc=libgrpc-dev openssl=libssl-dev rapidjson=rapidjson-dev
+    re2=libre2-dev)
+
 function(add_license folder name file)
   if(TFGRAFT_MANYLINUX OR EXISTS ${file})
     configure_file(${file} ${folder}/${name}.txt COPYONLY)
@@ -33,5 +39,5 @@ endfunction()
 
 add_licenses(tfgraft_runtime ${in_runtime})
 if(NOT TFGRAFT_RUNTIME_ONLY)
-  add_licenses(tfgraft ${in_runtime} ${in_compiler})
+  add_licenses(tfgraft ${in_runtime} ${in_compiler} ${in_server})
 endif()

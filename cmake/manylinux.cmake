@@ -4,9 +4,13 @@
 # That compiler must not see the rest of /usr/include, which describes a later glibc.
 set(headers ${PROJECT_BINARY_DIR}/third-party)
 file(MAKE_DIRECTORY ${headers})
-foreach(name absl CLI fmt google leveldb nlohmann protozero pugiconfig.hpp pugixml.hpp xxhash.h)
+foreach(name absl boost CLI fmt google grpc grpcpp leveldb nlohmann protozero pugiconfig.hpp pugixml.hpp rapidjson xxhash.h
+        zconf.h zlib.h)
   file(CREATE_LINK /usr/include/${name} ${headers}/${name} SYMBOLIC)
 endforeach()
+# OpenSSL's headers lie in two folders.
+file(GLOB openssl_headers /usr/include/openssl/*.h /usr/include/x86_64-linux-gnu/openssl/*.h)
+file(COPY ${openssl_headers} DESTINATION ${headers}/openssl)
 # Debian's Python.h reaches these through /usr/include.
 file(GLOB python_configurations RELATIVE /usr/include /usr/include/x86_64-linux-gnu/python3*)
 file(MAKE_DIRECTORY ${headers}/x86_64-linux-gnu)

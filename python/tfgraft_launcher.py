@@ -9,16 +9,21 @@ def executable() -> str:
     return os.path.join(os.path.dirname(__file__), "tfgraft", "bin", "tfgraft")
 
 
-def openvino_libraries() -> str:
-    """Empty if OpenVINO is not installed. The package is only located, since importing it can send telemetry."""
-    spec = PathFinder.find_spec("openvino")
+def folder_in(package: str, *names: str) -> str:
+    """Empty if the package is not installed. It is only located, since importing OpenVINO can send telemetry."""
+    spec = PathFinder.find_spec(package)
     if spec is None or not spec.submodule_search_locations:
         return ""
-    return os.path.join(spec.submodule_search_locations[0], "libs")
+    return os.path.join(next(iter(spec.submodule_search_locations)), *names)
+
+
+def openvino_libraries() -> str:
+    return folder_in("openvino", "libs")
 
 
 def environment() -> dict[str, str]:
-    return {"TFGRAFT_PYTHON": sys.executable, "TFGRAFT_OPENVINO_LIBS": openvino_libraries(), **os.environ}
+    libraries = {"TFGRAFT_OPENVINO_LIBS": openvino_libraries(), "TFGRAFT_TENSORFLOW_LIBS": folder_in("tensorflow")}
+    return {"TFGRAFT_PYTHON": sys.executable, **libraries, **os.environ}
 
 
 def main() -> None:

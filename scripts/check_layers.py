@@ -11,6 +11,8 @@ LIBRARY = SOURCE / "tfgraft"
 REGISTRIES = ("/registry.cpp", "program/stored_form.h", "standalone/loading.cpp")
 PLUGIN_FOLDERS = ("runtime/", "engine/", "program/", "kernels/")
 THREAD_COUNT = "engine/cpu/system/threads.h"
+SERVER = "runtime/server/"
+FOR_THE_SERVER = ("tfgraft/support/", "tfgraft/formats/checksum.h")
 FOR_THE_CHECKER = ("runtime/standalone/model.h", "runtime/buffer.h", "runtime/profiling.h")
 
 
@@ -34,10 +36,22 @@ def backend_of(path: str) -> str | None:
     return next((name for name in BACKENDS if f"/{name}/" in path), None)
 
 
+def server_fault(path: str, included: str) -> str | None:
+    if included.startswith("tfgraft/") and not included.startswith(FOR_THE_SERVER):
+        return "the server takes only support from the compiler, whose protobuf it cannot link"
+    if included.endswith((".pb.h", "protocol/messages.h")) and not path.startswith("protocol/"):
+        return "of the server, only protocol sees protobuf"
+    return None
+
+
 def include_fault(path: str, included: str) -> str | None:
     own, other = layer_of(path), layer_of(included)
     if backend_of(included) not in (None, backend_of(path)) and not path.endswith(REGISTRIES):
         return "only a registry may include a backend's folder"
+    if path.startswith(SERVER):
+        return server_fault(path.removeprefix(SERVER), included)
+    if included.startswith(SERVER):
+        return "nothing includes the server"
     if path.startswith(PLUGIN_FOLDERS) and included.startswith("tfgraft/"):
         return "the plugin takes nothing from the compiler"
     if path.startswith(("engine/", "program/", "kernels/")) and included.startswith("runtime/"):

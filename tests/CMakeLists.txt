@@ -33,6 +33,7 @@ add_executable(tfgraft_engine_tests EXCLUDE_FROM_ALL)
 target_link_libraries(tfgraft_engine_tests PRIVATE tfgraft_engine_test_objects)
 add_executable(tfgraft_tests EXCLUDE_FROM_ALL)
 target_link_libraries(tfgraft_tests PRIVATE tfgraft_engine_test_objects tfgraft_other_test_objects tfgraft_fuzz_targets)
+add_subdirectory(server)
 
 if(TFGRAFT_SANITIZE STREQUAL threads)
   add_executable(tfgraft_concurrency_tests EXCLUDE_FROM_ALL cpp/concurrency_test.cpp)

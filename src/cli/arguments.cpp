@@ -273,6 +273,8 @@ class Parser {
     add_extract();
     add_bench();
     add_runtime();
+    // Only for the help: `main` hands this command to the server.
+    app_.add_subcommand("serve", "Serve SavedModels to TensorFlow Serving's clients, over gRPC and REST");
   }
 
   std::variant<Invocation, int> parse(int argc, char** argv) {

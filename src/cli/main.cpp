@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <thread>
 
 #include "cli/arguments.h"
@@ -15,6 +16,7 @@
 #include "tfgraft/editing/server.h"
 #include "tfgraft/support/error.h"
 #include "tfgraft/support/files.h"
+#include "tfgraft/support/installation.h"
 #include "tfgraft/support/json.h"
 
 namespace tfgraft::cli {
@@ -92,6 +94,14 @@ int run_edit_server() {
   return 0;
 }
 
+/// The server is an executable of its own, which takes this process's place. `words` starts with "serve".
+[[noreturn]] void become_server(char** words) {
+  std::string server = own_package() / "bin/tfgraft-serve";
+  words[0] = server.data();
+  execv(server.c_str(), words);
+  throw Failure("cannot start {}: {}", server, std::strerror(errno));
+}
+
 int run(const Invocation& invocation) {
   set_up_signals();
   require_no_overlap(invocation.paths);
@@ -129,6 +139,7 @@ int main(int argc, char** argv) {
   using namespace tfgraft::cli;
   try {
     if (argc == 2 && std::string_view(argv[1]) == "--serve-edits") return run_edit_server();
+    if (argc > 1 && std::string_view(argv[1]) == "serve") become_server(argv + 1);
     const auto parsed = parse_arguments(argc, argv);
     return std::holds_alternative<int>(parsed) ? std::get<int>(parsed) : run(std::get<Invocation>(parsed));
   } catch (const tfgraft::BadInput& error) {

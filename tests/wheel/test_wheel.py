@@ -6,6 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 from hosts import ROOT, build_linked_host, output_of
+from server_process import predict_request, serving
 from wheels import binaries_in, glibc_minor_needed_by, install
 
 OLDEST, NEWEST = (
@@ -41,7 +42,8 @@ def unpacked(wheel, tmp_path_factory):
 def test_no_symbol_needs_more_than_glibc_2_28(wheel, unpacked):
     assert "manylinux_2_28_x86_64" in wheel.name
     binaries = binaries_in(unpacked)
-    names = {"tfgraft", "tfgraft-openvino", "libtfgraft_plugin.so", "libtfgraft_preload.so", "libtfgraft_runtime.so.1"}
+    names = {"tfgraft", "tfgraft-openvino", "tfgraft-serve"}
+    names |= {"libtfgraft_plugin.so", "libtfgraft_preload.so", "libtfgraft_runtime.so.1"}
     assert names <= {path.name for path in binaries}
     for path in binaries:
         assert glibc_minor_needed_by(path) <= 28, path
@@ -51,7 +53,7 @@ def test_each_bundled_library_has_its_licence(unpacked):
     licences = {path.stem.replace("-", "") for path in (unpacked / "tfgraft/licenses").iterdir()}
     bundled = {re.match(r"lib([a-z]+)", path.name)[1] for path in (unpacked / "tfgraft.libs").iterdir()}
     assert bundled
-    assert bundled | {"protobuf", "abseil", "leveldb", "eigen", "dagre", "tfgraft"} <= licences
+    assert bundled | {"protobuf", "abseil", "leveldb", "eigen", "dagre", "grpc", "openssl", "tfgraft"} <= licences
 
 
 @pytest.mark.parametrize("version", [OLDEST, NEWEST])
@@ -62,6 +64,13 @@ def test_it_works_beside_the_tensorflow_that_is_there(wheel, tmp_path, package, 
         r"^tensorflow(?:.cpu)?==\S+", output_of(programs / "pip", "freeze").replace("_", "-"), re.MULTILINE
     ) == [f"{package}=={version}"]
     output_of(programs / "python", "-c", TRIAL, cwd=tmp_path)
+    for backend, needs_tensorflow in (("native", False), ("openvino", True)):
+        (tmp_path / f"{backend}-versions").mkdir()
+        (tmp_path / backend).rename(tmp_path / f"{backend}-versions/1")
+        with serving(base_path=tmp_path / f"{backend}-versions", command=[programs / "tfgraft", "serve"]) as server:
+            assert np.shape(server.rest(":predict", {"instances": [[0] * 64]})[1]["predictions"]) == (1, 8)
+            assert server.prediction().Predict(predict_request({"x": np.zeros([1, 64], "float32")})).outputs
+            assert server.has_loaded_tensorflow() == needs_tensorflow
 
 
 def test_without_tensorflow_it_compiles_for_libtensorflow(wheel, tmp_path):

@@ -2,6 +2,7 @@
 
 #include "tfgraft/analysis/batch.h"
 #include "tfgraft/analysis/signature_graph.h"
+#include "tfgraft/analysis/signature_rows.h"
 #include "tfgraft/ops/op.h"
 #include "tfgraft/support/error.h"
 
@@ -15,42 +16,6 @@ std::string complaint(const RowState& state, std::string_view output) {
   if (state.kind == Kind::Mixed)
     return fmt::format("'{}' ({}) {}", state.culprit->name(), state.culprit->op().str(), state.cause);
   return state.kind == Kind::Rows ? "" : fmt::format("output '{}' has no rows", output);
-}
-
-std::string judge_signature(const Model& model, const Signature& signature) {
-  // Only what this signature runs may count against it.
-  const Graph graph = graph_of_signature(model, signature);
-  Facts::Assumptions assumptions;
-  BatchAnalysis::Given given;
-  for (const Port& port : signature.inputs) {
-    const Value input = port.tensors.size() == 1 ? graph.find_value(port.tensors[0]) : Value();
-    if (!input) return fmt::format("input '{}' is not a dense tensor", port.key);
-    const Attr* declared = has_trait(*input.node, Trait::Placeholder) ? input.node->attrs.find("shape") : nullptr;
-    Fact fact =
-        Fact::of(declared && declared->get_if<Shape>() && declared->get_if<Shape>()->dims ? *declared->get_if<Shape>()
-                                                                                          : port.shape);
-    if (!fact.dims) return fmt::format("input '{}' has an unknown rank", port.key);
-    if (fact.dims->empty() || fact.dims->front().is_number())
-      return fmt::format("input '{}' has no free first dimension", port.key);
-    fact.dims->front() = Dim::batch();
-    assumptions[input] = fact;
-    given[input] = {Kind::Rows};
-  }
-  if (given.empty()) return "it has no inputs";
-
-  Facts facts(model, graph, std::move(assumptions));
-  facts.infer_all();
-  const BatchAnalysis analysis(model, graph, facts, std::move(given));
-  if (!signature.targets.empty()) return fmt::format("it runs '{}', which gives no rows", signature.targets.front());
-  for (const Port& port : signature.outputs) {
-    const Value output = port.tensors.size() == 1 ? graph.find_value(port.tensors[0]) : Value();
-    if (!output) return fmt::format("output '{}' is not a dense tensor", port.key);
-    const RowState state = analysis[output];
-    if (std::string reason = complaint(state, port.key); !reason.empty()) return reason;
-    if (state.axis != 0 || state.outer != 1 || facts[output].item)
-      return fmt::format("the rows of output '{}' are not in order on axis 0", port.key);
-  }
-  return "";
 }
 
 /// Takes the rows to be wherever `size` appears, or else on a free first axis.
@@ -88,6 +53,42 @@ BatchVerdict try_split(const Model& model, const Function& function, std::vector
 }
 
 }  // namespace
+
+std::string judge_signature(const Model& model, const Signature& signature) {
+  // Only what this signature runs may count against it.
+  const Graph graph = graph_of_signature(model, signature);
+  Facts::Assumptions assumptions;
+  BatchAnalysis::Given given;
+  for (const Port& port : signature.inputs) {
+    const Value input = port.tensors.size() == 1 ? graph.find_value(port.tensors[0]) : Value();
+    if (!input) return fmt::format("input '{}' is not a dense tensor", port.key);
+    const Attr* declared = has_trait(*input.node, Trait::Placeholder) ? input.node->attrs.find("shape") : nullptr;
+    Fact fact =
+        Fact::of(declared && declared->get_if<Shape>() && declared->get_if<Shape>()->dims ? *declared->get_if<Shape>()
+                                                                                          : port.shape);
+    if (!fact.dims) return fmt::format("input '{}' has an unknown rank", port.key);
+    if (fact.dims->empty() || fact.dims->front().is_number())
+      return fmt::format("input '{}' has no free first dimension", port.key);
+    fact.dims->front() = Dim::batch();
+    assumptions[input] = fact;
+    given[input] = {Kind::Rows};
+  }
+  if (given.empty()) return "it has no inputs";
+
+  Facts facts(model, graph, std::move(assumptions));
+  facts.infer_all();
+  const BatchAnalysis analysis(model, graph, facts, std::move(given));
+  if (!signature.targets.empty()) return fmt::format("it runs '{}', which gives no rows", signature.targets.front());
+  for (const Port& port : signature.outputs) {
+    const Value output = port.tensors.size() == 1 ? graph.find_value(port.tensors[0]) : Value();
+    if (!output) return fmt::format("output '{}' is not a dense tensor", port.key);
+    const RowState state = analysis[output];
+    if (std::string reason = complaint(state, port.key); !reason.empty()) return reason;
+    if (state.axis != 0 || state.outer != 1 || facts[output].item)
+      return fmt::format("the rows of output '{}' are not in order on axis 0", port.key);
+  }
+  return "";
+}
 
 BatchVerdict judge_model(const Model& model) {
   for (const Signature& signature : model.signatures) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tfgraft/analysis/signature_rows.h"
 #include "tfgraft/check/method_calls.h"
 #include "tfgraft/interface/twins.h"
 #include "tfgraft/offload/report.h"
@@ -117,6 +118,10 @@ Report inspect(const InspectOptions& options, const Console& console) {
                               pass::kDropout, pass::kConvolutions}});
   const BatchVerdict batch = judge_model(model);
   report["batch"] = {{"splittable", batch.splittable}, {"reason", batch.reason}};
+  for (const Signature& signature : model.signatures) {
+    if (signature.is_method) continue;
+    report["batch"]["objections"][signature.name] = batch.splittable ? "" : judge_signature(model, signature);
+  }
   set_twins_aside(model);
   if (!options.backend.empty()) run_passes(model, passes_before(backend_named(options.backend), {}));
   console.show(model);

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "runtime/server/core/model.h"
+
+namespace tfgraft::server {
+
+/// Null unless the engine alone can run every signature. With 0 threads, the engine chooses.
+std::unique_ptr<Model> load_on_engine(const std::filesystem::path& folder, const Description& description, int threads);
+
+}  // namespace tfgraft::server

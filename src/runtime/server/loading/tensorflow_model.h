@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "runtime/server/core/model.h"
+
+namespace tfgraft::server {
+
+struct SessionOptions {
+  std::vector<std::string> tags;
+  /// With 0, TensorFlow chooses.
+  int intra_op_threads = 0;
+  int inter_op_threads = 0;
+  /// Libraries of custom ops.
+  std::vector<std::string> op_libraries;
+};
+
+/// The first call opens TensorFlow's C library, the plugin and the op libraries. Throws Code::Unimplemented if
+/// TensorFlow is not installed.
+std::unique_ptr<Model> load_in_tensorflow(const std::filesystem::path& folder, const Description& description,
+                                          const SessionOptions& options);
+
+}  // namespace tfgraft::server
