@@ -79,7 +79,7 @@ class CompileOptions(NarrowingOptions, BackendOptions, total=False):
     timeout: float
     workdir: Path
     must_compile: bool
-    precision: NarrowType | Literal["tf32", "int8", "auto"]
+    precision: NarrowType | Literal["tf32", "int16", "int8", "int4", "auto"]
     strip: bool
     for_: Literal["serving", "standalone"]
 

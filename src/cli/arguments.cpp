@@ -120,7 +120,7 @@ void add_check(CLI::App& command, CheckOptions& check) {
   add_samples(command, check.samples);
   command
       .add_option("--max-error", check.max_error,
-                  "Bound on each output's error (default 1e-3; 0.05 for int8; none for `precision`)")
+                  "Bound on each output's error (default 1e-3; 0.05 for int8, int4 and auto; none for `precision`)")
       ->check(CLI::NonNegativeNumber.description(""))
       ->type_name("E");
   const auto choose_metric = [&](const std::string& name) {
@@ -129,7 +129,7 @@ void add_check(CLI::App& command, CheckOptions& check) {
   command
       .add_option_function<std::string>("--metric", choose_metric,
                                         "The error: relative in the largest element (default), relative in the L2 norm "
-                                        "(default for int8), or the share of rows with another top 1")
+                                        "(default for integers), or the share of rows with another top 1")
       ->transform(CLI::IsMember(Words(kMetricNames.begin(), kMetricNames.end()), CLI::ignore_case));
   add_seconds(command, "--run-timeout", check.timeout, "Limit on each run in TensorFlow");
 }
@@ -362,7 +362,8 @@ class Parser {
         "Where the native engine is to run (default auto). With gpu, --precision narrows for TensorFlow's own kernels");
     // The check and the timing must run where the result says, and no other thread has started yet.
     command.parse_complete_callback([] { unsetenv(native::kDeviceVariable); });
-    add_narrowing(command, "--precision", {"int8", "float16", "bfloat16", "tf32", "auto"}, options.narrowing);
+    add_narrowing(command, "--precision", {"int16", "int8", "int4", "float16", "bfloat16", "tf32", "auto"},
+                  options.narrowing);
     command.add_flag("--strip", options.backend_options.strip, "Leave out what `restore` needs");
     const auto choose_destination = [&destination = options.destination](const std::string& name) {
       destination = name == "serving" ? Destination::Serving : Destination::Standalone;

@@ -18,13 +18,14 @@ namespace tfgraft::native {
 
 namespace vnni {
 void multiply_integers(const IntegerProduct& product);
+void multiply_int16(const PanelProduct& product);
 }
 namespace dotprod {
 void multiply_integers(const IntegerProduct& product);
 }
 namespace bf16 {
 void round_row(const float* row, const Segment* segments, int64_t segment_count, uint16_t* out);
-void multiply(const PanelProduct& product);
+void multiply_pairs(const PanelProduct& product);
 }  // namespace bf16
 namespace avx512 {
 extern const Kernels kKernels;
@@ -68,14 +69,15 @@ CpuFeatures cpu_features() {
   return features;
 }
 
-/// VNNI adds nothing but its products of bytes. Some of the CPUs that have it multiply bfloat16 too.
+/// VNNI adds nothing but its products of integers. Some of the CPUs that have it multiply bfloat16 too.
 Kernels with_vnni(Kernels kernels, bool has_bfloat16) {
   kernels.isa = "vnni";
   kernels.multiply_integers = vnni::multiply_integers;
+  kernels.multiply_int16 = vnni::multiply_int16;
   kernels.gains_from_long_sums = false;
   if (has_bfloat16) {
     kernels.round_row = bf16::round_row;
-    kernels.multiply_pairs = bf16::multiply;
+    kernels.multiply_pairs = bf16::multiply_pairs;
   }
   return kernels;
 }

@@ -46,9 +46,36 @@ struct PanelProduct {
   /// Weights that are needed next, and are fetched into the cache meanwhile.
   const float* upcoming = nullptr;
   int64_t upcoming_count = 0;
+
+  /// For a product in int16: what the sums are multiplied by. The columns' padding has scales too.
+  const float* row_scales = nullptr;
+  const float* column_scales = nullptr;
 };
 
-/// A panel in 8 or 16 bits, laid out as `pack` would.
+/// Rows of a product's left operand, on their way to int16. Their segments have at most kInt16Depth numbers in all.
+struct RowRounding {
+  const float* left;
+  const int64_t* row_offsets;
+  int64_t rows;
+  const Segment* segments;
+  int64_t segment_count;
+  /// One for each of those numbers, which is multiplied by it.
+  const float* factors;
+  /// The segments are joined, and zeros fill the last vector, for which each row needs kMostLanes of room.
+  uint16_t* out;
+  int64_t out_stride;
+  /// One for each row. It is NaN if the row has a number that is not finite, or its squares vanish or overflow.
+  float* scales;
+};
+
+/// Between rows of so many pairs, in floats. It leaves room for a last vector, and is an odd number of cache lines, so
+/// that the rows of a tile fall in different sets of the cache.
+constexpr int64_t stride_of_pairs(int64_t pairs) { return ((pairs + (3 * kMostLanes / 2) - 1) / kMostLanes | 1) * kMostLanes; }
+
+constexpr int kNibblesOfWord = 8;
+
+/// A panel in 8 or 16 bits is laid out as `pack` would. One in int4 is whole groups, and meets one segment. A group is
+/// a byte of scale for each column, and then for every eight positions a word for each column.
 struct NarrowPanel {
   Encoding encoding;
   const char* elements;
@@ -207,11 +234,18 @@ struct Kernels {
   /// Each score's place from the highest down, where of equal ones the earlier comes first. None may be NaN.
   void (*rank_scores)(const float* scores, int64_t count, int32_t* ranks);
 
+  void (*round_to_int16)(const RowRounding& rounding);
+  /// As `multiply`, but the four bytes of each number of the operands are two int16 neighbours along the depth.
+  void (*multiply_int16)(const PanelProduct& product);
+  /// For a left operand in floats, and such a panel. It makes only the rows whose scale is NaN. `factors` multiply the
+  /// positions of the depth.
+  void (*multiply_unrounded)(const PanelProduct& product, const float* factors);
+
   // Both are null on a CPU without bfloat16 dot products.
 
   /// Joins a row's segments, and rounds their numbers to bfloat16.
   void (*round_row)(const float* row, const Segment* segments, int64_t segment_count, uint16_t* out) = nullptr;
-  /// As `multiply`, but the four bytes of each number of the operands are two bfloat16 neighbours along the depth.
+  /// As `multiply_int16`, for pairs of bfloat16.
   void (*multiply_pairs)(const PanelProduct& product) = nullptr;
 
   // These give the same bits on every instruction set.

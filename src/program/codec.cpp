@@ -145,6 +145,7 @@ void fields(auto& io, Arithmetic& arithmetic) {
   flag_for<BFloat16Arithmetic>(io, "may_round_data", arithmetic);
   flag_for<Float16Arithmetic>(io, "may_round_to_float16", arithmetic);
   flag_for<Tf32Arithmetic>(io, "may_round_to_tf32", arithmetic);
+  flag_for<Int16Arithmetic>(io, "may_round_to_int16", arithmetic);
   if (!segment_length) return;
   if (!std::holds_alternative<IntegerArithmetic>(arithmetic)) arithmetic = IntegerArithmetic{*segment_length};
   auto& integers = std::get<IntegerArithmetic>(arithmetic);

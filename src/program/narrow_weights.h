@@ -1,4 +1,4 @@
-// Float32 weights that are stored in 8 or 16 bits. The compiler writes them, and the engine and `restore` read them.
+// Float32 weights that are stored in 4, 8 or 16 bits. The compiler writes them, and the engine and `restore` read them.
 #pragma once
 
 #include <algorithm>
@@ -19,10 +19,15 @@ struct ScaledAxis {
   int64_t inner = 1;
 
   int64_t position_of(int64_t element) const { return element / inner % size; }
+  /// The element's place among those of its position.
+  int64_t place_of(int64_t element) const { return (element / (size * inner) * inner) + (element % inner); }
 };
 
 /// The bytes are a float for each channel, a float for each position along the depth, and then the elements, filled up
-/// to a multiple of 4. A weight is the product of its three parts. Only int8 has the first two.
+/// to a multiple of 4. A weight is the product of its three parts. Only integers have the first two.
+///
+/// In int4, an element is a signed number of 4 bits times the signed byte of its group. Those bytes come first, channel
+/// by channel, and then the numbers in the tensor's order, two to a byte from the low bits on.
 struct NarrowFormat {
   Encoding encoding;
   ScaledAxis channels;
@@ -33,7 +38,7 @@ struct NarrowFormat {
   }
   int64_t bytes_before_elements() const { return (channels.size + depth.size) * width_of(Type::Float32); }
   int64_t bytes_for(int64_t count) const {
-    return bytes_before_elements() + (((count * width_of(encoding)) + 3) / 4 * 4);
+    return bytes_before_elements() + ((encoded_bytes(count, encoding) + 3) / 4 * 4);
   }
 };
 
@@ -54,6 +59,7 @@ class NarrowWeights {
   NarrowWeights(const Sizes& format, int64_t count, std::string_view bytes);
 
   const NarrowFormat& format() const { return format_; }
+  int64_t count() const { return count_; }
   const char* elements() const { return bytes_ + format_.bytes_before_elements(); }
   std::span<const float> depth_factors() const {
     return {floats() + format_.channels.size, floats() + format_.channels.size + format_.depth.size};
@@ -62,15 +68,39 @@ class NarrowWeights {
     return format_.channels.size == 0 ? 1 : floats()[format_.channels.position_of(element)];
   }
 
+  /// For int4: the byte of an element's group, and its own four bits.
+  int8_t group_scale(int64_t element) const {
+    const ScaledAxis channels = format_.channels;
+    const int64_t by_channel = (channels.position_of(element) * (count_ / channels.size)) + channels.place_of(element);
+    return static_cast<int8_t>(elements()[by_channel / kInt4Group]);
+  }
+  unsigned nibble(int64_t element) const {
+    const auto both = static_cast<uint8_t>(elements()[(count_ / kInt4Group) + (element / 2)]);
+    return element % 2 == 0 ? both & 0xfU : both >> 4U;
+  }
+
   /// Writes the weights from `first` on.
   void widen(int64_t first, std::span<float> out) const;
 
  private:
   const float* floats() const { return reinterpret_cast<const float*>(bytes_); }
 
+  void widen_int4(int64_t first, std::span<float> out) const;
+
   NarrowFormat format_{};
+  int64_t count_;
   const char* bytes_;
 };
+
+// A product in int16 is summed in runs of at most kInt16Depth positions. In every such run, a column of the weights has
+// at most the first of these L2 norms, and a row of the data is scaled to the second, which rounding may raise by 16.
+// A dot product is at most the product of the norms, so no sum passes 31 bits, and no number of the data 15.
+constexpr int64_t kInt16Depth = 1024;
+constexpr int64_t kInt16WeightNorm = 65535;
+constexpr int64_t kInt16DataNorm = 32700;
+
+/// Replaces finite weights by integers within those limits, and returns their scale.
+float round_column_to_int16(std::span<float> column);
 
 // Without VNNI, x86 multiplies bytes into sums of 16 bits, which saturate. The more products such a sum may take, the
 // faster a layer runs. Since an activation is at most 255, a sum is exact if its positive weights add up to at most

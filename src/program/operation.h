@@ -11,12 +11,20 @@
 namespace tfgraft::native {
 
 /// How the numbers of a float32 constant are stored.
-enum class Encoding : uint8_t { Float32 = 0, Int8 = 1, Float16 = 2, BFloat16 = 3 };
+enum class Encoding : uint8_t { Float32 = 0, Int8 = 1, Float16 = 2, BFloat16 = 3, Int16 = 4, Int4 = 5 };
 
-constexpr int64_t width_of(Encoding encoding) {
-  if (encoding == Encoding::Float32) return 4;
-  return encoding == Encoding::Int8 ? 1 : 2;
+/// So many neighbours along the depth share a byte of scale in int4.
+constexpr int64_t kInt4Group = 32;
+
+/// What so many numbers take. In int4 they are whole groups, with their scales.
+constexpr int64_t encoded_bytes(int64_t count, Encoding encoding) {
+  if (encoding == Encoding::Int4) return (count / 2) + (count / kInt4Group);
+  if (encoding == Encoding::Float32) return 4 * count;
+  return encoding == Encoding::Int8 ? count : 2 * count;
 }
+
+/// Not for int4.
+constexpr int64_t width_of(Encoding encoding) { return encoded_bytes(1, encoding); }
 
 /// The byte b stands for (b - zero_point) * scale.
 struct Quantization {

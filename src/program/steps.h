@@ -38,6 +38,8 @@ struct Tf32Arithmetic {};
 struct Float16Arithmetic {};
 /// The weights are bfloat16. A device that multiplies bfloat16 rounds the data to that type too.
 struct BFloat16Arithmetic {};
+/// The weights are int16. A device may round each row of the data, or each window, to int16 over a scale of its own.
+struct Int16Arithmetic {};
 /// The weights are int8.
 struct IntegerArithmetic {
   /// The depth is cut into segments of this length (narrow_weights.h).
@@ -50,8 +52,8 @@ struct IntegerArithmetic {
   /// For a result in bytes.
   std::optional<TrustedRange> trusted_range;
 };
-using Arithmetic =
-    std::variant<FloatArithmetic, Tf32Arithmetic, Float16Arithmetic, BFloat16Arithmetic, IntegerArithmetic>;
+using Arithmetic = std::variant<FloatArithmetic, Tf32Arithmetic, Float16Arithmetic, BFloat16Arithmetic, Int16Arithmetic,
+                                IntegerArithmetic>;
 
 /// What dense layers and convolutions share: activation(product(x, weights) + bias + residual).
 struct Layer {

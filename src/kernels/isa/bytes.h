@@ -5,6 +5,11 @@
 
 namespace tfgraft::native::TFGRAFT_ISA {
 
+using BitVector = uint32_t __attribute__((vector_size(sizeof(Vector))));
+
+/// Adding 1.5 * 2^23 rounds to a whole number, with ties to even, which is then in the low bits.
+constexpr float kRoundingOffset = 12582912.F;
+
 TFGRAFT_INLINE Vector to_floats(IntVector integers) { return __builtin_convertvector(integers, Vector); }
 
 #ifdef __AVX2__
@@ -54,8 +59,7 @@ TFGRAFT_INLINE void store_bytes(uint8_t* to, Vector numbers) {
   const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(integers), _mm256_extracti128_si256(integers, 1));
   _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packus_epi16(shorts, shorts));
 #else
-  // Adding 1.5 * 2^23 rounds to a whole number, which is then in the low bits.
-  const auto integers = reinterpret_cast<IntVector>(numbers + 12582912.F);
+  const auto integers = reinterpret_cast<IntVector>(numbers + kRoundingOffset);
   for (int i = 0; i < kLanes; ++i) to[i] = static_cast<uint8_t>(integers[i]);
 #endif
 }
@@ -65,6 +69,14 @@ TFGRAFT_INLINE void store_bytes(uint8_t* to, Vector numbers, int64_t count) {
   uint8_t all[kLanes];
   store_bytes(all, numbers);
   __builtin_memcpy(to, all, count);
+}
+
+/// Rounds the products, which fit int16.
+TFGRAFT_INLINE void store_shorts(uint16_t* to, Vector numbers, Vector factors) {
+  using Shorts = uint16_t __attribute__((vector_size(sizeof(Vector) / 2)));
+  const auto integers = reinterpret_cast<BitVector>(multiply_add(numbers, factors, broadcast(kRoundingOffset)));
+  const Shorts shorts = __builtin_convertvector(integers, Shorts);
+  __builtin_memcpy(to, &shorts, sizeof shorts);
 }
 
 /// For finite numbers.
@@ -85,8 +97,7 @@ TFGRAFT_INLINE Vector load_float16(const uint16_t* from) {
 }
 
 TFGRAFT_INLINE Vector load_bfloat16(const uint16_t* from) {
-  using Bits = uint32_t __attribute__((vector_size(sizeof(Vector))));
-  return reinterpret_cast<Vector>(reinterpret_cast<Bits>(load_widened(from)) << 16);
+  return reinterpret_cast<Vector>(reinterpret_cast<BitVector>(load_widened(from)) << 16);
 }
 
 /// Calls `visit(first, lanes)` for each vector. For whole ones, the compiler knows the lanes.

@@ -44,12 +44,14 @@ constexpr int tile_rows(int /*vectors*/) { return 4; }
 using Vector = float __attribute__((vector_size(kLanes * sizeof(float))));
 using IntVector = int32_t __attribute__((vector_size(kLanes * sizeof(float))));
 
-#ifdef TFGRAFT_MULTIPLIES_PAIRS
-/// Without arithmetic, which would flush a pair that looks like a subnormal float.
-TFGRAFT_INLINE Vector broadcast(float number) { return _mm512_set1_ps(number); }
-#else
 TFGRAFT_INLINE Vector broadcast(float number) { return number - Vector{}; }
-#endif
+
+/// Without arithmetic, which would flush a pair of 16-bit numbers that looks like a subnormal float.
+TFGRAFT_INLINE Vector broadcast_bits(const float* from) {
+  int32_t bits = 0;
+  __builtin_memcpy(&bits, from, sizeof bits);
+  return reinterpret_cast<Vector>(IntVector{} + bits);
+}
 
 TFGRAFT_INLINE Vector load(const float* from) {
   Vector vector;
@@ -107,14 +109,8 @@ TFGRAFT_INLINE Vector multiply_add(Vector a, Vector b, Vector c) {
 }
 
 /// sum += a * b, in the register that holds the sum. Left to itself, g++ 12 moves a tile's sums about and spills them.
-/// In the build that multiplies pairs, each lane of `a` and `b` holds two bfloat16 numbers, and both products are
-/// added.
 TFGRAFT_INLINE void accumulate(Vector& sum, Vector a, Vector b) {
-#if defined(TFGRAFT_MULTIPLIES_PAIRS)
-  Vector in_register = sum;
-  asm("vdpbf16ps %2, %1, %0" : "+v"(in_register) : "v"(a), "v"(b));
-  sum = in_register;
-#elif defined(__AVX2__) && !defined(__clang__)
+#if defined(__AVX2__) && !defined(__clang__)
   Vector in_register = sum;
   asm("vfmadd231ps %2, %1, %0" : "+v"(in_register) : "v"(a), "v"(b));
   sum = in_register;
@@ -161,15 +157,19 @@ TFGRAFT_INLINE Vector across_lanes(Vector total, auto combine) {
   return total;
 }
 
+TFGRAFT_INLINE float sum_of_lanes(Vector x) {
+  return across_lanes(x, [](Vector a, Vector b) TFGRAFT_INLINE_LAMBDA { return a + b; })[0];
+}
+
 constexpr int64_t kCacheLine = 64;
 
 constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 void pack(MatrixView matrix, int64_t rows, int64_t columns, float* out);
 void multiply(const PanelProduct& product);
-/// All that follows a product's sums, for any number of columns. `sums` has rows of `padded` numbers.
-void finish_rows(const PanelProduct& product, Range rows, const float* sums, int64_t padded);
-void round_row(const float* row, const Segment* segments, int64_t segment_count, uint16_t* out);
+void round_to_int16(const RowRounding& rounding);
+void multiply_int16(const PanelProduct& product);
+void multiply_unrounded(const PanelProduct& product, const float* factors);
 void multiply_narrow(const PanelProduct& product, const NarrowPanel& panel);
 void widen(const NarrowPanel& panel, int64_t rows, int64_t padded_columns, float* out);
 int64_t multiply_in_registers(int64_t rounds);

@@ -95,9 +95,6 @@ constexpr float kLeastShareOfEnergy = 1.F / 4096;
 constexpr float kLeastEnergy = 1e-25F;
 constexpr float kMostEnergy = 1e30F;
 
-TFGRAFT_INLINE float sum_of_lanes(Vector x) {
-  return across_lanes(x, [](Vector a, Vector b) TFGRAFT_INLINE_LAMBDA { return a + b; })[0];
-}
 
 /// For the few tiles that the quick test leaves in doubt, as at the edge of a blank region.
 template <int Height, int Width>

@@ -15,6 +15,8 @@ enum class ExpectedRounding : uint8_t {
   SixteenBits,
   /// As SixteenBits, but without `max_error` any error passes, and is only reported.
   SixteenBitsUnbounded,
+  /// As SixteenBits, but judged in the L2 norm.
+  Int16,
   Int8Weights,
   /// Half of the samples calibrate int8, and are left out of the check.
   Int8Arithmetic,
@@ -27,7 +29,7 @@ struct CheckOptions {
   std::vector<std::filesystem::path> samples;
   /// If absent, 1e-3, widened for an output that a one-ulp change moves further; for int8, 0.05.
   std::optional<double> max_error;
-  /// If absent, the largest error; for int8, L2.
+  /// If absent, the largest error; for integers, L2.
   std::optional<Metric> metric;
   /// Ops to run once after loading each model, such as a GraphDef's initialiser.
   std::vector<std::string> setup;
@@ -47,7 +49,7 @@ struct CheckOptions {
     const bool quantizes = rounding >= ExpectedRounding::Int8Weights;
     const bool reports_only = rounding == ExpectedRounding::SixteenBitsUnbounded;
     const double usual = quantizes ? kDefaultInt8Error : kDefaultMaxError;
-    const Metric used = metric.value_or(quantizes ? Metric::L2 : Metric::Max);
+    const Metric used = metric.value_or(rounding >= ExpectedRounding::Int16 ? Metric::L2 : Metric::Max);
     return {max_error.value_or(reports_only ? INFINITY : usual), !max_error && !quantizes && used == Metric::Max, used,
             !max_error};
   }

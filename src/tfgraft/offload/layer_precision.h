@@ -17,6 +17,8 @@ enum class LayerType : uint8_t {
   Float16,
   /// Rounds the data too, on a GPU.
   Float16Products,
+  /// Multiplies integers of 16 bits, on any CPU.
+  Int16,
   BFloat16,
   /// Rounds the data too, on a GPU, or on a CPU that multiplies bfloat16.
   BFloat16Products,
@@ -26,22 +28,28 @@ enum class LayerType : uint8_t {
   Int8,
   /// Int8 with a smaller range of weights, which is faster on a CPU without VNNI.
   CoarseInt8,
+  /// In groups that each have a scale. Computes in float32.
+  Int4Weights,
 };
 /// The name of each LayerType in reports.
-constexpr std::array<std::string_view, 9> kLayerTypeNames{"float32",          "tf32",     "float16 weights", "float16",
-                                                          "bfloat16 weights", "bfloat16", "int8 weights",    "int8",
-                                                          "coarse int8"};
+constexpr std::array<std::string_view, 11> kLayerTypeNames{
+    "float32",      "tf32", "float16 weights", "float16",     "int16", "bfloat16 weights", "bfloat16",
+    "int8 weights", "int8", "coarse int8",     "int4 weights"};
 
-constexpr int64_t bytes_of_a_weight(LayerType type) {
+constexpr double bytes_of_a_weight(LayerType type) {
   if (type <= LayerType::Tf32Products) return 4;
+  if (type == LayerType::Int4Weights) return 17.0 / 32;
   return type < LayerType::Int8Weights ? 2 : 1;
 }
 
-/// The type that stores weights as `type` does, and computes in float32.
+constexpr bool multiplies_bytes(LayerType type) { return type == LayerType::Int8 || type == LayerType::CoarseInt8; }
+
+/// The type that stores weights in as many bits as `type` does, and computes in float32.
 constexpr LayerType with_float32_arithmetic(LayerType type) {
   if (type == LayerType::Tf32Products) return LayerType::Float32;
-  if (type == LayerType::Float16Products) return LayerType::Float16;
-  return type == LayerType::BFloat16Products ? LayerType::BFloat16 : std::min(type, LayerType::Int8Weights);
+  if (type == LayerType::Float16Products || type == LayerType::Int16) return LayerType::Float16;
+  if (type == LayerType::BFloat16Products) return LayerType::BFloat16;
+  return multiplies_bytes(type) ? LayerType::Int8Weights : type;
 }
 constexpr bool computes_in_float32(LayerType type) { return with_float32_arithmetic(type) == type; }
 

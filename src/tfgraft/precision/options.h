@@ -22,10 +22,14 @@ enum class TargetPrecision : uint8_t {
   Auto,
   /// Only for layers on a GPU.
   Tf32,
+  /// Only for layers on a CPU. A layer that cannot multiply in int16 may store float16.
+  Int16,
+  /// Only for the weights of layers, which may also be int8.
+  Int4,
 };
 /// The name of each TargetPrecision in flags and reports.
-constexpr std::array<std::string_view, 6> kTargetPrecisionNames{"float32", "float16", "bfloat16",
-                                                                "int8",    "auto",    "tf32"};
+constexpr std::array<std::string_view, 8> kTargetPrecisionNames{"float32", "float16", "bfloat16", "int8",
+                                                                "auto",    "tf32",    "int16",    "int4"};
 
 struct NarrowingOptions {
   enum class Device : uint8_t { Cpu, Gpu };
@@ -38,8 +42,10 @@ struct NarrowingOptions {
   std::vector<std::string> allowed;
 
   bool narrows() const { return to != TargetPrecision::Float32; }
-  bool allows_int8() const { return to == TargetPrecision::Int8 || to == TargetPrecision::Auto; }
-  bool computes_in_int8() const { return allows_int8() && !weights_only; }
+  bool allows_int4() const { return to == TargetPrecision::Int4 || to == TargetPrecision::Auto; }
+  bool allows_int8() const { return to == TargetPrecision::Int8 || allows_int4(); }
+  bool computes_in_int8() const { return allows_int8() && to != TargetPrecision::Int4 && !weights_only; }
+  bool is_only_for_layers() const { return allows_int8() || to == TargetPrecision::Int16; }
   /// Only for a target of 16 bits.
   DType graph_type() const { return to == TargetPrecision::Float16 ? DType::F16 : DType::BF16; }
   std::string_view target_name() const { return kTargetPrecisionNames.at(static_cast<size_t>(to)); }

@@ -107,12 +107,13 @@ NarrowingScope narrowing_scope(const CompileOptions& options) {
   if (!has_layers && options.insists_on_gpu())
     throw BadInput("--device cuda narrows the layers of {}, so leave out --backend or --plan",
                    backend_named(kAutomaticBackend).title);
-  if (!narrowing.allows_int8()) return has_layers ? NarrowingScope::Layers : NarrowingScope::Graph;
+  if (!narrowing.is_only_for_layers()) return has_layers ? NarrowingScope::Layers : NarrowingScope::Graph;
   if (!has_layers) {
-    throw BadInput("--precision int8 and auto are for {} on a CPU, so leave out --backend, --device or --plan",
-                   backend_named(kAutomaticBackend).title);
+    throw BadInput(
+        "--precision int16, int8, int4 and auto are for {} on a CPU, so leave out --backend, --device or --plan",
+        backend_named(kAutomaticBackend).title);
   }
-  if (!options.optimize.check.enabled && !options.optimize.check.samples.empty())
+  if (narrowing.allows_int8() && !options.optimize.check.enabled && !options.optimize.check.samples.empty())
     throw BadInput("--samples cannot calibrate with --no-verify");
   return NarrowingScope::Layers;
 }
@@ -120,6 +121,7 @@ NarrowingScope narrowing_scope(const CompileOptions& options) {
 ExpectedRounding rounding_of(const NarrowingOptions& narrowing) {
   if (narrowing.computes_in_int8()) return ExpectedRounding::Int8Arithmetic;
   if (narrowing.allows_int8()) return ExpectedRounding::Int8Weights;
+  if (narrowing.to == TargetPrecision::Int16) return ExpectedRounding::Int16;
   return narrowing.narrows() ? ExpectedRounding::SixteenBits : ExpectedRounding::None;
 }
 

@@ -8,7 +8,8 @@
 #include <numeric>
 
 #include "engine/cpu/convolution/pixel_convolution.h"
-#include "engine/cpu/convolution/winograd_tiling.h"
+#include "engine/cpu/convolution/winograd_weights.h"
+#include "engine/cpu/products/layer_product.h"
 
 namespace tfgraft::native {
 namespace {
@@ -30,9 +31,8 @@ class WinogradAction {
         channels_out_(output_.result.sizes.back()),
         tiles_of_image_(tiling.tiles_of_image()),
         tiles_(image_.sizes[0] * tiles_of_image_),
-        panels_(channels_out_, *kernels_),
+        weights_(builder, convolution.kernel, tiling),
         direct_(builder, convolution, output_) {
-    pack_weights(builder, convolution.kernel);
     cut_blocks(builder.threads(), builder.cache_bytes());
     if (shares_blocks_) shared_ = builder.allocate(Type::Float32, {block_floats()});
   }
@@ -50,37 +50,19 @@ class WinogradAction {
   }
 
  private:
-  static constexpr int64_t kMostBlockTiles = 96;
+  static constexpr int64_t kMostBlockTiles = WinogradWeights::kMostRows;
 
   /// Points lie a little more than their size apart, so that they do not fall on the same sets of the cache.
   int64_t point_stride(int64_t channels) const {
     return aligned(block_tiles_ * channels * kFloat) / kFloat | kMostLanes;
   }
   int64_t block_floats() const { return points_ * (point_stride(channels_in_) + point_stride(channels_out_)); }
-  int64_t packed_floats_each() const { return channels_in_ * panels_.first_column(panels_.count()); }
-
-  void pack_weights(Builder& builder, const View& filter) {
-    const float* taps = builder.constant_floats(filter);
-    const auto pack = [&](float* out) {
-      parallel_for(builder.workers(), points_, [&](int64_t point) {
-        std::vector<float> matrix(channels_in_ * channels_out_);
-        tiling_.transform_filter(taps, std::ssize(matrix), point, matrix.data());
-        for (int64_t panel = 0; panel < panels_.count(); ++panel) {
-          const int64_t column = panels_.first_column(panel);
-          kernels_->pack({matrix.data() + column, channels_out_, 1}, channels_in_, panels_.columns(panel),
-                         out + (point * packed_floats_each()) + (column * channels_in_));
-        }
-      });
-    };
-    packed_ = builder.find_or_pack<float>({filter}, {PackedForm::Kind::WinogradPoints, filter, tiling_.form()},
-                                          points_ * packed_floats_each(), pack);
-  }
 
   /// With small weights, each thread takes blocks of tiles through all three stages, within its own cache. With large
   /// ones, a block is as large as can be, and threads split each stage, so that the weights are read few times.
   void cut_blocks(int threads, int64_t cache_bytes) {
     constexpr int64_t kFewestBlockTiles = 24;
-    const bool has_small_weights = points_ * packed_floats_each() * kFloat <= cache_bytes * 3 / 4;
+    const bool has_small_weights = weights_.bytes() <= cache_bytes * 3 / 4;
     const int64_t fitting = std::clamp(cache_bytes / 3 / (points_ * (channels_in_ + channels_out_) * kFloat),
                                        kFewestBlockTiles, kMostBlockTiles);
     const int64_t most = has_small_weights ? fitting : kMostBlockTiles;
@@ -123,11 +105,13 @@ class WinogradAction {
       }
     }
     // The panels of a point are split too, if that gives the threads equal work.
-    const int64_t groups = std::min(threads.count / std::gcd<int64_t>(points_, threads.count), panels_.count());
+    const int64_t groups = std::min(threads.count / std::gcd<int64_t>(points_, threads.count), weights_.panels());
     parallel_for(threads, ordinary == 0 ? 0 : points_ * groups, [&](int64_t task) {
+      const int64_t point = task / groups;
       const int64_t group = task % groups;
-      multiply_point(task / groups, {panels_.count() * group / groups, panels_.count() * (group + 1) / groups},
-                     std::span(row_offsets).first(ordinary), before, after);
+      weights_.multiply(point, {weights_.panels() * group / groups, weights_.panels() * (group + 1) / groups},
+                        before + (point * point_stride(channels_in_)), std::span(row_offsets).first(ordinary),
+                        after + (point * point_stride(channels_out_)));
     });
     parallel_ranges(threads, ordinary, 2 * points_ * channels_out_ * kFloat, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
@@ -162,27 +146,6 @@ class WinogradAction {
     });
   }
 
-  void multiply_point(int64_t point, Range panels, std::span<const int64_t> row_offsets, const float* before,
-                      float* after) const {
-    const Segment depth{0, channels_in_};
-    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-      const int64_t column = panels_.first_column(panel);
-      const float* right = packed_ + (point * packed_floats_each()) + (column * channels_in_);
-      const int64_t floats = channels_in_ * panels_.padded_columns(panel);
-      kernels_->multiply({.left = before + (point * point_stride(channels_in_)),
-                          .row_offsets = row_offsets.data(),
-                          .rows = std::ssize(row_offsets),
-                          .segments = &depth,
-                          .segment_count = 1,
-                          .right = right,
-                          .columns = panels_.columns(panel),
-                          .out = after + (point * point_stride(channels_out_)) + column,
-                          .out_stride = channels_out_,
-                          .upcoming = right + floats,
-                          .upcoming_count = floats});
-    }
-  }
-
   const Kernels* kernels_;
   View image_;
   WindowAxis down_;
@@ -194,9 +157,8 @@ class WinogradAction {
   int64_t channels_out_;
   int64_t tiles_of_image_;
   int64_t tiles_;
-  Panels panels_;
+  WinogradWeights weights_;
   PixelConvolution direct_;
-  const float* packed_ = nullptr;
   int64_t blocks_ = 0;
   int64_t block_tiles_ = 0;
   /// All threads work on one block at a time, which lies in `shared_`.
@@ -219,7 +181,7 @@ bool has_blank_tap(Builder& builder, const View& filter, int64_t taps) {
 bool add_winograd(Builder& builder, const launch::Convolve& convolution, const LayerOutput& output) {
   const View& image = convolution.x;
   const WindowAxes& axes = convolution.axes;
-  const auto tiling = WinogradTiling::choose(axes, image.sizes[0], image.sizes.back(), output.result.sizes.back());
+  const auto tiling = WinogradTiling::choose(axes, image.sizes[0], image.sizes.back(), output.result.sizes.back(), multiplies_int16(convolution));
   if (!tiling || has_blank_tap(builder, convolution.kernel, axes[0].window * axes[1].window)) return false;
   builder.add(WinogradAction(builder, convolution, output, *tiling));
   return true;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/winograd_matrices.h"
+#include "program/narrow_weights.h"
 
 namespace tfgraft::native {
 namespace {
@@ -16,25 +17,33 @@ bool fits_filter(const WinogradForm& form, const WindowAxes& axes) {
 
 /// Costs are in multiply-adds.
 std::optional<WinogradTiling> WinogradTiling::choose(const WindowAxes& axes, int64_t images, int64_t channels_in,
-                                                     int64_t channels_out) {
+                                                     int64_t channels_out, bool may_use_int16) {
   if (axes.size() != 2 || axes[0].stride != 1 || axes[1].stride != 1) return {};
   // Weights come from memory, each in the time of this many multiply-adds, but for what the products hide.
   constexpr double kWeightCost = 14;
   // Transforming a point, storing it and loading it again.
   constexpr double kPointCost = 14;
+  // Scaling and rounding one number to int16.
+  constexpr double kRoundingCost = 6;
+  // With more points, the transforms magnify the rounding to int16 past that of a direct convolution.
+  static const int64_t kMostInt16Points = getenv("PTS") ? atoi(getenv("PTS")) : 16;
   const auto weights = static_cast<double>(channels_in * channels_out);
-  const auto product_cost = [&](int64_t rows) { return weights * std::hypot(static_cast<double>(rows), kWeightCost); };
+  const auto product_cost = [&](int64_t rows, bool is_int16) {
+    const double in_floats = weights * std::hypot(static_cast<double>(rows), kWeightCost);
+    return is_int16 ? (in_floats / 2) + (kRoundingCost * static_cast<double>(rows * channels_in)) : in_floats;
+  };
   // It must be clearly better, since it is less exact and its weights take more memory.
   double least = 0.85 * static_cast<double>(axes[0].window * axes[1].window) *
-                 product_cost(images * axes[0].output * axes[1].output);
+                 product_cost(images * axes[0].output * axes[1].output, may_use_int16);
   std::optional<WinogradTiling> best;
   for (int form = 0; form < kWinogradFormCount; ++form) {
     if (!fits_filter(kWinogradForms[form], axes)) continue;
-    const WinogradTiling tiling(form, axes);
+    WinogradTiling tiling(form, axes);
+    tiling.is_int16_ = may_use_int16 && channels_in <= kInt16Depth && kWinogradForms[form].is_square && tiling.points() <= kMostInt16Points;
     const int64_t tiles = images * tiling.tiles_of_image();
     const double cost =
         static_cast<double>(tiling.points()) *
-        (product_cost(tiles) + (kPointCost * static_cast<double>(tiles * (channels_in + channels_out))));
+        (product_cost(tiles, tiling.is_int16_) + (kPointCost * static_cast<double>(tiles * (channels_in + channels_out))));
     if (cost < least) best = tiling;
     least = std::min(least, cost);
   }

@@ -11,11 +11,13 @@ namespace tfgraft::native {
 /// pixels 0 2 4, 1 3 5, 6 8 10 and so on.
 class WinogradTiling {
  public:
-  /// The form that should be fastest; nothing if the direct convolution is.
+  /// The form that should be fastest; nothing if the direct convolution is. A layer that may use int16 can still be
+  /// fastest in floats, with a form that has too many points for int16.
   static std::optional<WinogradTiling> choose(const WindowAxes& axes, int64_t images, int64_t channels_in,
-                                              int64_t channels_out);
+                                              int64_t channels_out, bool may_use_int16);
 
   int form() const { return form_; }
+  bool is_int16() const { return is_int16_; }
   /// Of a transformed tile.
   int64_t points() const { return down_.points() * across_.points(); }
   int64_t tiles_of_image() const { return down_.tiles() * across_.tiles(); }
@@ -54,6 +56,7 @@ class WinogradTiling {
   WinogradTile make_tile(int64_t tile, TileAxis down, TileAxis across, int64_t channels, int64_t point_stride) const;
 
   int form_;
+  bool is_int16_ = false;
   Axis down_;
   Axis across_;
 };

@@ -54,7 +54,7 @@ void add_float_product(Builder& builder, const launch::Layer& layer, LayerProduc
   const PackedMatrices packed = pack_constant(builder, layer.kernel, product.weights, product.is_dense);
   if (packed.depth_factors)
     product.left = times_depth_factors(builder, product.left, packed.depth_factors, product.shape.segments[0].length);
-  add_blocks(builder, product, product.in_pieces(output, width_of(packed.encoding)),
+  add_blocks(builder, product, product.in_pieces(output, packed.encoding),
              FloatLayer(builder, product, packed, output));
 }
 

@@ -33,14 +33,15 @@ void FloatMultiplier::multiply(const GemmTile& tile) const {
     return micro_kernel(product);
   }
   NarrowPanel part = operands.packed;
-  const int64_t width = width_of(part.encoding);
-  part.elements += ((column * depth) + (block.first * tile.padded_columns)) * width;
+  part.elements += encoded_bytes((column * depth) + (block.first * tile.padded_columns), part.encoding);
   // Blocks, panels and layers lie in the order in which they are used.
-  const int64_t bytes = block.length * tile.padded_columns * width;
+  const int64_t bytes = encoded_bytes(block.length * tile.padded_columns, part.encoding);
   product.upcoming = reinterpret_cast<const float*>(part.elements + bytes);
   product.upcoming_count = bytes / width_of(Type::Float32);
   if (part.encoding == Encoding::Float32) {
     product.right = reinterpret_cast<const float*>(part.elements);
+    product.row_scales = row_scales;
+    if (row_scales) product.column_scales = part.scales + column;
     return micro_kernel(product);
   }
   part.scales += column;

@@ -24,13 +24,16 @@ struct FloatMultiplier {
   static constexpr int64_t kMostDepth = 512;
 
   const Kernels& kernels;
-  /// `Kernels::multiply`, or `Kernels::multiply_pairs`.
+  /// `Kernels::multiply`, or one that multiplies pairs.
   void (*micro_kernel)(const PanelProduct&);
   FloatOperands operands;
   /// Of the packed weights.
   int64_t depth;
   int64_t out_stride;
   const ActivationKernel& activation;
+  /// For int16: those of the tile's rows.
+  const float* row_scales = nullptr;
+
 
   void prepare_left(std::span<int64_t> /*row_offsets*/) const {}
   void multiply(const GemmTile& tile) const;

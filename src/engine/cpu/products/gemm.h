@@ -16,6 +16,9 @@ struct DepthBlock {
   std::vector<Segment> segments;
 };
 
+/// Into blocks of this length, but for the last. Even no depth has one, which writes the zeros and the bias.
+std::vector<DepthBlock> cut_depth(std::span<const Segment> depth, int64_t length);
+
 /// One call of a micro-kernel: a block's rows, times one panel's part of the depth.
 struct GemmTile {
   Range rows;
@@ -42,6 +45,7 @@ class Gemm {
 
   const ProductTasks& tasks() const { return tasks_; }
   const ProductShape& shape() const { return tasks_.shape(); }
+  const std::vector<DepthBlock>& depth_blocks() const { return depth_blocks_; }
 
   void run_block(const ProductBlock& block, auto multiplier) const {
     std::array<int64_t, ProductTasks::kMostBlockRows> offsets;

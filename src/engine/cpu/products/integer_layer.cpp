@@ -143,7 +143,7 @@ void add_integer_product(Builder& builder, const launch::Layer& layer, LayerProd
   const PackedIntegers packed = pack_integers(builder, layer.kernel, product.weights, integers.segment_length);
   const int64_t scaled_row_bytes =
       integers.data ? 0 : quantize_each_row(builder, builder.narrow(layer.kernel)->depth_factors(), product);
-  add_blocks(builder, product, product.in_pieces(output, width_of(Encoding::Int8)),
+  add_blocks(builder, product, product.in_pieces(output, Encoding::Int8),
              IntegerLayer(builder, product, packed, scaled_row_bytes, integers.data.value_or(Quantization()), output));
 }
 

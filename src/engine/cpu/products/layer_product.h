@@ -22,16 +22,17 @@ struct LayerProduct {
   bool is_dense = false;
 
   /// Describes how to split this layer by rows. The caller sets `run`.
-  Piecewise in_pieces(const LayerOutput& output, int64_t weight_width) const {
+  Piecewise in_pieces(const LayerOutput& output, Encoding encoding) const {
     return {.result = output.result,
             .pieces = count_of(shape.rows.sizes) / rows_of_piece,
             .sources = {{left.buffer, reads}},
             .least_pieces = divide_up(ProductTasks::kFewestRowsAtOnce, rows_of_piece),
-            .weight_bytes = count_of(weights.sizes) * weight_width};
+            .weight_bytes = encoded_bytes(count_of(weights.sizes), encoding)};
   }
 };
 
 /// Adds the action of a layer that has its `tasks()`, and a `run_block(context, block)` for each of their blocks.
+/// It may have a `run(context)` that is faster for all of them.
 template <class Layer>
 void add_blocks(Builder& builder, const LayerProduct& product, Piecewise piecewise, Layer planned) {
   const auto layer = std::make_shared<const Layer>(std::move(planned));
@@ -42,7 +43,11 @@ void add_blocks(Builder& builder, const LayerProduct& product, Piecewise piecewi
     }
   };
   const auto run_whole = [layer](const Context& context) {
-    layer->tasks().run(context.threads, [&](const ProductBlock& block) { layer->run_block(context, block); });
+    if constexpr (requires { layer->run(context); }) {
+      layer->run(context);
+    } else {
+      layer->tasks().run(context.threads, [&](const ProductBlock& block) { layer->run_block(context, block); });
+    }
   };
   builder.add(run_whole, std::move(piecewise));
 }
@@ -51,15 +56,20 @@ inline bool multiplies_bfloat16(const launch::Layer& layer, const Kernels& kerne
   return std::holds_alternative<BFloat16Arithmetic>(layer.arithmetic) && kernels.multiply_pairs;
 }
 
+inline bool multiplies_int16(const launch::Layer& layer) {
+  return std::holds_alternative<Int16Arithmetic>(layer.arithmetic);
+}
+
 void add_float_product(Builder& builder, const launch::Layer& layer, LayerProduct product, const LayerOutput& output);
-void add_bfloat16_product(Builder& builder, const launch::Layer& layer, const LayerProduct& product,
+/// For bfloat16 and int16.
+void add_pair_product(Builder& builder, const launch::Layer& layer, const LayerProduct& product,
                           const LayerOutput& output);
 void add_integer_product(Builder& builder, const launch::Layer& layer, LayerProduct product, const LayerOutput& output);
 
 inline void add_layer_product(Builder& builder, const launch::Layer& layer, const LayerProduct& product,
                               const LayerOutput& output) {
   if (layer.integers()) return add_integer_product(builder, layer, product, output);
-  if (multiplies_bfloat16(layer, builder.kernels())) return add_bfloat16_product(builder, layer, product, output);
+  if (multiplies_int16(layer) || multiplies_bfloat16(layer, builder.kernels())) return add_pair_product(builder, layer, product, output);
   add_float_product(builder, layer, product, output);
 }
 

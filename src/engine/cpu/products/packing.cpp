@@ -1,6 +1,7 @@
 #include "engine/cpu/products/packing.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "engine/cpu/products/product_tasks.h"
 #include "kernels/integers.h"
@@ -54,6 +55,16 @@ class Matrices {
            rows_.strides.back() == factors.inner;
   }
 
+  /// Whether each column is one channel, from its first weight to its last.
+  bool have_channels_in_order(const NarrowWeights& narrow) const {
+    const ScaledAxis channels = narrow.format().channels;
+    if (!have_scales_by_column(narrow) || channels.size * depth() != narrow.count()) return false;
+    for (int64_t place = 0; const int64_t row : row_offsets()) {
+      if (channels.place_of(row) != place++) return false;
+    }
+    return true;
+  }
+
   /// `pack` writes `count_each` elements for each matrix.
   template <class Element>
   const Element* find_or_pack(Packed kind, int64_t count_each, const auto& pack, int64_t segment_length = 0) const {
@@ -75,6 +86,14 @@ class Matrices {
           *out++ = is_padding ? 0 : narrow.channel_scale(rows_.start + column_offset(matrix, column));
         }
       }
+    });
+  }
+
+  /// One for each row.
+  const float* depth_factors(const NarrowWeights& narrow) const {
+    return builder_.find_or_pack<float>({constant_}, {Packed::DepthFactors, layout_}, depth(), [&](float* out) {
+      const ScaledAxis axis = narrow.format().depth;
+      for (const int64_t row : row_offsets()) *out++ = axis.size == 0 ? 1 : narrow.depth_factors()[axis.position_of(row)];
     });
   }
 
@@ -124,7 +143,35 @@ PackedMatrices pack_narrow(const NarrowWeights& narrow, const Matrices& matrices
     });
   });
   return {narrow.format().encoding, reinterpret_cast<const char*>(packed),
-          count_each * width_of(narrow.format().encoding), matrices.column_scales(narrow), matrices.padded_columns()};
+          encoded_bytes(count_each, narrow.format().encoding), matrices.column_scales(narrow), matrices.padded_columns()};
+}
+
+/// As `NarrowPanel` describes it.
+PackedMatrices pack_int4(const NarrowWeights& narrow, const Matrices& matrices) {
+  const Panels& panels = matrices.panels();
+  const int64_t bytes_each = encoded_bytes(matrices.depth() * matrices.padded_columns(), Encoding::Int4);
+  const char* packed = matrices.find_or_pack<char>(Packed::NarrowPanels, bytes_each, [&](char* out) {
+    std::fill_n(out, matrices.count() * bytes_each, 0);
+    const Sizes rows = matrices.row_offsets();
+    matrices.for_each_panel([&](int64_t matrix, int64_t panel) {
+      const int64_t first = panels.first_column(panel);
+      const int64_t padded = panels.padded_columns(panel);
+      for (int64_t start = 0; start < std::ssize(rows); start += kInt4Group) {
+        char* group = out + (matrix * bytes_each) + encoded_bytes((first * std::ssize(rows)) + (start * padded), Encoding::Int4);
+        for (int64_t i = 0; i < panels.columns(panel); ++i) {
+          const int64_t column = matrices.column_offset(matrix, first + i);
+          group[i] = static_cast<char>(narrow.group_scale(rows[start] + column));
+          for (int64_t k = 0; k < kInt4Group; k += kNibblesOfWord) {
+            uint32_t word = 0;
+            for (unsigned place = 0; place < kNibblesOfWord; ++place)
+              word |= narrow.nibble(rows[start + k + place] + column) << (4 * place);
+            std::memcpy(group + padded + (k * padded / 2) + (i * sizeof word), &word, sizeof word);
+          }
+        }
+      }
+    });
+  });
+  return {Encoding::Int4, packed, bytes_each, matrices.column_scales(narrow), matrices.padded_columns()};
 }
 
 /// Packs panels so that `kRun` steps along the depth lie side by side in each column. Each segment of the depth is
@@ -192,33 +239,49 @@ SumLength longest_exact_sums(const PackedIntegers& packed, const Matrices& matri
   return SumLength::One;
 }
 
+/// Whether the float kernels can read the weights in their own encoding.
+bool stays_narrow(const NarrowWeights& narrow, const Matrices& matrices, bool has_dense_rows) {
+  const Encoding encoding = narrow.format().encoding;
+  if (encoding == Encoding::Int16 || !matrices.have_scales_by_column(narrow)) return false;
+  if (encoding == Encoding::Int4 && !(has_dense_rows && matrices.have_channels_in_order(narrow)))
+    return false;
+  return narrow.depth_factors().empty() || (has_dense_rows && matrices.have_factors_by_row(narrow));
+}
+
 }  // namespace
 
-PackedMatrices pack_constant(Builder& builder, const View& constant, const Layout& layout, bool takes_depth_factors) {
+PackedMatrices pack_constant(Builder& builder, const View& constant, const Layout& layout, bool has_dense_rows) {
   const Matrices matrices(constant, layout, builder);
   const NarrowWeights* narrow = builder.narrow(constant);
-  const bool has_factors = narrow && !narrow->depth_factors().empty();
-  if (!narrow || !matrices.have_scales_by_column(*narrow) ||
-      (has_factors && !(takes_depth_factors && matrices.have_factors_by_row(*narrow))))
+  if (!narrow || !stays_narrow(*narrow, matrices, has_dense_rows))
     return pack_floats(builder.kernels(), builder.constant_floats(constant), layout, matrices);
-  PackedMatrices packed = narrow->format().encoding == Encoding::Int8 ? pack_narrow<int8_t>(*narrow, matrices)
-                                                                      : pack_narrow<uint16_t>(*narrow, matrices);
-  if (has_factors) packed.depth_factors = narrow->depth_factors().data();
+  const Encoding encoding = narrow->format().encoding;
+  const auto pack = encoding == Encoding::Int8 ? pack_narrow<int8_t> : pack_narrow<uint16_t>;
+  PackedMatrices packed = encoding == Encoding::Int4 ? pack_int4(*narrow, matrices) : pack(*narrow, matrices);
+  if (!narrow->depth_factors().empty()) packed.depth_factors = narrow->depth_factors().data();
   return packed;
 }
 
-PackedMatrices pack_pairs(Builder& builder, const View& constant, const Layout& layout) {
+PackedMatrices pack_pairs(Builder& builder, const View& constant, const Layout& layout, Encoding encoding) {
   const Matrices matrices(constant, layout, builder);
   const NarrowWeights* narrow = builder.narrow(constant);
-  require(narrow && narrow->format().encoding == Encoding::BFloat16 && matrices.depth() > 0,
-          "the weights do not fit a product in bfloat16");
+  // The limit on the norm of int16 weights holds only along a channel.
+  require(narrow && narrow->format().encoding == encoding && matrices.depth() > 0 &&
+              (encoding != Encoding::Int16 || matrices.have_channels_in_order(*narrow)),
+          "the weights do not fit a product in 16 bits");
   const auto* elements = reinterpret_cast<const uint16_t*>(narrow->elements());
   const int64_t even_depth = divide_up(matrices.depth(), 2) * 2;
   const int64_t count_each = even_depth * matrices.padded_columns();
-  const auto* packed = matrices.find_or_pack<uint16_t>(Packed::BFloat16Pairs, count_each, [&](uint16_t* out) {
+  const auto* packed = matrices.find_or_pack<uint16_t>(Packed::Pairs, count_each, [&](uint16_t* out) {
     pack_interleaved<2>(elements, matrices, matrices.depth(), out);
   });
-  return {Encoding::Float32, reinterpret_cast<const char*>(packed), count_each * width_of(Encoding::BFloat16)};
+  PackedMatrices pairs{Encoding::Float32, reinterpret_cast<const char*>(packed), encoded_bytes(count_each, encoding)};
+  if (encoding == Encoding::Int16) {
+    pairs.scales = matrices.column_scales(*narrow);
+    pairs.scales_each = matrices.padded_columns();
+    pairs.depth_factors = matrices.depth_factors(*narrow);
+  }
+  return pairs;
 }
 
 PackedIntegers pack_integers(Builder& builder, const View& constant, const Layout& layout, int64_t segment_length) {

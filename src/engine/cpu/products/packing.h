@@ -26,13 +26,12 @@ struct PackedMatrices {
 inline Layout as_one_matrix(const Layout& matrix) { return matrix.with_new_axis(0).with_new_axis(0); }
 
 /// `layout` walks through the constant as [matrices, one or more axes of blocks of rows, rows, columns]. The result has
-/// depth factors only if the caller can apply them.
-PackedMatrices pack_constant(Builder& builder, const View& constant, const Layout& layout,
-                             bool takes_depth_factors = false);
+/// depth factors, or is int4, only for a left operand with dense rows.
+PackedMatrices pack_constant(Builder& builder, const View& constant, const Layout& layout, bool has_dense_rows = false);
 
-/// For bfloat16 weights, as `Kernels::multiply_pairs` reads them: each pair stands where a float would. A zero fills up
-/// an odd depth.
-PackedMatrices pack_pairs(Builder& builder, const View& constant, const Layout& layout);
+/// For weights that are stored in this encoding, bfloat16 or int16. Each pair stands where a float would, and a zero
+/// fills up an odd depth. Int16 always has scales and depth factors.
+PackedMatrices pack_pairs(Builder& builder, const View& constant, const Layout& layout, Encoding encoding);
 
 /// As `IntegerProduct` reads them.
 struct PackedIntegers {

@@ -54,6 +54,8 @@ class ProductTasks {
   const ProductShape& shape() const { return shape_; }
   const Panels& panels() const { return panels_; }
   int64_t depth() const { return depth_; }
+  /// Whether several blocks of `run` have the same rows.
+  bool splits_columns() const { return column_groups_ > 1; }
   Range columns_of(const ProductBlock& block) const {
     return {panels_.first_column(block.panels.begin), std::min(panels_.first_column(block.panels.end), shape_.columns)};
   }

@@ -74,15 +74,19 @@ class LayerSearch {
     const LayerTimes& wide = times.front();
     gains_.resize(layers_.size());
     for (size_t i = 0; i < layers_.size(); ++i) {
+      double fastest = INFINITY;
       for (size_t form = 0; form < forms.size(); ++form) {
         const LayerType type = forms[form].types[i];
         // A less exact type must be clearly faster.
         const double handicap = 1 + (kTimingNoise * static_cast<double>(gains_[i].size()));
-        double seconds = wide.layer_seconds[i] - (handicap * times[form].layer_seconds[i]);
+        const double own_seconds = times[form].layer_seconds[i];
+        if (type == LayerType::Int4Weights && !layers_[i].takes_int4_for_its_size && handicap * own_seconds >= fastest)
+          continue;
+        fastest = std::min(fastest, own_seconds);
+        double seconds = wide.layer_seconds[i] - (handicap * own_seconds);
         // Narrow weights need lose no time, since they can be widened at load.
         if (computes_in_float32(type)) seconds = std::max(seconds, 0.0);
-        const double weights =
-            static_cast<double>(layers_[i].weights) * (1 - (static_cast<double>(bytes_of_a_weight(type)) / 4));
+        const double weights = static_cast<double>(layers_[i].weights) * (1 - (bytes_of_a_weight(type) / 4));
         gains_[i].try_emplace(type, (wide.seconds > 0 ? seconds / wide.seconds : 0) + (weights / all_weights));
       }
     }
@@ -102,7 +106,7 @@ class LayerSearch {
     LayerPrecisions integers;
     for (size_t i = 0; i < layers_.size(); ++i) {
       mixed.types.push_back(best_type(i));
-      const LayerType last = layers_[i].types.back();
+      const LayerType last = least_exact_up_to(i, LayerType::CoarseInt8);
       integers.types.push_back(mixed.types[i] < LayerType::Int8 && last >= LayerType::Int8 ? last : mixed.types[i]);
     }
     if (mixed.types == integers.types) return mixed;

@@ -11,6 +11,8 @@ struct LayerChoices {
   int64_t weights;
   /// The types to choose among, in order, from float32 on.
   LayerTypes types;
+  /// Otherwise int4 must be the layer's fastest type, as it is where the time goes on reading the weights.
+  bool takes_int4_for_its_size = false;
 };
 
 /// All that the search can ask of a model.

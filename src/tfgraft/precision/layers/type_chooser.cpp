@@ -1,6 +1,7 @@
 #include "tfgraft/precision/layers/type_chooser.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "tfgraft/ir/name_patterns.h"
 #include "tfgraft/support/error.h"
@@ -59,7 +60,8 @@ LayerTypeChooser::LayerTypeChooser(const NarrowingSearch& options, const Selecti
   } else {
     if (lacks_tensor_cores()) console.warn("no GPU here has tensor cores to check on, so only weights are narrowed");
     std::vector<LayerChoices> choices;
-    for (const ModelLayers::Layer& layer : model_.layers()) choices.push_back({layer.weights, useful_types(layer)});
+    for (const ModelLayers::Layer& layer : model_.layers())
+      choices.push_back({layer.weights, useful_types(layer), options_.to == TargetPrecision::Int4});
     ModelMeter meter(model_, judge);
     result_ = search_layer_types(choices, meter, options.limits, console.progress);
     tolerance_ = means.checker->tolerance();
@@ -79,8 +81,12 @@ LayerTypes LayerTypeChooser::allowed_types(const ModelLayers::Layer& layer) cons
   const auto is_allowed = [&](LayerType type) {
     if (type == LayerType::Float32) return true;
     if (is_kept_wide(layer) || (!computes_in_float32(type) && options_.weights_only)) return false;
-    if (type >= LayerType::Int8Weights) return options_.allows_int8();
     if (options_.to == TargetPrecision::Auto) return true;
+    if (type == LayerType::Int4Weights) return options_.allows_int4();
+    if (multiplies_bytes(type)) return options_.computes_in_int8();
+    if (type == LayerType::Int8Weights) return options_.allows_int8();
+    if (options_.to == TargetPrecision::Int16) return with_float32_arithmetic(type) == LayerType::Float16;
+    if (type == LayerType::Int16) return false;
     if (type == LayerType::Tf32Products) return options_.to == TargetPrecision::Tf32;
     return options_.to == (type < LayerType::BFloat16 ? TargetPrecision::Float16 : TargetPrecision::BFloat16);
   };
@@ -92,7 +98,7 @@ LayerTypes LayerTypeChooser::allowed_types(const ModelLayers::Layer& layer) cons
 LayerTypes LayerTypeChooser::useful_types(const ModelLayers::Layer& layer) const {
   LayerTypes types = allowed_types(layer);
   std::erase_if(types, [&](LayerType type) {
-    return !model_.suits_this_machine(type) || (type >= LayerType::Int8 && !layer.knows_its_inputs);
+    return !model_.suits_this_machine(type) || (multiplies_bytes(type) && !layer.knows_its_inputs);
   });
   return types;
 }
@@ -121,6 +127,8 @@ void LayerTypeChooser::follow_rule() {
     LayerTypes types = is_for_gpu ? allowed_types(layer) : useful_types(layer);
     std::erase_if(types, [&](LayerType type) {
       if (is_for_gpu) return type >= LayerType::Int8;
+      if (type == LayerType::Int4Weights) return options_.to != TargetPrecision::Int4;
+      if (type == LayerType::Int16) return false;
       return type == LayerType::CoarseInt8 || !(layer.suits_integers || computes_in_float32(type));
     });
     result_.precisions.types.push_back(types.back());
@@ -166,7 +174,7 @@ Report LayerTypeChooser::describe(const Selection& written, const ModelFacts& fa
     }
     layers.push_back(std::move(described));
     weights += layer.weights;
-    weight_bytes += layer.weights * bytes_of_a_weight(type);
+    weight_bytes += std::llround(static_cast<double>(layer.weights) * bytes_of_a_weight(type));
   }
   Report in_float32 = Report::array();
   for (auto& [reason, nodes] : wide) in_float32.push_back({{"reason", reason}, {"nodes", std::move(nodes)}});
@@ -177,7 +185,7 @@ Report LayerTypeChooser::describe(const Selection& written, const ModelFacts& fa
                 {"search_runs", result_.variants.size()},
                 {"in_float32", std::move(in_float32)},
                 {"weight_bytes", weight_bytes},
-                {"float32_weight_bytes", weights * bytes_of_a_weight(LayerType::Float32)},
+                {"float32_weight_bytes", weights * sizeof(float)},
                 {"widens_at_load", result_.precisions.widens_at_load},
                 {"layers", std::move(layers)},
                 {"variants", describe_variants(result_.variants)}};

@@ -32,6 +32,7 @@ bool has_trusted_range(const DraftStep& step) {
 native::Arithmetic rounding_arithmetic_of(LayerType type) {
   if (type == LayerType::Tf32Products) return native::Tf32Arithmetic();
   if (type == LayerType::Float16Products) return native::Float16Arithmetic();
+  if (type == LayerType::Int16) return native::Int16Arithmetic();
   return native::BFloat16Arithmetic();
 }
 
@@ -146,16 +147,27 @@ class DraftNarrower : public ClusterNarrower {
       types.push_back(LayerType::Float16);
       if (has_tensor_cores) types.push_back(LayerType::Float16Products);
     }
+    // Evening out larger weights could overflow.
+    constexpr float kLargestEvened = 1e30F;
+    const bool suits_scales = peak <= kLargestEvened && engine_.device() == native::DeviceKind::Cpu;
+    const bool is_int8_already = value.narrow && value.narrow->bytes.size() < 2 * use.matrix.weights.size();
+    if (is_product && suits_scales && !is_int8_already) types.push_back(LayerType::Int16);
     if (value.weight && !value.narrow) {
       types.push_back(LayerType::BFloat16);
       if (is_product) types.push_back(LayerType::BFloat16Products);
     }
     if (value.weight && use.matrix.depth() >= kLeastDepth && use.matrix.channels.size >= kLeastDepth)
       types.push_back(LayerType::Int8Weights);
-    if (!can_multiply_integers(use)) return types;
-    const bool is_depthwise = LayerGeometry(draft_, use).is_depthwise();
-    if (!is_depthwise || reads_bytes(use)) types.push_back(LayerType::Int8);
-    if (!is_depthwise) types.push_back(LayerType::CoarseInt8);
+    if (can_multiply_integers(use)) {
+      const bool is_depthwise = LayerGeometry(draft_, use).is_depthwise();
+      if (!is_depthwise || reads_bytes(use)) types.push_back(LayerType::Int8);
+      if (!is_depthwise) types.push_back(LayerType::CoarseInt8);
+    }
+    // Any other step would hold them as floats.
+    const auto reads_int4 = [&](int reader) { return draft_[reader].is_any_of<step::Dense, step::Gather>(); };
+    if (value.weight && suits_scales && use.matrix.depth() % native::kInt4Group == 0 &&
+        use.matrix.channels.size >= kLeastDepth && std::ranges::all_of(use.readers, reads_int4))
+      types.push_back(LayerType::Int4Weights);
     return types;
   }
 
@@ -172,6 +184,8 @@ class DraftNarrower : public ClusterNarrower {
 
   IntegerForm make_form(size_t layer, LayerType type) const {
     const WeightUse& use = uses_[layer];
+    if (type == LayerType::Int16) return {round_to_int16(use.matrix)};
+    if (type == LayerType::Int4Weights) return {round_to_int4(use.matrix)};
     if (with_float32_arithmetic(type) == LayerType::Float16)
       return {round_to_16_bits(use.matrix.weights, native::Encoding::Float16)};
     if (with_float32_arithmetic(type) == LayerType::BFloat16)

@@ -128,6 +128,7 @@ std::vector<TrialEngine::Times> TrialEngine::time(const std::vector<Draft>& draf
 
 bool TrialEngine::gains_from(LayerType type) const {
   if (computes_in_float32(type)) return true;
+  if (type == LayerType::Int16) return device_ == native::DeviceKind::Cpu;
   if (device_ == native::DeviceKind::Cuda) return may_round_data(type) && native::gpu_has_tensor_cores();
   if (may_round_data(type)) return type == LayerType::BFloat16Products && native::best_kernels().multiply_pairs;
   return type != LayerType::CoarseInt8 || native::best_kernels().gains_from_long_sums;

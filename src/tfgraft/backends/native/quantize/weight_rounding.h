@@ -1,4 +1,4 @@
-// Rounds float32 weights to 8 or 16 bits.
+// Rounds float32 weights to 4, 8 or 16 bits.
 #pragma once
 
 #include <optional>
@@ -44,6 +44,12 @@ struct IntegerRounding {
 /// Factors that bring all the rows of the weights to one size; empty if they are about even already. A feature in the
 /// thousands has tiny weights, which would round to zero beside the others of their columns.
 std::vector<float> evening_factors(const WeightMatrix& matrix);
+
+/// With a scale for each channel, and a factor for each row. The data is multiplied by those before it is rounded, so
+/// each of its numbers keeps digits in proportion to its say in the result.
+NarrowWeight round_to_int16(const WeightMatrix& matrix);
+/// The depth is whole groups.
+NarrowWeight round_to_int4(const WeightMatrix& matrix);
 
 /// With a scale for each channel.
 NarrowWeight round_to_int8(const WeightMatrix& matrix, const IntegerRounding& rounding);

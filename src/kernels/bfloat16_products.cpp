@@ -1,7 +1,23 @@
-// The left operand of a bfloat16 product. It is built only for AVX512-BF16.
-#include "kernels/isa/vector.h"
+// Products of pairs of bfloat16 numbers. This is built only for AVX512-BF16.
+#include "kernels/isa/tiles.h"
 
 namespace tfgraft::native::TFGRAFT_ISA {
+namespace {
+
+struct BFloat16Step {
+  static constexpr bool kSumsIntegers = false;
+  static constexpr int rows(int vectors) { return tile_rows(vectors); }
+  TFGRAFT_INLINE static Vector repeat(const float* pair) { return broadcast_bits(pair); }
+  TFGRAFT_INLINE static void add(Vector& sum, Vector a, Vector b) {
+    Vector in_register = sum;
+    asm("vdpbf16ps %2, %1, %0" : "+v"(in_register) : "v"(a), "v"(b));
+    sum = in_register;
+  }
+};
+
+}  // namespace
+
+void multiply_pairs(const PanelProduct& product) { multiply_panel<BFloat16Step>(product); }
 
 void round_row(const float* row, const Segment* segments, int64_t segment_count, uint16_t* out) {
   for (const Segment* segment = segments; segment < segments + segment_count; ++segment) {
