@@ -13,11 +13,15 @@ import numpy as np
 import tensorflow as tf
 import tfgraft_launcher
 
+from tfgraft._options import OwnMetric
 from tfgraft._samples import write_arrays
+from tfgraft._tensor_files import read_tensor
 
 Report = dict[str, Any]
 CHECKED_BY_DEFAULT = ("compile", "precision")
 BAD_INPUT = 2
+# Starts a line in which the executable asks for the user's metric. A JSON list of its arguments follows.
+MEASURE = "tfgraft: measure: "
 
 
 class Error(Exception):
@@ -102,34 +106,53 @@ def flags(command: str, options: Mapping[str, Any], scratch: Path) -> Iterator[s
             on_by_default = name == "fuse" or (name == "verify" and command in CHECKED_BY_DEFAULT)
             if value != on_by_default:
                 yield f"--{flag}" if value else f"--no-{flag}"
+        elif name == "metric" and callable(value):
+            yield "--metric-of-caller"
         elif value is not None:
             yield from (f"--{flag}={each}" for each in values_of(name, value, scratch))
 
 
-def execute(words: list[str]) -> tuple[int, str, str]:
-    with subprocess.Popen(
-        [tfgraft_launcher.executable(), *words],
-        env=tfgraft_launcher.environment(),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        encoding="utf-8",
-        errors="replace",
-    ) as process:
+def measure(metric: OwnMetric, request: str) -> float | None:
+    error = metric(*({key: read_tensor(each) for key, each in part.items()} for part in json.loads(request)))
+    return None if error is None else float(error)
+
+
+def execute(words: list[str], metric: Any, scratch: Path) -> tuple[int, str, list[str]]:
+    """Gives the exit status, the output and the lines of messages."""
+    messages = []
+    with (
+        open(scratch / "out", "wb") as out,
+        subprocess.Popen(
+            [tfgraft_launcher.executable(), *words],
+            env=tfgraft_launcher.environment(),
+            stdin=subprocess.PIPE,
+            stdout=out,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+        ) as process,
+    ):
         try:
-            out, err = process.communicate()
+            for line in process.stderr or ():
+                if callable(metric) and line.startswith(MEASURE):
+                    print(measure(metric, line.removeprefix(MEASURE)), file=process.stdin, flush=True)
+                else:
+                    messages.append(line.removesuffix("\n"))
+            process.wait()
         finally:
             # Unlike a kill, this lets the executable remove its unfinished files.
             process.terminate()
-    return process.returncode, out, err
+    return process.returncode, (scratch / "out").read_text("utf-8", "replace"), messages
 
 
 def run(command: str, models: Sequence[Any], options: Mapping[str, Any]) -> Report:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         paths = [path_of(model, scratch / f"model-{i}") for i, model in enumerate(models)]
-        status, out, err = execute([command, *paths, "--json", *flags(command, options, scratch)])
+        words = [command, *paths, "--json", *flags(command, options, scratch)]
+        status, out, messages = execute(words, options.get("metric"), scratch)
     problems = []
-    for line in err.splitlines():
+    for line in messages:
         if line.startswith("tfgraft: warning: "):
             warnings.warn(line.removeprefix("tfgraft: warning: "), stacklevel=3)
         elif not line.startswith("tfgraft: progress: "):

@@ -1,6 +1,6 @@
 """The keyword arguments of the commands. Each is the flag of the same name: see docs/reference/commands.md."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypeAlias, TypedDict
 
@@ -9,6 +9,9 @@ Names: TypeAlias = str | Sequence[str]
 # An .npz file, or arrays by input key or tensor name.
 Sample: TypeAlias = Path | Mapping[str, Any]
 NarrowType: TypeAlias = Literal["float16", "bfloat16"]
+# Takes the original's outputs, the result's outputs and the inputs, as arrays by key. Gives the error, or None to leave
+# the sample to the built-in metric.
+OwnMetric: TypeAlias = Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], float | None]
 
 
 class SourceOptions(TypedDict, total=False):
@@ -26,7 +29,7 @@ class SourceOptions(TypedDict, total=False):
 class CheckOptions(SourceOptions, total=False):
     samples: Sample | Sequence[Sample]
     max_error: float
-    metric: Literal["max", "l2", "top1"]
+    metric: Literal["max", "l2", "top1"] | OwnMetric
     setup: Names
     run_timeout: float
 

@@ -131,6 +131,9 @@ void add_check(CLI::App& command, CheckOptions& check) {
                                         "The error: relative in the largest element (default), relative in the L2 norm "
                                         "(default for integers), or the share of rows with another top 1")
       ->transform(CLI::IsMember(Words(kMetricNames.begin(), kMetricNames.end()), CLI::ignore_case));
+  // Only the Python API gives this, so the help leaves it out.
+  command.add_flag_callback("--metric-of-caller", [&check] { check.own_metric = metric_of_caller(stderr, stdin); })
+      ->group("");
   add_seconds(command, "--run-timeout", check.timeout, "Limit on each run in TensorFlow");
 }
 

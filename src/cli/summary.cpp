@@ -117,20 +117,31 @@ class Summary {
     std::map<std::string, int> types;
     for (const Report& layer : precision["layers"]) ++types[layer["type"]];
     if (precision["nodes_narrowed"] == 0) {
-      line("Narrowed nothing{}", types.empty() ? ": no layer runs on the native engine" : "");
+      const Report& why = precision["nothing_narrowed"];
+      line("Narrowed nothing: {}", text(why["reason"]));
+      if (why.contains("max_error")) {
+        line("--max-error {:g} would narrow the model, for {:.2f}x the speed", why["max_error"].get<double>(),
+             why["speedup"].get<double>());
+      }
     } else {
       line("Layers: {}", commonest(types, types.size()));
       const double size = precision["weight_bytes"].get<double>() / precision["float32_weight_bytes"].get<double>();
       std::vector<std::string> figures{fmt::format("{:.0f}% of the weights' size", 100 * size)};
       if (precision.contains("speedup"))
         figures.insert(figures.begin(), fmt::format("{:.2f}x the speed", precision["speedup"].get<double>()));
-      if (check.contains("l2_error"))
+      if (check.contains("l2_error") && check["metric"] != "own")
         figures.push_back(fmt::format("L2 error {:.2g}", check["l2_error"].get<double>()));
       if (check.contains("top1_agreement"))
         figures.push_back(fmt::format("top-1 agreement {:.1f}%", 100 * check["top1_agreement"].get<double>()));
       line("Against float32: {}", absl::StrJoin(figures, ", "));
       if (precision["widens_at_load"])
         line("The weights are widened when the model loads, since they measured slower narrow");
+      if (precision.contains("unsampled")) {
+        line(
+            "Without samples: the model also holds {} of those weights in float32, for {}; give --samples for that, or "
+            "keep only the rest with --signature",
+            scaled(precision["unsampled"]["extra_bytes"], "B"), some_of(precision["unsampled"]["entry_points"]));
+      }
     }
     reasons("In float32", precision["in_float32"]);
   }
@@ -219,8 +230,10 @@ class Summary {
   void check(const Report& check) {
     if (check["status"] == "passed") {
       const double bound = check["bound"];
-      const std::map<std::string, std::string_view> errors{
-          {"max", "largest error"}, {"l2", "L2 error"}, {"top1", "top-1 disagreement"}};
+      const std::map<std::string, std::string_view> errors{{"max", "largest error"},
+                                                           {"l2", "L2 error"},
+                                                           {"top1", "top-1 disagreement"},
+                                                           {"own", "error by your metric"}};
       line("Checked: {} {:.2g} on {}{}", errors.at(check["metric"]), check["error"].get<double>(),
            counted(check["examples"], "example"),
            std::isfinite(bound) ? fmt::format(", of {:.2g} allowed", bound) : "; no --max-error was given");
@@ -242,6 +255,12 @@ class Summary {
            text(output["output"]), text(output["signature"]), output["error"].get<double>(),
            output["bound"].get<double>());
     }
+    std::map<std::string, std::set<std::string>> judged;
+    for (const Report& output : check["outputs"]) {
+      if (output.contains("judged") && check.value("metric", "") != "own")
+        judged[output["judged"]].insert(text(output["output"]));
+    }
+    for (const auto& [how, outputs] : judged) line("Judged {}: {}", how, some_of({outputs.begin(), outputs.end()}));
     for (const Report& note : check["notes"]) line("Note: {}", text(note));
     for (const Report& reason : check["unchecked"]) line("Unchecked: {}", text(reason));
     if (check["samples_may_help"]) line("Give --samples to check with real inputs.");

@@ -18,9 +18,9 @@ import tensorflow as tf
 from tfgraft._plugin import finish_profile, read_number, read_text, seconds_in_clusters, start_profile
 from tfgraft._runner.objects import LoadedMethods, LoadedObject
 from tfgraft._runner.op_times import time_ops
-from tfgraft._runner.tensors import read_tensor, write_tensor
 from tfgraft._samples import NUMPY_MARKS, read_arrays, read_records, starts_with
 from tfgraft._sessions import load_session, path_for_tensorflow
+from tfgraft._tensor_files import read_tensor, write_tensor
 
 Message = dict[str, Any]
 LONGEST_ERROR = 500

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "tfgraft/check/comparison.h"
+#include "tfgraft/check/own_metric.h"
 #include "tfgraft/support/process.h"
 
 namespace tfgraft {
@@ -31,6 +32,8 @@ struct CheckOptions {
   std::optional<double> max_error;
   /// If absent, the largest error; for integers, L2.
   std::optional<Metric> metric;
+  /// If set, it measures the samples, and `metric` only what it leaves.
+  OwnMetric own_metric;
   /// Ops to run once after loading each model, such as a GraphDef's initialiser.
   std::vector<std::string> setup;
   /// The limit on each run of TensorFlow.
@@ -50,8 +53,9 @@ struct CheckOptions {
     const bool reports_only = rounding == ExpectedRounding::SixteenBitsUnbounded;
     const double usual = quantizes ? kDefaultInt8Error : kDefaultMaxError;
     const Metric used = metric.value_or(rounding >= ExpectedRounding::Int16 ? Metric::L2 : Metric::Max);
-    return {max_error.value_or(reports_only ? INFINITY : usual), !max_error && !quantizes && used == Metric::Max, used,
-            !max_error};
+    const bool is_given = max_error || own_metric;
+    return {max_error.value_or(reports_only ? INFINITY : usual), !is_given && !quantizes && used == Metric::Max, used,
+            !is_given, static_cast<bool>(own_metric)};
   }
 };
 

@@ -20,6 +20,8 @@ namespace {
 /// Smaller constants are settings, such as a scale of exactly 1.
 constexpr int64_t kFewestWeights = 8;
 
+constexpr std::string_view kByOwnMetric = "by your metric";
+
 /// For the made-up examples of one signature, in a check that was not asked for.
 constexpr Seconds kMadeUpBudget{4};
 
@@ -51,6 +53,17 @@ Callable with_float32_layers(const Model& source, Callable original, const fs::p
   return {write_probe(std::move(model), folder), std::move(original.signatures)};
 }
 
+/// The parts of a sparse or ragged port are "key/0", "key/1" and so on.
+NamedTensors by_key(const std::vector<Port>& ports, const std::vector<Tensor>& tensors) {
+  NamedTensors named;
+  for (auto next = tensors.begin(); const Port& port : ports) {
+    for (size_t part = 0; part < port.tensors.size(); ++part, ++next) {
+      if (*next) named[port.tensors.size() == 1 ? port.key : fmt::format("{}/{}", port.key, part)] = *next;
+    }
+  }
+  return named;
+}
+
 const char* name_of(Verdict::Status status) {
   constexpr std::array kNames{"passed", "failed", "unchecked"};
   return kNames.at(static_cast<size_t>(status));
@@ -61,10 +74,16 @@ const char* name_of(Verdict::Status status) {
 std::optional<Checker> checker_for(const CheckOptions& options) {
   if (options.enabled) return std::optional<Checker>(std::in_place, options);
   if (options.max_error) throw BadInput("--max-error cannot be kept to with --no-verify");
+  if (options.own_metric) throw BadInput("a metric of your own needs the check, and samples");
   return std::nullopt;
 }
 
-Checker::Checker(CheckOptions options) : options_(std::move(options)), tensorflow_(scratch_.path(), options_.timeout) {}
+Checker::Checker(CheckOptions options)
+    : options_(std::move(options)),
+      tensorflow_(scratch_.path(), options_.timeout),
+      choices_(opened_, tensorflow_, scratch_.path(), options_.setup) {
+  if (options_.own_metric && options_.samples.empty()) throw BadInput("a metric of your own needs samples");
+}
 
 Callable Checker::with_setup(Callable callable) const {
   callable.file.setup.insert(callable.file.setup.end(), options_.setup.begin(), options_.setup.end());
@@ -85,12 +104,7 @@ std::vector<Example> Checker::set_calibration_aside(const Callable& original, co
   } catch (const RunError&) {
     split = split_samples(opened_.signatures, sampled, Dealing::Whole);
   }
-  if (sampled.empty()) {
-    console.warn(
-        fmt::format("without --samples only the weights become int8, since the scales of the inputs are unknown; give "
-                    "at least {} rows",
-                    kFewestRows));
-  } else if (split.rows < kFewestRows) {
+  if (!sampled.empty() && split.rows < kFewestRows) {
     console.warn(fmt::format("--samples has only {} to split between calibrating and judging; give at least {} rows",
                              split.rows == 1 ? "1 row" : fmt::format("{} rows", split.rows), kFewestRows));
   }
@@ -162,22 +176,44 @@ Verdict Checker::judge(Callable rewritten) {
   return judge_result(std::move(rewritten));
 }
 
-Callable Checker::as_judged(Callable rewritten) const {
+Measurements Checker::measure(const Example& example, const std::vector<Tensor>& actual,
+                              const std::vector<Tensor>& expected) {
+  if (options_.own_metric && !example.source.empty()) {
+    const Signature& signature = signature_named(original().signatures, example.signature);
+    const std::optional<double> error =
+        options_.own_metric({by_key(signature.outputs, expected), by_key(signature.outputs, actual),
+                             by_key(signature.inputs, example.inputs)});
+    if (error) return {expected.size(), Measurement{*error, kByOwnMetric}};
+  }
+  return choices_.measure(example, actual, expected, tolerance());
+}
+
+void Checker::rely_on_earlier_check() {
+  if (options_.max_error) return;
+  options_.max_error = INFINITY;
+  relies_on_earlier_check_ = true;
+}
+
+Verdict Checker::judge_with(ModelRunner& runner, Callable rewritten) {
   // What freezing leaves for the checkpoint to fill is what something writes.
   rewritten.has_state = opened_.package && !opened_.package->restore_op.empty();
   // The result is loaded the way that the original has to be, provided that it has signatures to be called by.
   rewritten.file.as_object |= calls_result_as_object_ && rewritten.has_signature_defs;
-  return with_setup(std::move(rewritten));
+  Verdict verdict = tfgraft::judge(runner, *reference_, with_setup(std::move(rewritten)), tolerance(),
+                                   std::bind_front(&Checker::measure, this));
+  if (relies_on_earlier_check_) {
+    verdict.notes.emplace_back(
+        "the clusters are the very ones that the plan's samples checked, so made-up inputs are held to no bound");
+  }
+  return verdict;
 }
 
-Verdict Checker::judge_result(Callable rewritten) {
-  return tfgraft::judge(tensorflow_, *reference_, as_judged(std::move(rewritten)), tolerance());
-}
+Verdict Checker::judge_result(Callable rewritten) { return judge_with(tensorflow_, std::move(rewritten)); }
 
 Verdict Checker::judge_standalone(Callable rewritten, bool wholly) {
   rewritten.file.is_standalone = true;
   StandaloneRunner runner(rewritten, wholly ? nullptr : &tensorflow_, options_.timeout);
-  return tfgraft::judge(runner, *reference_, as_judged(std::move(rewritten)), tolerance());
+  return judge_with(runner, std::move(rewritten));
 }
 
 std::vector<Example> Checker::samples_cut_to(const Ints& row_counts, const Callable& result) {
@@ -209,7 +245,7 @@ std::vector<Example> Checker::samples_cut_to(const Ints& row_counts, const Calla
 }
 
 void Checker::require_same_answers(const Verdict& verdict) const {
-  if (verdict.status == Verdict::Status::Unchecked && options_.was_asked_for()) {
+  if (verdict.status == Verdict::Status::Unchecked && options_.was_asked_for() && !relies_on_earlier_check_) {
     throw Failure("the check that was asked for cannot be made, so nothing was written: {}",
                   verdict.unchecked.empty() ? "the model has no outputs to compare" : verdict.unchecked.front());
   }
@@ -228,7 +264,7 @@ Report describe(const Verdict& verdict) {
     report.update({{"error", verdict.error},
                    {"bound", verdict.bound},
                    {"where", verdict.detail},
-                   {"metric", kMetricNames.at(static_cast<size_t>(verdict.metric))},
+                   {"metric", verdict.metric},
                    {"l2_error", verdict.l2_error}});
   }
   if (const auto [rows, agreeing] = verdict.top1; rows > 0)
@@ -239,6 +275,7 @@ Report describe(const Verdict& verdict) {
         Report{{"signature", output.signature}, {"output", output.key}, {"status", name_of(output.status)}});
     if (output.status != Verdict::Status::Unchecked)
       described.update({{"error", output.error}, {"bound", output.bound}, {"widened", output.widened}});
+    if (!output.how.empty()) described["judged"] = output.how;
   }
   return report;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tfgraft/check/check_options.h"
+#include "tfgraft/check/choices/choice_judge.h"
 #include "tfgraft/check/verdict.h"
 #include "tfgraft/support/console.h"
 #include "tfgraft/support/files.h"
@@ -22,6 +23,9 @@ class Checker {
   Verdict judge_result(Callable rewritten);
   /// As `judge_result`, but through the model's index. Unless `wholly`, TensorFlow runs what that cannot.
   Verdict judge_standalone(Callable rewritten, bool wholly);
+  /// For a result whose narrow layers an earlier compile checked on samples. Made-up inputs say little of those, so
+  /// their error is then only reported, unless --max-error was given.
+  void rely_on_earlier_check();
   /// The samples, each cut to each of these counts of rows, or whole if no cut runs. The result has run them all.
   /// Throws Failure if the result cannot run a sample in any form.
   std::vector<Example> samples_cut_to(const Ints& row_counts, const Callable& result);
@@ -41,7 +45,8 @@ class Checker {
  private:
   bool calibrates() const { return options_.rounding == ExpectedRounding::Int8Arithmetic; }
   void require_telling_sample() const;
-  Callable as_judged(Callable rewritten) const;
+  Verdict judge_with(ModelRunner& runner, Callable rewritten);
+  Measurements measure(const Example& example, const std::vector<Tensor>& actual, const std::vector<Tensor>& expected);
   /// Returns the part of the samples that is judged on.
   std::vector<Example> set_calibration_aside(const Callable& original, const std::vector<Example>& sampled,
                                              const Console& console);
@@ -51,8 +56,10 @@ class Checker {
   TensorFlow tensorflow_;
   /// The original, inlined and frozen.
   Model opened_;
+  ChoiceJudge choices_;
   std::optional<Reference> reference_;
   bool calls_result_as_object_ = false;
+  bool relies_on_earlier_check_ = false;
   /// All the samples, if they were split, and the part of them that calibrates.
   std::vector<Example> split_samples_;
   std::vector<Example> calibration_;

@@ -5,6 +5,8 @@
 #include <random>
 #include <set>
 
+#include "tfgraft/check/choices/elements.h"
+
 namespace tfgraft {
 namespace {
 
@@ -171,15 +173,10 @@ class FloatComparison {
   Differences all_;
 };
 
-bool are_alike(const Tensor& a, const Tensor& b) { return a.dtype() == b.dtype() && a.dims() == b.dims(); }
-
 double share_that_differs(const Tensor& actual, const Tensor& expected) {
-  if (!expected.is_plain() && expected.dtype() != DType::String) return kInfinity;
-  const auto element = [width = byte_width(expected.dtype())](const Tensor& tensor, int64_t i) {
-    return width == 0 ? tensor.string_at(i) : tensor.bytes().substr(i * width, width);
-  };
+  if (!has_elements(expected)) return kInfinity;
   double differing = 0;
-  for (int64_t i = 0; i < expected.size(); ++i) differing += element(actual, i) == element(expected, i) ? 0 : 1;
+  for (int64_t i = 0; i < expected.size(); ++i) differing += element_of(actual, i) == element_of(expected, i) ? 0 : 1;
   return differing / static_cast<double>(expected.size());
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <functional>
+#include <optional>
 
 #include "tfgraft/ir/tensor.h"
 
@@ -54,7 +55,21 @@ struct Tolerance {
   Metric metric = Metric::Max;
   /// Lets a result differ from an original with 16-bit layers as far as those layers' own rounding explains.
   bool allows_original_rounding = false;
+
+  /// A function of the user's measures the samples, in place of `metric`.
+  bool has_own_metric = false;
+
+  std::string_view metric_name() const { return has_own_metric ? "own" : kMetricNames.at(static_cast<size_t>(metric)); }
 };
+
+/// An error that is not that of the elements in their places.
+struct Measurement {
+  double error;
+  /// Follows "is judged": "as sets of ids".
+  std::string_view how;
+};
+/// For each output tensor of one run. Nothing for one that is to be compared element by element.
+using Measurements = std::vector<std::optional<Measurement>>;
 
 /// The judgement of one error in one output.
 struct Assessment {

@@ -21,9 +21,10 @@ bool has_same_form(const Tensor& a, const Tensor& b) { return a.dtype() == b.dty
 
 class Judge {
  public:
-  Judge(ModelRunner& runner, Reference& reference, Tolerance tolerance)
-      : runner_(runner), reference_(reference), tolerance_(tolerance) {
-    verdict_ = {.bound = tolerance.max_error, .examples = reference.examples().size(), .metric = tolerance.metric};
+  Judge(ModelRunner& runner, Reference& reference, Tolerance tolerance, const OutputMeasure& measure)
+      : runner_(runner), reference_(reference), tolerance_(tolerance), measure_(measure) {
+    verdict_ = {
+        .bound = tolerance.max_error, .examples = reference.examples().size(), .metric = tolerance.metric_name()};
     for (const UnusedExamples& unused : reference.unused()) {
       verdict_.unchecked.push_back(unused.reason);
       verdict_.samples_may_help |= unused.made_up;
@@ -126,8 +127,7 @@ class Judge {
     try {
       for (const auto& [call, example] : plan) {
         model.file.methods = {call};
-        const std::vector<Answer> answers = answer(runner_, model, reference_.examples()[example]);
-        for (size_t tensor = 0; tensor < answers.size(); ++tensor) compare(answers[tensor], example, tensor, true);
+        compare(answer(runner_, model, reference_.examples()[example]), example, true);
       }
     } catch (const RunError& error) {
       note_failure_to_run(error, true);
@@ -190,13 +190,38 @@ class Judge {
   }
 
   void compare(const Answers& answers, bool served) {
-    for (size_t example = 0; example < answers.size(); ++example) {
-      for (size_t tensor = 0; tensor < answers[example].size(); ++tensor)
-        compare(answers[example][tensor], example, tensor, served);
-    }
+    for (size_t example = 0; example < answers.size(); ++example) compare(answers[example], example, served);
   }
 
-  void compare(const Answer& actual, size_t example, size_t tensor, bool served) {
+  /// The worse of the two runs, for the outputs that are measured on both.
+  Measurements measure(const std::vector<Answer>& actual, size_t example) const {
+    if (!measure_) return Measurements(actual.size());
+    const auto tensors_of = [](const std::vector<Answer>& answers, Tensor Answer::* run) {
+      std::vector<Tensor> tensors;
+      for (const Answer& each : answers) tensors.push_back(each.*run);
+      return tensors;
+    };
+    const std::vector<Answer>& expected = reference_.answers()[example];
+    const auto measure_run = [&](Tensor Answer::* run) {
+      return measure_(reference_.examples()[example], tensors_of(actual, run), tensors_of(expected, run));
+    };
+    const auto repeats = [](const Answer& each) { return each.first == each.second; };
+    Measurements worse = measure_run(&Answer::first);
+    if (std::ranges::all_of(actual, repeats) && std::ranges::all_of(expected, repeats)) return worse;
+    for (size_t i = 0; const std::optional<Measurement>& second : measure_run(&Answer::second)) {
+      std::optional<Measurement>& first = worse[i++];
+      if (first && (!second || second->error > first->error)) first = second;
+    }
+    return worse;
+  }
+
+  void compare(const std::vector<Answer>& answers, size_t example, bool served) {
+    const Measurements measured = measure(answers, example);
+    for (size_t tensor = 0; tensor < answers.size(); ++tensor)
+      compare(answers[tensor], measured[tensor], example, tensor, served);
+  }
+
+  void compare(const Answer& actual, std::optional<Measurement> measured, size_t example, size_t tensor, bool served) {
     const Answer& expected = reference_.answers()[example][tensor];
     const Slot slot = slots_.at(reference_.examples()[example].signature)[tensor];
     Verdict::Output& output = verdict_.outputs[slot.output];
@@ -210,13 +235,16 @@ class Judge {
     }
 
     const auto error_between = [&](const Answer& own, const Answer& right) { return error_of(own, right, slot); };
-    const double error = error_between(actual, expected);
+    const double error = measured ? measured->error : error_between(actual, expected);
+    if (measured) output.how = measured->how;
     if (error <= tolerance_.max_error && !reference_.tells_something(example, tensor)) {
       told_nothing_.emplace(slot.output, example);
       return;
     }
-    if (!served || reference_.original().file.optimized)
-      add_to_figures(actual.first, expected.first, slot.smallest_peak);
+    if (!served || reference_.original().file.optimized) {
+      if (!measured) add_to_figures(actual.first, expected.first, slot.smallest_peak);
+      if (measured && verdict_.metric == "l2") verdict_.l2_error = std::max(verdict_.l2_error, error);
+    }
     Assessment assessment = assess(error, {tolerance_.max_error, false}, nullptr);
     if (assessment.grade != Grade::Within && is_unrounded_answer(actual, example, tensor, slot))
       return allow_for_rounding(error, example, output, where);
@@ -235,7 +263,8 @@ class Judge {
       return leave_unchecked(example,
                              where + ": too sensitive; a change of one ulp moves it about as far as the models differ");
     }
-    const bool first_run_agrees = error_by(tolerance_.metric, actual.first, expected.first, slot.smallest_peak) < error;
+    const bool first_run_agrees =
+        !measured && error_by(tolerance_.metric, actual.first, expected.first, slot.smallest_peak) < error;
     record(assessment, output);
     if (record(assessment, verdict_)) {
       verdict_.example = example;
@@ -291,6 +320,7 @@ class Judge {
   ModelRunner& runner_;
   Reference& reference_;
   Tolerance tolerance_;
+  const OutputMeasure& measure_;
   Verdict verdict_;
   std::map<std::string, std::vector<Slot>> slots_;
   std::set<std::string> said_;
@@ -310,8 +340,9 @@ bool Verdict::upholds_every_output() const {
   return status != Status::Failed && std::ranges::none_of(outputs, is_lost);
 }
 
-Verdict judge(ModelRunner& runner, Reference& reference, const Callable& rewritten, Tolerance tolerance) {
-  return Judge(runner, reference, tolerance).judge(rewritten);
+Verdict judge(ModelRunner& runner, Reference& reference, const Callable& rewritten, Tolerance tolerance,
+              const OutputMeasure& measure) {
+  return Judge(runner, reference, tolerance, measure).judge(rewritten);
 }
 
 }  // namespace tfgraft

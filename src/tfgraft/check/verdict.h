@@ -21,6 +21,8 @@ struct Verdict {
     bool widened = false;
     /// The output differs on some example, but so would the original's after a one-ulp change.
     bool too_sensitive = false;
+    /// `Measurement::how`, if it was measured so on some example.
+    std::string_view how;
   };
 
   Status status = Status::Unchecked;
@@ -42,7 +44,7 @@ struct Verdict {
   std::vector<std::string> notes;
   size_t examples = 0;
   /// The metric of `error` and `bound`.
-  Metric metric = Metric::Max;
+  std::string_view metric = kMetricNames.front();
   /// Whatever the metric: the largest of any output that was compared, and the agreement over all of them.
   double l2_error = 0;
   Top1Agreement top1;
@@ -56,8 +58,13 @@ struct Verdict {
   bool upholds_every_output() const;
 };
 
+/// Sees the output tensors of one run of each model.
+using OutputMeasure =
+    std::function<Measurements(const Example&, const std::vector<Tensor>& actual, const std::vector<Tensor>& expected)>;
+
 /// Runs the rewritten model with Grappler off, as the reference ran, and then as it will be served, with Grappler on.
 /// Last come those of its `python_calls` that these runs did not make.
-Verdict judge(ModelRunner& runner, Reference& reference, const Callable& rewritten, Tolerance tolerance);
+Verdict judge(ModelRunner& runner, Reference& reference, const Callable& rewritten, Tolerance tolerance,
+              const OutputMeasure& measure = {});
 
 }  // namespace tfgraft

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "tfgraft/ir/tensor.h"
+#include "tfgraft/offload/calibration.h"
 
 namespace tfgraft {
 
@@ -75,18 +76,20 @@ struct NarrowWeight {
 
 /// A constant of weights, with the nodes that read it.
 struct NarrowableLayer {
-  /// The first member of the cluster that reads the weights.
+  /// The first node of the cluster, or of its loops and branches, that reads the weights.
   std::string node;
   int64_t weights;
   /// The types that the layer can have, in order, from float32 on.
   LayerTypes types;
   /// Whether the layer's integer form should be faster on any CPU, with nothing measured.
   bool suits_integers = false;
-  /// Every member of the cluster that reads the weights.
+  /// Every such node.
   std::vector<std::string> readers;
   /// Samples, or the model's own quantisation, tell the scales of the layer's inputs. Otherwise the error of int8
   /// arithmetic would depend on scales that no check has seen.
   bool knows_its_inputs = false;
+  /// The weights themselves, by which the layers of other clusters are known to share them.
+  Tensor values;
 };
 
 struct LayerTimes {
@@ -105,14 +108,22 @@ class ClusterNarrower {
 
   virtual ~ClusterNarrower() = default;
 
-  /// At most once, and before any other form is made. It may add to the layers' types.
-  virtual void calibrate(const std::vector<Inputs>& batches) = 0;
+  /// For each layer.
+  virtual std::vector<LayerCalibration> observe(const std::vector<Inputs>& batches) = 0;
+  /// At most once, and before any other form is made. It may add to the layers' types. Throws BadInput if the
+  /// calibrations are of other layers.
+  virtual void calibrate(const std::vector<LayerCalibration>& calibrations) = 0;
   virtual const std::vector<NarrowableLayer>& layers() const = 0;
   /// Every type runs on any machine, but those that round the data are faster only with certain instructions.
   virtual bool suits_this_machine(LayerType type) const = 0;
 
+  virtual NarrowWeight stored_weights(size_t layer, LayerType type) = 0;
+  /// Has the layer store these as its weights in this type, which computes in float32.
+  virtual void borrow_weights(size_t layer, LayerType type, NarrowWeight weights) = 0;
+
   virtual Artifact compile(const LayerPrecisions& precisions) = 0;
-  /// The outputs for each batch.
+  /// For each batch, the tensors that show the layers' errors. Ids and boxes do not move with a small error, but stay
+  /// or jump, so the scores that they were picked by stand for them.
   virtual std::vector<std::vector<Tensor>> run(const LayerPrecisions& precisions,
                                                const std::vector<Inputs>& batches) = 0;
   /// In turns, so that a change in the machine's load falls on all alike.

@@ -58,6 +58,8 @@ void RecordedPlan::read_precision(const Json& precision) {
   narrows_graph_ = !precision.contains("layers");
   if (narrows_graph_) return;
   widens_at_load_ = precision.at("widens_at_load");
+  sampled_ = precision.value("sampled", sampled_);
+  fingerprint_ = precision.value("fingerprint", "");
   for (const Json& layer : precision.at("layers")) {
     const std::string name = layer.at("type");
     const auto* const found = std::ranges::find(kLayerTypeNames, name);
@@ -65,14 +67,18 @@ void RecordedPlan::read_precision(const Json& precision) {
       throw BadInput("--plan {}: '{}' is not a layer's type; those are {}", file_.string(), name,
                      fmt::join(kLayerTypeNames, ", "));
     }
-    layer_types_[{layer.at("function"), layer.at("name")}].push_back(
-        static_cast<LayerType>(found - kLayerTypeNames.begin()));
+    const std::optional<LayerCalibration> calibration =
+        layer.contains("calibration") ? read_calibration(layer["calibration"]) : LayerCalibration();
+    if (!calibration)
+      throw BadInput("--plan {}: the calibration of {} is damaged", file_.string(), layer["name"].dump());
+    layers_[{layer.at("function"), layer.at("name")}].push_back(
+        {static_cast<LayerType>(found - kLayerTypeNames.begin()), *calibration});
   }
 }
 
-LayerTypes RecordedPlan::layer_types_of(std::string_view function, const std::string& node) const {
-  const auto found = layer_types_.find({std::string(function), node});
-  return found == layer_types_.end() ? LayerTypes() : found->second;
+RecordedPlan::Layer RecordedPlan::layer_of(std::string_view function, const std::string& node, size_t position) const {
+  const auto found = layers_.find({std::string(function), node});
+  return found != layers_.end() && position < found->second.size() ? found->second[position] : Layer();
 }
 
 std::set<std::string> RecordedPlan::backends() const {

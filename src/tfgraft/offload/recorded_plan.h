@@ -22,10 +22,18 @@ class RecordedPlan {
   bool takes_jit_functions() const { return takes_jit_functions_; }
   /// Whether the graph itself was narrowed, or else the layers of its clusters.
   bool narrows_graph() const { return narrows_graph_; }
-  bool narrows_layers() const { return !layer_types_.empty(); }
+  bool narrows_layers() const { return !layers_.empty(); }
   bool widens_at_load() const { return widens_at_load_; }
-  /// For each of a node's layers, in order. Empty for a node that the plan does not list.
-  LayerTypes layer_types_of(std::string_view function, const std::string& node) const;
+  struct Layer {
+    LayerType type = LayerType::Float32;
+    LayerCalibration calibration;
+  };
+  /// One of a node's layers, by its position among them. A layer that the plan does not list is float32.
+  Layer layer_of(std::string_view function, const std::string& node, size_t position) const;
+  /// The entry points that had samples.
+  const std::set<std::string>& sampled_entry_points() const { return sampled_; }
+  /// The fingerprint of the narrowed clusters that those samples checked, or an empty text.
+  const std::string& checked_fingerprint() const { return fingerprint_; }
   /// The backends that the plan uses.
   std::set<std::string> backends() const;
   /// Throws BadInput if the model lacks a node.
@@ -47,7 +55,9 @@ class RecordedPlan {
 
   std::filesystem::path file_;
   std::vector<Entry> entries_;
-  std::map<std::pair<std::string, std::string>, LayerTypes> layer_types_;
+  std::map<std::pair<std::string, std::string>, std::vector<Layer>> layers_;
+  std::set<std::string> sampled_;
+  std::string fingerprint_;
   bool narrows_graph_ = false;
   bool widens_at_load_ = false;
   bool exact_passes_ = false;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "tfgraft/analysis/deadness.h"
+#include "tfgraft/check/choices/choice_judge.h"
 #include "tfgraft/check/comparison.h"
 #include "tfgraft/check/probe.h"
 #include "tfgraft/export/finish.h"
@@ -156,10 +157,16 @@ std::optional<Trial> Trials::prepare(const Job& job, RealInputs inputs) {
 
 Assessment Trials::judge(const Job& job, const Trial& trial, const std::vector<Tensor>& outputs, Tolerance tolerance) {
   if (outputs.size() != trial.expected.size()) return {Assessment::Grade::Beyond, INFINITY, tolerance.max_error};
+  Example example{job.portable.model.signatures.front().name, trial.inputs};
+  example.inputs.insert(example.inputs.end(), job.portable.weights.begin(), job.portable.weights.end());
+  const Measurements measured =
+      ChoiceJudge(job.portable.model, tensorflow_, job.folder).measure(example, outputs, trial.expected, tolerance);
   std::optional<std::vector<Tensor>> nudged;
   Assessment worst{Assessment::Grade::Within, 0, tolerance.max_error};
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const Assessment own = assess(error_by(tolerance.metric, outputs[i], trial.expected[i]), tolerance, [&] {
+    const double error =
+        measured[i].value_or(Measurement{error_by(tolerance.metric, outputs[i], trial.expected[i])}).error;
+    const Assessment own = assess(error, tolerance, [&] {
       try {
         if (!nudged) nudged = run(job, trial.inputs, true);
       } catch (const RunError&) {

@@ -87,6 +87,8 @@ Tolerance Chooser::cluster_tolerance() const {
   // A cluster is tried before its layers are narrowed, so the error budget does not apply to the trial.
   if (!checker_ || (scope_ == NarrowingScope::Layers && !requantizes_)) return {};
   Tolerance tolerance = checker_->tolerance();
+  // A bound on the user's own metric says nothing of a cluster.
+  if (tolerance.has_own_metric) tolerance = {.metric = tolerance.metric};
   // What is largest in a cluster's output says nothing of the model's.
   if (tolerance.metric == Metric::Top1) tolerance.metric = Metric::L2;
   if (scope_ != NarrowingScope::Nothing) tolerance.max_error = std::max(tolerance.max_error, kLooseClusterBound);
@@ -211,10 +213,12 @@ Selection Chooser::choose_by_timing(const Model& model, const Model* plain, cons
   return chosen;
 }
 
-Selection Chooser::with_narrow_layers(const Selection& clusters, const SelectionJudge& judge) {
+Selection Chooser::with_narrow_layers(const Model& model, const Selection& clusters, const SelectionJudge& judge) {
   if (scope_ != NarrowingScope::Layers) return clusters;
   const LayerTypeChooser::Means means{checker_, trials_ ? &*trials_ : nullptr, plan_ ? &*plan_ : nullptr};
-  return layers_.emplace(options_.narrowing, clusters, means, judge, console_).narrowed_clusters();
+  const LayerTypeChooser& layers = layers_.emplace(options_.narrowing, model, clusters, means, judge, console_);
+  if (checker_ && layers.repeats_checked_plan()) checker_->rely_on_earlier_check();
+  return layers.narrowed_clusters();
 }
 
 std::string_view Chooser::obstacle_to_timing(const Model& model) {
@@ -227,11 +231,11 @@ std::string_view Chooser::obstacle_to_timing(const Model& model) {
 Selection Chooser::choose(const Model& model, const Model* plain, const SelectionJudge& judge) {
   requantizes_ = options_.narrowing.options.computes_in_int8() && has_fake_quant(model);
   if (checker_) trials_.emplace(checker_->tensorflow(), model, checker_->examples_for(model), scratch_.path());
-  if (plan_) return with_narrow_layers(follow_plan(model), judge);
+  if (plan_) return with_narrow_layers(model, follow_plan(model), judge);
   Round& first = compile(model, starting_backend(), offload_options());
   const std::string_view why_untimed = is_automatic() ? obstacle_to_timing(model) : "";
   device_ = pick_device(model, first.clusters, judge);
-  first.clusters = with_narrow_layers(on_device(first.clusters, device_.device), judge);
+  first.clusters = with_narrow_layers(model, on_device(first.clusters, device_.device), judge);
   if (!timed_examples_.empty()) return choose_by_timing(model, plain, first);
   choice_ = {{"by", is_automatic() ? "rule" : "flag"}};
   if (is_automatic()) choice_.update({{"backend", starting_backend().name}, {"reason", why_untimed}});

@@ -55,7 +55,7 @@ class Chooser {
   OffloadOptions offload_options() const;
   Round& compile(const Model& model, const BackendEntry& entry, OffloadOptions options);
   const BackendEntry& starting_backend() const;
-  Selection with_narrow_layers(const Selection& clusters, const SelectionJudge& judge);
+  Selection with_narrow_layers(const Model& model, const Selection& clusters, const SelectionJudge& judge);
   Selection follow_plan(const Model& model);
   TensorFlowRacer racer_for(const Model& model, const Model* plain, const Selection& fixed, Deadline deadline);
   /// Why nothing can be timed. Empty if something can.

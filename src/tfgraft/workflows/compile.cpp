@@ -96,8 +96,7 @@ NarrowingScope narrowing_scope(const CompileOptions& options) {
   std::optional<RecordedPlan> plan;
   if (!options.plan.empty()) plan.emplace(options.plan, all_backends());
   if (!narrowing.narrows() && plan && plan->narrows_layers())
-    throw BadInput("--plan {} narrows layers, so give the --precision and --samples that it was made with",
-                   options.plan.string());
+    throw BadInput("--plan {} narrows layers, so give the --precision that it was made with", options.plan.string());
   if (!narrowing.narrows()) return NarrowingScope::Nothing;
   if (narrowing.to == TargetPrecision::Tf32 && !options.insists_on_gpu())
     throw BadInput("--precision tf32 is for a GPU's tensor cores, so give --device cuda");

@@ -11,8 +11,6 @@
 namespace tfgraft {
 namespace {
 
-/// The rest is left in hand for inputs that no check saw.
-constexpr double kShareOfBudget = 0.9;
 /// Timing cannot tell apart what differs by less.
 constexpr double kTimingNoise = 0.02;
 
@@ -163,7 +161,7 @@ class LayerSearch {
             "an output cannot be judged; give --samples for it, or leave it out with --signature or --outputs");
       const std::vector<LayerTimes> times = meter_.time({float32_, precisions});
       result_.variants.push_back(
-          {precisions, verdict.error, times[1].seconds > 0 ? times[0].seconds / times[1].seconds : 1});
+          {precisions, verdict.error, times[1].seconds > 0 ? times[0].seconds / times[1].seconds : 1, verdict.detail});
       const double allowed = kShareOfBudget * verdict.bound;
       if (verdict.upholds_every_output() && verdict.error <= allowed) return true;
       // A little further than the squares ask for, but a wild error says little of how far to go.

@@ -27,11 +27,16 @@ class LayerMeter {
   virtual Verdict judge(const LayerPrecisions& precisions) = 0;
 };
 
+/// The share of its budget that a model may use. The rest is left in hand for inputs that no check saw.
+constexpr double kShareOfBudget = 0.9;
+
 struct TriedVariant {
   LayerPrecisions precisions;
   double error;
   /// The speedup over float32.
   double speedup;
+  /// The output that has the error.
+  std::string where;
   bool is_kept = false;
 };
 

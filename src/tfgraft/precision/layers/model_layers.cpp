@@ -1,5 +1,7 @@
 #include "tfgraft/precision/layers/model_layers.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 
 #include "tfgraft/check/held_out.h"
@@ -49,6 +51,30 @@ std::vector<Inputs> batches_from_all_over(const std::vector<Inputs>& wholes, con
   return batches;
 }
 
+/// Rows may depend on each other in a cluster that parses, loops or ranks, but a few of them still time and calibrate
+/// it. This takes the first axes for rows, if they are free and agree.
+BatchVerdict guess_rows(const Cluster& cluster, const std::vector<Inputs>& wholes) {
+  BatchVerdict batch = cluster.batch;
+  batch.splittable = true;
+  batch.input_axes.clear();
+  for (const Shape& shape : cluster.input_shapes)
+    batch.input_axes.push_back(shape.dims && !shape.dims->empty() && shape.dims->front() < 0 ? 0 : -1);
+  for (const Inputs& inputs : wholes) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (batch.input_axes[i] == 0 && inputs[i].dims().front() != rows_in(inputs, batch)) return cluster.batch;
+    }
+  }
+  return batch;
+}
+
+/// Its members, and then the nodes in their loops and branches. Equal clusters list theirs in the same order.
+std::vector<NestedNode> all_nodes_of(const Model& model, const Cluster& cluster) {
+  std::vector<NestedNode> nodes;
+  for (const Node* member : cluster.members) nodes.push_back({cluster.region.graph, member});
+  for (const Node* member : cluster.members) std::ranges::copy(nodes_inside(model, *member), std::back_inserter(nodes));
+  return nodes;
+}
+
 }  // namespace
 
 LayerPrecisions ModelLayers::Group::part_of(const LayerPrecisions& all) const {
@@ -56,27 +82,87 @@ LayerPrecisions ModelLayers::Group::part_of(const LayerPrecisions& all) const {
   return {{first, first + std::ssize(narrower->layers())}, all.widens_at_load};
 }
 
-ModelLayers::ModelLayers(Selection selection, Trials* trials, const std::vector<Example>& calibration)
+ModelLayers::ModelLayers(const Model& model, Selection selection, const EntryPoints& sampled)
     : selection_(std::move(selection)) {
-  const InputsByCluster inputs = trials ? inputs_on(calibration, *trials) : InputsByCluster();
-  for (Selection& clusters : group_equal_clusters(selection_)) {
-    const CompiledCluster& compiled = *clusters.front().compiled;
-    std::unique_ptr<ClusterNarrower> narrower =
-        compiled.backend->narrower(compiled.job, clusters.front().schedule.device);
-    if (!narrower || narrower->layers().empty()) continue;
-    Group& group = groups_.emplace_back(Group{std::move(clusters), std::move(narrower), layers_.size()});
-    if (trials) find_batches(group, inputs);
-    const std::vector<Node*>& members = compiled.job.cluster.members;
-    for (const NarrowableLayer& own : group.narrower->layers()) {
-      Layer& layer = layers_.emplace_back(Layer{own});
-      for (const Choice& choice : group.clusters) {
-        const auto copy_of = [&](const std::string& name) {
-          return choice.cluster().members.at(std::ranges::find(members, name, &Node::name) - members.begin());
-        };
-        layer.copies.emplace_back(&choice.cluster(), copy_of(own.node));
-        std::ranges::transform(own.readers, std::back_inserter(layer.reading_nodes), copy_of);
+  std::map<const Cluster*, EntryPoints> entry_points = entry_points_by_cluster(model, selection_);
+  for (const Selection& equal : group_equal_clusters(selection_)) {
+    for (const bool lacks_samples : {false, true}) {
+      Selection clusters;
+      Layer common;
+      common.lacks_samples = lacks_samples;
+      for (const Choice& choice : equal) {
+        const EntryPoints& own = entry_points[&choice.cluster()];
+        if (lacks_samples == (sampled.empty() || have_one_in_common(own, sampled))) continue;
+        clusters.push_back(choice);
+        common.entry_points.insert(own.begin(), own.end());
       }
+      if (!clusters.empty()) add_group(model, std::move(clusters), common);
     }
+  }
+  find_lenders();
+}
+
+void ModelLayers::add_group(const Model& model, Selection clusters, const Layer& common) {
+  const CompiledCluster& compiled = *clusters.front().compiled;
+  std::unique_ptr<ClusterNarrower> narrower =
+      compiled.backend->narrower(compiled.job, clusters.front().schedule.device);
+  if (!narrower || narrower->layers().empty()) return;
+  const Group& group = groups_.emplace_back(Group{std::move(clusters), std::move(narrower), layers_.size()});
+  std::vector<std::vector<NestedNode>> nodes;
+  for (const Choice& choice : group.clusters) nodes.push_back(all_nodes_of(model, choice.cluster()));
+  std::map<std::string_view, size_t> places;
+  for (size_t place = 0; const NestedNode& each : nodes.front()) places.try_emplace(each.node->name(), place++);
+  std::map<std::string_view, size_t> layers_of_node;
+  for (const NarrowableLayer& own : group.narrower->layers()) {
+    Layer& layer = layers_.emplace_back(common);
+    static_cast<NarrowableLayer&>(layer) = own;
+    layer.position_in_node = layers_of_node[own.node]++;
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      const auto [graph, node] = nodes[i].at(places.at(own.node));
+      layer.copies.push_back({&group.clusters[i].cluster(), graph, node});
+      for (const std::string& reader : own.readers) layer.reading_nodes.push_back(nodes[i].at(places.at(reader)).node);
+    }
+  }
+}
+
+void ModelLayers::find_lenders() {
+  absl::flat_hash_map<Tensor, size_t, TensorHash> by_weights;
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    if (!layers_[i].lacks_samples) by_weights.try_emplace(layers_[i].values, i);
+  }
+  for (Layer& layer : layers_) {
+    if (layer.lacks_samples && by_weights.contains(layer.values)) layer.lender = by_weights.at(layer.values);
+  }
+}
+
+ModelLayers::Group& ModelLayers::group_of(size_t layer) {
+  return *std::prev(std::ranges::upper_bound(groups_, layer, {}, &Group::first_layer));
+}
+
+void ModelLayers::share_weights(const LayerTypes& types) {
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    const std::optional<size_t> lender = layers_[i].lender;
+    if (!lender || with_float32_arithmetic(types[*lender]) == LayerType::Float32) continue;
+    const Group& from = group_of(*lender);
+    const Group& to = group_of(i);
+    to.narrower->borrow_weights(i - to.first_layer, with_float32_arithmetic(types[*lender]),
+                                from.narrower->stored_weights(*lender - from.first_layer, types[*lender]));
+  }
+}
+
+void ModelLayers::calibrate(const std::vector<LayerCalibration>& calibrations) {
+  for (Group& group : groups_) {
+    const auto first = calibrations.begin() + static_cast<int64_t>(group.first_layer);
+    calibrate(group, {first, first + std::ssize(group.narrower->layers())});
+  }
+}
+
+void ModelLayers::calibrate(Group& group, const std::vector<LayerCalibration>& calibrations) {
+  group.narrower->calibrate(calibrations);
+  for (size_t i = 0; i < calibrations.size(); ++i) {
+    Layer& layer = layers_[group.first_layer + i];
+    static_cast<NarrowableLayer&>(layer) = group.narrower->layers()[i];
+    layer.calibration = calibrations[i];
   }
 }
 
@@ -93,19 +179,31 @@ ModelLayers::InputsByCluster ModelLayers::inputs_on(const std::vector<Example>& 
   return all;
 }
 
-void ModelLayers::find_batches(Group& group, const InputsByCluster& calibration) {
-  const Job& job = group.clusters.front().compiled->job;
-  std::vector<Inputs> wholes;
-  for (const Choice& choice : group.clusters) {
-    for (const Inputs& inputs : calibration.at(&choice.cluster())) {
-      if (std::ranges::count(wholes, inputs) == 0) wholes.push_back(inputs);
+void ModelLayers::find_inputs(Trials& trials, const std::vector<Example>& calibration) {
+  const InputsByCluster by_cluster = inputs_on(calibration, trials);
+  for (Group& group : groups_) {
+    const Job& job = group.clusters.front().compiled->job;
+    std::vector<Inputs> wholes;
+    for (const Choice& choice : group.clusters) {
+      for (const Inputs& inputs : by_cluster.at(&choice.cluster())) {
+        if (std::ranges::count(wholes, inputs) == 0) wholes.push_back(inputs);
+      }
+    }
+    const bool calibrates = !wholes.empty();
+    if (!calibrates && job.trial_inputs) wholes.push_back(*job.trial_inputs);
+    if (wholes.empty()) continue;
+    const BatchVerdict& known = job.cluster.batch;
+    try {
+      find_batches(group, wholes, known.splittable ? known : guess_rows(job.cluster, wholes), calibrates);
+    } catch (const Failure&) {
+      // The cluster refuses a part of its inputs.
+      find_batches(group, wholes, known, calibrates);
     }
   }
-  const bool calibrates = !wholes.empty();
-  if (!calibrates && job.trial_inputs) wholes.push_back(*job.trial_inputs);
-  if (wholes.empty()) return;
+}
 
-  const BatchVerdict& batch = job.cluster.batch;
+void ModelLayers::find_batches(Group& group, const std::vector<Inputs>& wholes, const BatchVerdict& batch,
+                               bool calibrates) {
   const auto seconds_on = [&](int64_t rows) {
     return group.narrower->time({group.float32()}, some_rows(wholes.front(), batch, 0, rows)).front().seconds;
   };
@@ -116,10 +214,11 @@ void ModelLayers::find_batches(Group& group, const InputsByCluster& calibration)
     seconds = seconds_on(rows);
   }
   group.batches = batches_from_all_over(wholes, batch, rows);
-  if (calibrates) group.narrower->calibrate(group.batches);
+  if (calibrates) calibrate(group, group.narrower->observe(group.batches));
   const double affordable = kSecondsForErrors / seconds / static_cast<double>(group.narrower->layers().size());
   group.batches.resize(
       std::min(group.batches.size(), static_cast<size_t>(std::clamp<double>(affordable, 1, kMostErrorBatches))));
+  group.float32_answers = group.narrower->run(group.float32(), group.batches);
 }
 
 Selection ModelLayers::with(const LayerPrecisions& precisions) const {
@@ -135,10 +234,10 @@ Selection ModelLayers::with(const LayerPrecisions& precisions) const {
   return selection;
 }
 
-std::vector<LayerTimes> ModelLayers::time(const std::vector<LayerPrecisions>& forms) const {
+std::vector<LayerTimes> ModelLayers::time(const std::vector<LayerPrecisions>& forms, bool lacking_samples) const {
   std::vector<LayerTimes> all(forms.size(), {0, std::vector<double>(layers_.size())});
   for (const Group& group : groups_) {
-    if (group.batches.empty()) continue;
+    if (group.batches.empty() || layers_[group.first_layer].lacks_samples != lacking_samples) continue;
     std::vector<LayerPrecisions> parts;
     for (const LayerPrecisions& form : forms) parts.push_back(group.part_of(form));
     for (size_t i = 0; const LayerTimes& times : group.narrower->time(parts, group.batches.front())) {
@@ -150,9 +249,8 @@ std::vector<LayerTimes> ModelLayers::time(const std::vector<LayerPrecisions>& fo
 }
 
 double ModelLayers::squared_error(size_t layer, LayerType type) {
-  Group& group = *std::prev(std::ranges::upper_bound(groups_, layer, {}, &Group::first_layer));
+  Group& group = group_of(layer);
   LayerPrecisions precisions = group.float32();
-  if (group.float32_answers.empty()) group.float32_answers = group.narrower->run(precisions, group.batches);
   precisions.types.at(layer - group.first_layer) = type;
   const std::vector<std::vector<Tensor>> answers = group.narrower->run(precisions, group.batches);
   double total = 0;

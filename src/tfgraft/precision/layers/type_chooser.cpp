@@ -3,28 +3,101 @@
 #include <algorithm>
 #include <cmath>
 
+#include "program/checksum.h"
 #include "tfgraft/ir/name_patterns.h"
 #include "tfgraft/support/error.h"
 
 namespace tfgraft {
 namespace {
 
+/// Shows a search some of a model's layers, and only the entry points that run them.
 class ModelMeter : public LayerMeter {
  public:
-  ModelMeter(ModelLayers& model, const SelectionJudge& judge) : model_(model), judge_(judge) {}
+  /// The layers all have samples, or all lack them. The others are as in `rest`.
+  ModelMeter(ModelLayers& model, std::vector<size_t> layers, LayerPrecisions rest, const SelectionJudge& judge)
+      : model_(model),
+        layers_(std::move(layers)),
+        lack_samples_(model.layers()[layers_.front()].lacks_samples),
+        rest_(std::move(rest)),
+        judge_(judge) {
+    for (const size_t i : layers_)
+      entry_points_.insert(model.layers()[i].entry_points.begin(), model.layers()[i].entry_points.end());
+  }
 
-  std::vector<LayerTimes> time(const std::vector<LayerPrecisions>& forms) override { return model_.time(forms); }
-  double squared_error(size_t layer, LayerType type) override { return model_.squared_error(layer, type); }
-  Verdict judge(const LayerPrecisions& precisions) override { return judge_(model_.with(precisions)); }
+  LayerPrecisions for_all_layers(const LayerPrecisions& own) const {
+    LayerPrecisions all = rest_;
+    for (size_t i = 0; i < layers_.size(); ++i) all.types[layers_[i]] = own.types[i];
+    if (!lack_samples_) all.widens_at_load = own.widens_at_load;
+    return all;
+  }
+
+  std::vector<LayerTimes> time(const std::vector<LayerPrecisions>& forms) override {
+    std::vector<LayerPrecisions> wholes;
+    for (const LayerPrecisions& form : forms) wholes.push_back(for_all_layers(form));
+    std::vector<LayerTimes> times;
+    for (const LayerTimes& whole : model_.time(wholes, lack_samples_)) {
+      LayerTimes& own = times.emplace_back(LayerTimes{whole.seconds});
+      for (const size_t i : layers_) own.layer_seconds.push_back(whole.layer_seconds[i]);
+    }
+    return times;
+  }
+
+  double squared_error(size_t layer, LayerType type) override { return model_.squared_error(layers_[layer], type); }
+
+  Verdict judge(const LayerPrecisions& precisions) override {
+    Verdict verdict = judge_(model_.with(for_all_layers(precisions)));
+    std::erase_if(verdict.outputs,
+                  [&](const Verdict::Output& each) { return !entry_points_.contains(each.signature); });
+    verdict.lacks_a_signature = std::ranges::any_of(entry_points_, [&](const std::string& name) {
+      return std::ranges::count(verdict.outputs, name, &Verdict::Output::signature) == 0;
+    });
+    return verdict;
+  }
 
  private:
   ModelLayers& model_;
+  std::vector<size_t> layers_;
+  bool lack_samples_;
+  LayerPrecisions rest_;
   const SelectionJudge& judge_;
+  EntryPoints entry_points_;
 };
 
-ModelLayers calibrated_model(const Selection& clusters, LayerTypeChooser::Means means, const Console& console) {
-  console.progress("calibrating");
-  return {clusters, means.trials, means.checker ? means.checker->calibration_examples() : std::vector<Example>()};
+EntryPoints sampled_entry_points(LayerTypeChooser::Means means) {
+  EntryPoints sampled;
+  if (means.checker) sampled = entry_points_of(means.checker->usable_examples(), /*only_samples=*/true);
+  return sampled.empty() && means.plan ? means.plan->sampled_entry_points() : sampled;
+}
+
+RecordedPlan::Layer planned_for(const ModelLayers::Layer& layer, const RecordedPlan& plan) {
+  const ModelLayers::Layer::Copy& first = layer.copies.front();
+  return plan.layer_of(first.cluster->region.name, first.node->name(), layer.position_in_node);
+}
+
+/// Covers each cluster's program and weights, in any order.
+std::string fingerprint_of(const Selection& clusters) {
+  uint64_t total = 0;
+  for (const Choice& choice : clusters) {
+    uint64_t checksum = stored_form::checksum_after(0, choice.artifact().program);
+    for (const Tensor& weight : choice.compiled->job.portable.weights) {
+      if (weight.is_plain()) checksum = stored_form::checksum_after(checksum, weight.bytes());
+    }
+    for (const auto& [position, narrow] : choice.artifact().narrow_weights)
+      checksum = stored_form::checksum_after(checksum, narrow.bytes.bytes());
+    total += checksum;
+  }
+  return fmt::format("{:016x}", total);
+}
+
+/// To two digits, and never less.
+double rounded_up(double number) {
+  const double scale = std::pow(10, 1 - std::floor(std::log10(number)));
+  return std::ceil(number * scale) / scale;
+}
+
+Report describe_node(const ModelLayers::Layer& layer) {
+  const ModelLayers::Layer::Copy& first = layer.copies.front();
+  return {{"name", first.node->name()}, {"op", first.node->op().str()}, {"function", first.cluster->region.name}};
 }
 
 std::string_view name_of(LayerType type) { return kLayerTypeNames.at(static_cast<size_t>(type)); }
@@ -42,10 +115,22 @@ Report describe_variants(const std::vector<TriedVariant>& variants) {
 
 }  // namespace
 
-LayerTypeChooser::LayerTypeChooser(const NarrowingSearch& options, const Selection& clusters, Means means,
-                                   const SelectionJudge& judge, const Console& console)
-    : options_(options.options), model_(calibrated_model(clusters, means, console)) {
+LayerTypeChooser::LayerTypeChooser(const NarrowingSearch& options, const Model& model, const Selection& clusters,
+                                   Means means, const SelectionJudge& judge, const Console& console)
+    : options_(options.options),
+      sampled_(sampled_entry_points(means)),
+      model_(model, clusters, sampled_),
+      has_samples_(means.checker && !entry_points_of(means.checker->usable_examples(), true).empty()) {
   if (!options_.allowed.empty()) console.warn("--allow has no effect on the native engine, which tries every layer");
+  if (means.checker && sampled_.empty() && options_.computes_in_int8())
+    console.warn(
+        "without --samples only the weights become int8, since the scales of the inputs are unknown; give at least 32 "
+        "rows");
+  console.progress("calibrating");
+  if (means.checker && means.trials && (has_samples_ || !means.plan))
+    model_.find_inputs(*means.trials, means.checker->calibration_examples());
+  result_.precisions.types.resize(model_.layers().size());
+  result_.reasons.resize(model_.layers().size());
   if (means.plan) {
     follow(*means.plan);
     // Here such a layer would compute in float32, and the check would not see the error that it has elsewhere.
@@ -59,13 +144,40 @@ LayerTypeChooser::LayerTypeChooser(const NarrowingSearch& options, const Selecti
     follow_rule();
   } else {
     if (lacks_tensor_cores()) console.warn("no GPU here has tensor cores to check on, so only weights are narrowed");
-    std::vector<LayerChoices> choices;
-    for (const ModelLayers::Layer& layer : model_.layers())
-      choices.push_back({layer.weights, useful_types(layer), options_.to == TargetPrecision::Int4});
-    ModelMeter meter(model_, judge);
-    result_ = search_layer_types(choices, meter, options.limits, console.progress);
     tolerance_ = means.checker->tolerance();
+    result_.error_shares.resize(model_.layers().size());
+    search(/*lacking_samples=*/false, *means.checker, judge, options.limits, console);
+    model_.share_weights(result_.precisions.types);
+    search(/*lacking_samples=*/true, *means.checker, judge, options.limits, console);
   }
+}
+
+void LayerTypeChooser::search(bool lacking_samples, const Checker& checker, const SelectionJudge& judge,
+                              SearchLimits limits, const Console& console) {
+  const EntryPoints judged = entry_points_of(checker.usable_examples(), /*only_samples=*/false);
+  std::vector<size_t> searched;
+  std::vector<LayerChoices> choices;
+  for (size_t i = 0; i < model_.layers().size(); ++i) {
+    const ModelLayers::Layer& layer = model_.layers()[i];
+    if (layer.lacks_samples != lacking_samples) continue;
+    if (lacking_samples && !std::ranges::includes(judged, layer.entry_points)) {
+      result_.reasons[i] = "its entry point has no samples, and refuses made-up inputs";
+    } else if (layer.lender && result_.precisions.types[*layer.lender] == LayerType::Float32) {
+      result_.reasons[i] = "it shares its weights with a layer that stays float32";
+    } else {
+      searched.push_back(i);
+      choices.push_back({layer.weights, types_to_search(layer), options_.to == TargetPrecision::Int4});
+    }
+  }
+  if (searched.empty()) return;
+  ModelMeter meter(model_, searched, result_.precisions, judge);
+  LayerSearchResult found = search_layer_types(choices, meter, limits, console.progress);
+  result_.precisions = meter.for_all_layers(found.precisions);
+  for (size_t i = 0; i < searched.size(); ++i) result_.reasons[searched[i]] = found.reasons[i];
+  if (lacking_samples) return;
+  for (size_t i = 0; i < searched.size(); ++i) result_.error_shares[searched[i]] = found.error_shares[i];
+  result_.speedup = found.speedup;
+  result_.variants = std::move(found.variants);
 }
 
 bool LayerTypeChooser::lacks_tensor_cores() const {
@@ -103,25 +215,42 @@ LayerTypes LayerTypeChooser::useful_types(const ModelLayers::Layer& layer) const
   return types;
 }
 
+LayerTypes LayerTypeChooser::types_to_search(const ModelLayers::Layer& layer) const {
+  LayerTypes types = useful_types(layer);
+  if (!layer.lender) return types;
+  const LayerType lent = result_.precisions.types[*layer.lender];
+  std::erase_if(types, [&](LayerType type) {
+    return type != LayerType::Float32 && type != lent && type != with_float32_arithmetic(lent);
+  });
+  return types;
+}
+
 void LayerTypeChooser::follow(const RecordedPlan& plan) {
-  result_.precisions.widens_at_load = plan.widens_at_load();
-  std::map<const Node*, size_t> earlier;
-  for (const ModelLayers::Layer& layer : model_.layers()) {
-    const auto [cluster, node] = layer.copies.front();
-    const LayerTypes planned = plan.layer_types_of(cluster->region.name, node->name());
-    const size_t position = earlier[node]++;
-    const LayerType type = position < planned.size() && !is_kept_wide(layer) ? planned[position] : LayerType::Float32;
-    if (std::ranges::count(allowed_types(layer), type) == 0) {
-      throw BadInput("--plan: layer '{}' cannot be {}; a plan fits the model and the flags that made it", node->name(),
-                     name_of(type));
-    }
-    result_.precisions.types.push_back(type);
-    result_.reasons.emplace_back("the plan leaves it so");
+  if (std::ranges::none_of(model_.layers(),
+                           [](const ModelLayers::Layer& layer) { return static_cast<bool>(layer.calibration); })) {
+    std::vector<LayerCalibration> calibrations;
+    for (const ModelLayers::Layer& layer : model_.layers())
+      calibrations.push_back(planned_for(layer, plan).calibration);
+    model_.calibrate(calibrations);
   }
+  result_.precisions.widens_at_load = plan.widens_at_load();
+  for (size_t i = 0; const ModelLayers::Layer& layer : model_.layers()) {
+    const LayerType type = is_kept_wide(layer) ? LayerType::Float32 : planned_for(layer, plan).type;
+    if (std::ranges::count(allowed_types(layer), type) == 0) {
+      throw BadInput("--plan: layer '{}' cannot be {}; a plan fits the model and the flags that made it",
+                     layer.copies.front().node->name(), name_of(type));
+    }
+    result_.precisions.types[i++] = type;
+  }
+  std::ranges::fill(result_.reasons, "the plan leaves it so");
+  model_.share_weights(result_.precisions.types);
+  repeats_checked_plan_ = !has_samples_ && !plan.checked_fingerprint().empty() &&
+                          plan.checked_fingerprint() == fingerprint_of(narrowed_clusters());
 }
 
 void LayerTypeChooser::follow_rule() {
-  for (const ModelLayers::Layer& layer : model_.layers()) {
+  std::ranges::fill(result_.reasons, "with --no-verify, its speed in a narrower type cannot be measured");
+  for (size_t i = 0; const ModelLayers::Layer& layer : model_.layers()) {
     // A GPU's model may be written on a machine that has none.
     const bool is_for_gpu = model_.device() == DeviceKind::Cuda;
     LayerTypes types = is_for_gpu ? allowed_types(layer) : useful_types(layer);
@@ -131,8 +260,7 @@ void LayerTypeChooser::follow_rule() {
       if (type == LayerType::Int16) return false;
       return type == LayerType::CoarseInt8 || !(layer.suits_integers || computes_in_float32(type));
     });
-    result_.precisions.types.push_back(types.back());
-    result_.reasons.emplace_back("with --no-verify, its speed in a narrower type cannot be measured");
+    result_.precisions.types[i++] = types.back();
   }
 }
 
@@ -146,6 +274,73 @@ std::string_view LayerTypeChooser::reason_for(size_t layer) const {
   return result_.reasons[layer];
 }
 
+Report LayerTypeChooser::describe_layers(const LayerTypes& types) const {
+  Report layers = Report::array();
+  std::map<std::string_view, Report> wide;
+  for (size_t i = 0; i < types.size(); ++i) {
+    const ModelLayers::Layer& layer = model_.layers()[i];
+    Report described = describe_node(layer);
+    if (types[i] == LayerType::Float32) wide[reason_for(i)].push_back(described);
+    described.update({{"type", name_of(types[i])}, {"weights", layer.weights}, {"copies", Report::array()}});
+    if (tolerance_ && types[i] != LayerType::Float32 && !layer.lacks_samples)
+      described["error_share"] = result_.error_shares[i];
+    for (const auto& copy : std::span(layer.copies).subspan(1)) described["copies"].push_back(copy.node->name());
+    if (layer.calibration) described["calibration"] = tfgraft::describe(layer.calibration);
+    layers.push_back(std::move(described));
+  }
+  Report in_float32 = Report::array();
+  for (auto& [reason, nodes] : wide) in_float32.push_back({{"reason", reason}, {"nodes", std::move(nodes)}});
+  return {{"in_float32", std::move(in_float32)}, {"layers", std::move(layers)}};
+}
+
+Report LayerTypeChooser::describe_weights(const LayerTypes& types) const {
+  int64_t float32_bytes = 0;
+  int64_t bytes = 0;
+  // The lenders whose weights the model also holds in float32, and the entry points that need them so.
+  std::map<size_t, int64_t> held_twice;
+  EntryPoints needing;
+  for (size_t i = 0; i < types.size(); ++i) {
+    const ModelLayers::Layer& layer = model_.layers()[i];
+    if (!layer.lender) {
+      float32_bytes += layer.values.dense_bytes();
+      bytes += std::llround(static_cast<double>(layer.weights) * bytes_of_a_weight(types[i]));
+    } else if (types[i] == LayerType::Float32 && with_float32_arithmetic(types[*layer.lender]) != LayerType::Float32 &&
+               useful_types(layer).size() > 1) {
+      held_twice[*layer.lender] = layer.values.dense_bytes();
+      needing.insert(layer.entry_points.begin(), layer.entry_points.end());
+    }
+  }
+  int64_t extra_bytes = 0;
+  for (const auto& [lender, own] : held_twice) extra_bytes += own;
+  Report report{{"weight_bytes", bytes + extra_bytes}, {"float32_weight_bytes", float32_bytes}};
+  if (extra_bytes > 0) report["unsampled"] = {{"entry_points", needing}, {"extra_bytes", extra_bytes}};
+  return report;
+}
+
+Report LayerTypeChooser::explain_why_nothing_is_narrow() const {
+  if (model_.layers().empty()) return {{"reason", "no layer runs on the native engine"}};
+  std::map<std::string_view, int64_t> weights;
+  for (size_t i = 0; i < model_.layers().size(); ++i) {
+    if (!model_.layers()[i].lacks_samples) weights[reason_for(i)] += model_.layers()[i].weights;
+  }
+  if (weights.empty()) return {{"reason", "no layer of an entry point with samples runs on the native engine"}};
+  const auto commonest = std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; });
+  Report explanation{{"reason", fmt::format("for most of the weights, {}", commonest->first)}};
+  if (!tolerance_ || result_.variants.empty() || std::ranges::any_of(result_.variants, &TriedVariant::is_kept))
+    return explanation;
+  const TriedVariant& closest = *std::ranges::min_element(result_.variants, {}, &TriedVariant::error);
+  const double allowed = kShareOfBudget * tolerance_->max_error;
+  if (closest.error <= allowed) return explanation;
+  explanation["reason"] =
+      fmt::format("the most exact model that was tried is off by {:.2g}, where it may use {:.2g}, in {}", closest.error,
+                  allowed, closest.where);
+  // A search starts with the same variant whatever its budget, so only that one can be promised.
+  const TriedVariant& first = result_.variants.front();
+  if (std::isfinite(first.error))
+    explanation.update({{"max_error", rounded_up(first.error / kShareOfBudget)}, {"speedup", first.speedup}});
+  return explanation;
+}
+
 Report LayerTypeChooser::describe(const Selection& written, const ModelFacts& facts) const {
   std::set<const Cluster*> narrowed;
   double all_work = 0;
@@ -153,45 +348,29 @@ Report LayerTypeChooser::describe(const Selection& written, const ModelFacts& fa
     if (choice.narrowed) narrowed.insert(&choice.cluster());
     all_work += choice.cluster().work;
   }
-  Report layers = Report::array();
-  std::map<std::string_view, Report> wide;
+  LayerTypes types = result_.precisions.types;
   std::set<const Node*> narrow_nodes;
   double narrow_work = 0;
-  int64_t weights = 0;
-  int64_t weight_bytes = 0;
-  for (size_t i = 0; i < model_.layers().size(); ++i) {
-    const ModelLayers::Layer& layer = model_.layers()[i];
-    const auto [cluster, node] = layer.copies.front();
-    const LayerType type = narrowed.contains(cluster) ? result_.precisions.types[i] : LayerType::Float32;
-    Report described{{"name", node->name()}, {"op", node->op().str()}, {"function", cluster->region.name}};
-    if (type == LayerType::Float32) wide[reason_for(i)].push_back(described);
-    described.update({{"type", name_of(type)}, {"weights", layer.weights}, {"copies", Report::array()}});
-    if (!result_.error_shares.empty() && type != LayerType::Float32) described["error_share"] = result_.error_shares[i];
-    for (const auto& [own_cluster, copy] : layer.copies) {
-      if (copy != node) described["copies"].push_back(copy->name());
-      if (type != LayerType::Float32 && narrow_nodes.insert(copy).second)
-        narrow_work += facts.of(*own_cluster->region.graph).work(*copy);
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (!narrowed.contains(model_.layers()[i].copies.front().cluster)) types[i] = LayerType::Float32;
+    for (const auto& [cluster, graph, node] : model_.layers()[i].copies) {
+      if (types[i] != LayerType::Float32 && narrow_nodes.insert(node).second)
+        narrow_work += facts.of(*graph).work(*node);
     }
-    layers.push_back(std::move(described));
-    weights += layer.weights;
-    weight_bytes += std::llround(static_cast<double>(layer.weights) * bytes_of_a_weight(type));
   }
-  Report in_float32 = Report::array();
-  for (auto& [reason, nodes] : wide) in_float32.push_back({{"reason", reason}, {"nodes", std::move(nodes)}});
   Report report{{"to", options_.target_name()},
                 {"work_share", all_work > 0 ? narrow_work / all_work : 0},
                 {"nodes_narrowed", narrow_nodes.size()},
                 {"casts", 0},
                 {"search_runs", result_.variants.size()},
-                {"in_float32", std::move(in_float32)},
-                {"weight_bytes", weight_bytes},
-                {"float32_weight_bytes", weights * sizeof(float)},
                 {"widens_at_load", result_.precisions.widens_at_load},
-                {"layers", std::move(layers)},
+                {"sampled", sampled_},
                 {"variants", describe_variants(result_.variants)}};
-  if (tolerance_)
-    report.update(
-        {{"metric", kMetricNames.at(static_cast<size_t>(tolerance_->metric))}, {"budget", tolerance_->max_error}});
+  report.update(describe_weights(types));
+  report.update(describe_layers(types));
+  if (narrow_nodes.empty()) report["nothing_narrowed"] = explain_why_nothing_is_narrow();
+  if (has_samples_ || repeats_checked_plan_) report["fingerprint"] = fingerprint_of(written);
+  if (tolerance_) report.update({{"metric", tolerance_->metric_name()}, {"budget", tolerance_->max_error}});
   if (tolerance_ && !narrowed.empty()) report["speedup"] = result_.speedup;
   return report;
 }

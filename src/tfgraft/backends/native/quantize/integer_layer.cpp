@@ -11,9 +11,15 @@ std::vector<double> squares_along_depth(const WeightMatrix& matrix) {
   return squares;
 }
 
+std::vector<double> squares_of(const std::vector<float>& magnitudes) {
+  std::vector<double> squares;
+  for (const double magnitude : magnitudes) squares.push_back(magnitude * magnitude);
+  return squares;
+}
+
 /// Rounding the weights shifts each output's mean, since the inputs' means are not zero. The bias takes that back.
 Tensor corrected_bias(const Tensor& bias, const WeightMatrix& matrix, const NarrowWeight& narrow,
-                      const LayerGeometry& geometry, const ChannelStatistics& inputs) {
+                      const LayerGeometry& geometry, const LayerCalibration& inputs) {
   const Tensor widened = widen(narrow, matrix.weights.dims());
   const std::span<const float> rounded = widened.as<float>();
   const std::span<const float> weights = matrix.weights.as<float>();
@@ -21,7 +27,7 @@ Tensor corrected_bias(const Tensor& bias, const WeightMatrix& matrix, const Narr
   return Tensor::build<float>({matrix.channels.size}, [&](std::span<float> out) {
     for (int64_t column = 0; column < matrix.channels.size; ++column) {
       if (column % geometry.columns_of_group == 0) {
-        for (int64_t k = 0; k < std::ssize(means); ++k) means[k] = inputs.mean(geometry.input_of(k, column));
+        for (int64_t k = 0; k < std::ssize(means); ++k) means[k] = inputs.means.at(geometry.input_of(k, column));
       }
       double sum = bias ? bias.as<float>()[column] : 0;
       matrix.for_each_in_column(column, [&](int64_t k, int64_t at) { sum += means[k] * (weights[at] - rounded[at]); });
@@ -54,7 +60,7 @@ LayerGeometry::LayerGeometry(const Draft& draft, const WeightUse& use)
   segment_length = channels_of_group * (groups > 1 || is_dilated ? 1 : filter[filter.size() - 3]);
 }
 
-IntegerForm integer_form(const Draft& draft, const WeightUse& use, LayerType type, const ChannelStatistics* inputs,
+IntegerForm integer_form(const Draft& draft, const WeightUse& use, LayerType type, const LayerCalibration& inputs,
                          bool quantizes_rows) {
   if (type == LayerType::Int8) {
     if (std::optional<NarrowWeight> exact = as_exact_int8(use.matrix)) return {std::move(*exact)};
@@ -63,13 +69,13 @@ IntegerForm integer_form(const Draft& draft, const WeightUse& use, LayerType typ
   IntegerRounding rounding{type == LayerType::CoarseInt8 ? native::SumLength::Eight : native::SumLength::Two,
                            geometry.segment_length};
   if (quantizes_rows && geometry.is_dense) {
-    rounding.factors =
-        inputs ? smoothing_factors(inputs->squares(), squares_along_depth(use.matrix)) : evening_factors(use.matrix);
+    rounding.factors = inputs ? smoothing_factors(squares_of(inputs.magnitudes), squares_along_depth(use.matrix))
+                              : evening_factors(use.matrix);
   }
   IntegerForm form{round_to_int8(use.matrix, rounding)};
   const native::Layer& layer = *draft[use.readers.front()].layer();
   const Tensor bias = layer.bias ? draft.values[*layer.bias].constant : Tensor();
-  if (inputs) form.bias = corrected_bias(bias, use.matrix, form.weights, geometry, *inputs);
+  if (inputs) form.bias = corrected_bias(bias, use.matrix, form.weights, geometry, inputs);
   return form;
 }
 

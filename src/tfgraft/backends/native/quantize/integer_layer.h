@@ -32,8 +32,8 @@ struct IntegerForm {
   Tensor bias;
 };
 
-/// `inputs` may be null. A layer that quantises each row itself can scale its inputs on the way.
-IntegerForm integer_form(const Draft& draft, const WeightUse& use, LayerType type, const ChannelStatistics* inputs,
+/// `inputs` may be empty. A layer that quantises each row itself can scale its inputs on the way.
+IntegerForm integer_form(const Draft& draft, const WeightUse& use, LayerType type, const LayerCalibration& inputs,
                          bool quantizes_rows);
 
 }  // namespace tfgraft::lowering

@@ -8,7 +8,8 @@
 #include "tfgraft/backends/native/lower/assembly.h"
 #include "tfgraft/backends/native/quantize/byte_flow.h"
 #include "tfgraft/backends/native/quantize/integer_layer.h"
-#include "tfgraft/backends/native/quantize/trial_engine.h"
+#include "tfgraft/backends/native/quantize/observations.h"
+#include "tfgraft/support/error.h"
 
 namespace tfgraft::lowering {
 namespace {
@@ -39,7 +40,10 @@ native::Arithmetic rounding_arithmetic_of(LayerType type) {
 class DraftNarrower : public ClusterNarrower {
  public:
   DraftNarrower(Draft draft, native::DeviceKind device)
-      : draft_(with_own_constants(std::move(draft))), uses_(find_weights(draft_)), engine_(device) {
+      : draft_(with_own_constants(std::move(draft))),
+        uses_(find_weights(draft_)),
+        calibrations_(uses_.size()),
+        engine_(device) {
     for (const DraftStep& step : draft_.steps()) {
       if (const auto* dequantize = step.as<step::Dequantize>())
         quantizations_[step.result()] = {dequantize->quantization};
@@ -48,41 +52,33 @@ class DraftNarrower : public ClusterNarrower {
     list_layers();
   }
 
-  void calibrate(const std::vector<Inputs>& batches) override {
-    std::map<int, Histogram> histograms;
-    std::map<size_t, ChannelStatistics> channels;
-    // A value is given once, however many ask for it.
-    std::set<ValueId> observed;
+  std::vector<LayerCalibration> observe(const std::vector<Inputs>& batches) override {
+    std::vector<const WeightUse*> observed;
+    for (const WeightUse& use : uses_) observed.push_back(can_multiply_integers(use) ? &use : nullptr);
+    return observe_layers(draft_, observed, batches, engine_);
+  }
+
+  void calibrate(const std::vector<LayerCalibration>& calibrations) override {
     for (size_t i = 0; i < uses_.size(); ++i) {
-      if (!can_multiply_integers(uses_[i])) continue;
-      const LayerGeometry geometry(draft_, uses_[i]);
+      const LayerCalibration& own = calibrations.at(i);
+      if (!own) continue;
+      if (!can_multiply_integers(uses_[i]) || std::ssize(own.means) != LayerGeometry(draft_, uses_[i]).input_channels)
+        throw BadInput("--plan: the calibration of '{}' is that of another layer", layers_[i].node);
       const native::Layer& layer = layer_of(uses_[i]);
-      channels.try_emplace(i, geometry.input_channels);
-      observed.insert(layer.x);
-      if (geometry.is_dense) continue;
-      histograms[source_of(layer.x, draft_)];
-      if (layer.residual) histograms[source_of(*layer.residual, draft_)];
+      if (own.data) set_byte_scale(layer.x, *own.data);
+      if (own.residual && layer.residual) set_byte_scale(*layer.residual, *own.residual);
     }
-    for (const auto& [value, histogram] : histograms) observed.insert(value);
-    Draft observing = draft_;
-    observing.set_outputs({observed.begin(), observed.end()});
-    engine_.run(observing, batches, [&](const std::vector<Tensor>& outputs) {
-      const auto numbers_of = [&](ValueId value) {
-        return outputs[std::ranges::lower_bound(observing.outputs(), value) - observing.outputs().begin()].as<float>();
-      };
-      for (auto& [layer, statistics] : channels) statistics.add(numbers_of(layer_of(uses_[layer]).x));
-      for (auto& [value, histogram] : histograms) histogram.add(numbers_of(value));
-    });
-    for (const auto& [value, histogram] : histograms) {
-      if (const auto quantization = histogram.best_quantization())
-        calibrated_[value] = {*quantization, histogram.trusted_range(*quantization)};
-    }
-    channels_ = std::move(channels);
+    calibrations_ = calibrations;
     list_layers();
   }
 
   const std::vector<NarrowableLayer>& layers() const override { return layers_; }
   bool suits_this_machine(LayerType type) const override { return engine_.gains_from(type); }
+
+  NarrowWeight stored_weights(size_t layer, LayerType type) override { return form_of(layer, type).weights; }
+  void borrow_weights(size_t layer, LayerType type, NarrowWeight weights) override {
+    forms_[{layer, type}] = {std::move(weights)};
+  }
 
   Artifact compile(const LayerPrecisions& precisions) override {
     const Draft draft = draft_with(precisions);
@@ -94,10 +90,7 @@ class DraftNarrower : public ClusterNarrower {
   }
 
   std::vector<std::vector<Tensor>> run(const LayerPrecisions& precisions, const std::vector<Inputs>& batches) override {
-    std::vector<std::vector<Tensor>> answers;
-    engine_.run(draft_with(precisions), batches,
-                [&](std::vector<Tensor> outputs) { answers.push_back(std::move(outputs)); });
-    return answers;
+    return smooth_outputs(draft_with(precisions), batches, engine_);
   }
 
   std::vector<LayerTimes> time(const std::vector<LayerPrecisions>& forms, const Inputs& inputs) override {
@@ -117,10 +110,13 @@ class DraftNarrower : public ClusterNarrower {
  private:
   const native::Layer& layer_of(const WeightUse& use) const { return *draft_[use.readers.front()].layer(); }
 
+  void set_byte_scale(ValueId value, const ByteScale& bytes) {
+    calibrated_[source_of(value, draft_)] = {{bytes.scale, bytes.zero_point},
+                                             native::TrustedRange{bytes.lowest, bytes.highest, bytes.least_peak}};
+  }
+
   bool can_multiply_integers(const WeightUse& use) const {
     if (!use.is_of_one_layer || use.matrix.depth() > native::kMostIntegerDepth) return false;
-    // Calibration sees only what a call makes once.
-    if (draft_[use.readers.front()].is_nested) return false;
     const std::optional<ValueId> bias = layer_of(use).bias;
     const bool has_finite_bias = !bias || std::isfinite(largest_magnitude(draft_.values[*bias].constant));
     return has_finite_bias && LayerGeometry(draft_, use).input_channels > 0;
@@ -178,7 +174,8 @@ class DraftNarrower : public ClusterNarrower {
       const DraftStep& step = draft_[use.readers.front()];
       layers_.push_back({step.node, use.matrix.weights.size(), types_of(use), step.as<step::Dense>() != nullptr});
       for (const int reader : use.readers) layers_.back().readers.push_back(draft_[reader].node);
-      layers_.back().knows_its_inputs = channels_.contains(i) || (can_multiply_integers(use) && reads_bytes(use));
+      layers_.back().knows_its_inputs = calibrations_[i] || (can_multiply_integers(use) && reads_bytes(use));
+      layers_.back().values = use.matrix.weights;
     }
   }
 
@@ -194,9 +191,12 @@ class DraftNarrower : public ClusterNarrower {
       std::optional<NarrowWeight> exact = as_exact_int8(use.matrix);
       return {exact ? std::move(*exact) : round_to_int8(use.matrix, {.factors = evening_factors(use.matrix)})};
     }
-    const auto statistics = channels_.find(layer);
-    return integer_form(draft_, use, type, statistics == channels_.end() ? nullptr : &statistics->second,
-                        !reads_bytes(use));
+    return integer_form(draft_, use, type, calibrations_[layer], !reads_bytes(use));
+  }
+
+  const IntegerForm& form_of(size_t layer, LayerType type) {
+    if (!forms_.contains({layer, type})) forms_[{layer, type}] = make_form(layer, type);
+    return forms_[{layer, type}];
   }
 
   Draft draft_with(const LayerPrecisions& precisions) {
@@ -210,8 +210,7 @@ class DraftNarrower : public ClusterNarrower {
         draft.edit(use.readers.front(),
                    [&](DraftStep& step) { step.layer()->arithmetic = rounding_arithmetic_of(type); });
       if (type == LayerType::Tf32Products) continue;
-      if (!forms_.contains({i, type})) forms_[{i, type}] = make_form(i, type);
-      const IntegerForm& form = forms_[{i, type}];
+      const IntegerForm& form = form_of(i, type);
       draft.values[use.value].narrow = form.weights;
       if (computes_in_float32(type)) {
         draft.values[use.value].widens_at_load = precisions.widens_at_load && use.is_multiplied;
@@ -234,12 +233,11 @@ class DraftNarrower : public ClusterNarrower {
   Draft draft_;
   /// One for each layer.
   std::vector<WeightUse> uses_;
+  std::vector<LayerCalibration> calibrations_;
   std::vector<NarrowableLayer> layers_;
   /// Those that the model has, and those from calibration.
   Quantizations quantizations_;
   Quantizations calibrated_;
-  /// Of each layer's inputs.
-  std::map<size_t, ChannelStatistics> channels_;
   std::map<std::pair<size_t, LayerType>, IntegerForm> forms_;
   TrialEngine engine_;
 };

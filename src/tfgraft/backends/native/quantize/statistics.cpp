@@ -41,6 +41,19 @@ void ChannelStatistics::add(std::span<const float> rows) {
   }
 }
 
+std::vector<float> ChannelStatistics::means() const {
+  std::vector<float> means;
+  for (size_t i = 0; rows_ > 0 && i < sums_.size(); ++i) means.push_back(static_cast<float>(sums_[i] / rows_));
+  return means;
+}
+
+std::vector<float> ChannelStatistics::magnitudes() const {
+  std::vector<float> magnitudes;
+  for (size_t i = 0; rows_ > 0 && i < squares_.size(); ++i)
+    magnitudes.push_back(static_cast<float>(std::sqrt(squares_[i] / rows_)));
+  return magnitudes;
+}
+
 void Histogram::add(std::span<const float> numbers) {
   for (const float number : numbers) ++counts_[std::bit_cast<uint32_t>(number) >> 16U];
 }

@@ -1,6 +1,7 @@
 // What calibration learns of one tensor.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <vector>
@@ -15,9 +16,9 @@ class ChannelStatistics {
   explicit ChannelStatistics(int64_t channels) : sums_(channels), squares_(channels) {}
 
   void add(std::span<const float> rows);
-  double mean(int64_t channel) const { return rows_ == 0 ? 0 : sums_.at(channel) / rows_; }
-  /// Over all rows.
-  const std::vector<double>& squares() const { return squares_; }
+  /// These two are empty if there was no row. A magnitude is a root mean square.
+  std::vector<float> means() const;
+  std::vector<float> magnitudes() const;
 
  private:
   double rows_ = 0;
@@ -29,6 +30,7 @@ class ChannelStatistics {
 class Histogram {
  public:
   void add(std::span<const float> numbers);
+  bool is_empty() const { return std::ranges::max(counts_) == 0; }
   /// With the least squared error, of rounding and clipping together. Nothing if a number was not finite.
   std::optional<native::Quantization> best_quantization() const;
   /// How far these numbers would reach if they all grew until clipping cost a few percent.

@@ -4,6 +4,7 @@
 
 #include "engine/cpu/system/threads.h"
 #include "engine/cuda/device.h"
+#include "engine/host/flow/observation.h"
 #include "engine/run/profile.h"
 #include "kernels/kernels.h"
 #include "runtime/native/program.h"
@@ -102,8 +103,16 @@ std::shared_ptr<const LoadedDraft> TrialEngine::load(const Draft& draft) {
   return loaded;
 }
 
-void TrialEngine::run(const Draft& draft, const std::vector<Tensors>& batches,
-                      const std::function<void(Tensors)>& take) try {
+void TrialEngine::run(Draft draft, const std::vector<Tensors>& batches, const std::function<void(Tensors)>& take,
+                      const std::vector<Watch>& watches, const Observe& observe) try {
+  for (int64_t number = 0; const auto [reader, value] : watches) {
+    step::Host observation{native::kObserveOp, {value}};
+    observation.attributes.numbers[native::kObservedAttr] = {number++};
+    draft.add({{std::move(observation), draft[reader].node}, {}, draft[reader].position});
+  }
+  const native::Observer observer([&](int64_t number, const native::HostTensor& value) {
+    observe(number, value.sizes, value.elements<const float>());
+  });
   const std::shared_ptr<const LoadedDraft> loaded = load(draft);
   for (const Tensors& inputs : batches) take(PlannedDraft(loaded, inputs).run());
   last_ = loaded;

@@ -22,8 +22,17 @@ class TrialEngine {
   /// Whether this machine has what makes a layer of this type faster.
   bool gains_from(LayerType type) const;
 
+  /// A float32 value, which is shown each time that the step runs.
+  struct Watch {
+    StepId step;
+    ValueId value;
+  };
+  /// Is given a place among the watches, and elements that last only until it returns.
+  using Observe = std::function<void(size_t watch, const Ints& sizes, std::span<const float> elements)>;
+
   /// Calls `take` with the outputs for each batch.
-  void run(const Draft& draft, const std::vector<Tensors>& batches, const std::function<void(Tensors)>& take);
+  void run(Draft draft, const std::vector<Tensors>& batches, const std::function<void(Tensors)>& take,
+           const std::vector<Watch>& watches = {}, const Observe& observe = {});
 
   struct Times {
     double seconds;
