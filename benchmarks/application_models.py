@@ -60,7 +60,11 @@ def sentiment() -> Application:
     stack = [layers.Embedding(5002, 64), layers.Conv1D(128, 5, activation="relu"), layers.GlobalMaxPooling1D()]
     network = keras.Sequential([*stack, layers.Dense(3, "softmax")])
     return Application(
-        lambda text: {"y": network(split(text))}, [split, network], {"text": [None]}, lambda n: {"text": sentences(n)}, 8
+        lambda text: {"y": network(split(text))},
+        [split, network],
+        {"text": [None]},
+        lambda n: {"text": sentences(n)},
+        8,
     )
 
 
@@ -83,7 +87,10 @@ def click_rate() -> Application:
     features |= {name: tf.io.FixedLenFeature([1], tf.int64) for name in counts}
     lookup = layers.StringLookup(vocabulary=[str(n) for n in range(90)], num_oov_indices=4)
     hashing, crossing = layers.Hashing(20_000), layers.HashedCrossing(1000, output_mode="one_hot")
-    bins, scaling = layers.Discretization([1, 3, 10, 30], output_mode="one_hot"), layers.Normalization(mean=9, variance=80)
+    bins, scaling = (
+        layers.Discretization([1, 3, 10, 30], output_mode="one_hot"),
+        layers.Normalization(mean=9, variance=80),
+    )
     vectors = table(20_000, 16)
     deep = keras.Sequential([layers.Dense(128, "relu"), layers.Dense(64, "relu"), layers.Dense(1)])
     wide = layers.Dense(1)
@@ -161,11 +168,15 @@ def translation(width: int = 128, words: int = 4000, beams: int = 4, steps: int 
 def fixed_cache_decoder(depth: int = 3, width: int = 256, heads: int = 4, longest: int = 64) -> Application:
     """Greedy decoding until an end token, with a cache of a fixed size that each step scatters into."""
     words, places = table(5000, width), table(longest, width)
-    blocks = [[matrix(width, width) for _ in range(4)] + [matrix(width, 1024), matrix(512, width)] for _ in range(depth)]
+    blocks = [
+        [matrix(width, width) for _ in range(4)] + [matrix(width, 1024), matrix(512, width)] for _ in range(depth)
+    ]
 
     def layer(x: Any, at: Any, cache: list[Any], weights: list[Any]) -> tuple[Any, list[Any]]:
         query, key, value = (tf.reshape(rms_norm(x) @ each, [-1, heads, width // heads]) for each in weights[:3])
-        keys, values = (tf.tensor_scatter_nd_update(old, [[at]], [new]) for old, new in zip(cache, (key, value), strict=True))
+        keys, values = (
+            tf.tensor_scatter_nd_update(old, [[at]], [new]) for old, new in zip(cache, (key, value), strict=True)
+        )
         scores = tf.where(tf.range(longest) <= at, tf.einsum("bhd,tbhd->bht", query, keys) / 8, -1e9)
         x += tf.reshape(tf.einsum("bht,tbhd->bhd", tf.nn.softmax(scores), values), [-1, width]) @ weights[3]
         gate, up = tf.split(rms_norm(x) @ weights[4], 2, -1)

@@ -44,7 +44,7 @@ def step(token: Any, cache: Any) -> dict[str, Any]:
 def export_decoder(original: Path, samples: Path) -> None:
     inputs = [tf.TensorSpec([1], tf.int32, "token"), tf.TensorSpec(CACHE, tf.float32, "cache")]
     tf.saved_model.save(tf.Module(), str(original), tf.function(step, autograph=False).get_concrete_function(*inputs))
-    np.savez(samples, token=np.int32([7]), cache=random.normal(size=CACHE).astype("float32"))
+    np.savez(samples, token=np.array([7], "int32"), cache=random.normal(size=CACHE).astype("float32"))
 
 
 def main(folder: Path) -> None:

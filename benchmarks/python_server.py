@@ -13,7 +13,7 @@ def load(folder: str, runtime: str) -> Callable[[Any], Any]:
     if runtime == "engine":
         import tfgraft_runtime
 
-        return tfgraft_runtime.load(folder).serve  # type: ignore[no-any-return]
+        return tfgraft_runtime.load(folder).serve
     import tensorflow as tf
 
     model = tf.saved_model.load(folder)

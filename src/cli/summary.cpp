@@ -7,6 +7,8 @@
 #include <cmath>
 #include <set>
 
+#include "program/stored_form.h"
+
 namespace tfgraft::cli {
 namespace {
 
@@ -160,7 +162,7 @@ class Summary {
   }
 
   static bool is_wholly_native(const Report& offload) {
-    const auto is_native = [](const Report& cluster) { return cluster["backend"] == "native"; };
+    const auto is_native = [](const Report& cluster) { return cluster["backend"] == stored_form::kNativeBackend; };
     return offload["in_tensorflow"].empty() && !offload["clusters"].empty() &&
            std::all_of(offload["clusters"].begin(), offload["clusters"].end(), is_native);
   }
@@ -199,10 +201,12 @@ class Summary {
     for (const Report& cluster : clusters) backends.insert(text(cluster.value("backend", offload["backend"])));
     if (offload.contains("choice")) choice(offload);
     if (offload.contains("device")) device(offload["device"]);
-    // Beside a measured share of the time, that of the multiply-adds would mislead.
+    // The share of the multiply-adds would mislead beside a measured share of the time, or in a model that has none.
     const bool is_timed = offload.contains("choice") && offload["choice"].contains("costs");
-    const std::string work =
-        is_timed ? "" : fmt::format("{:.0f}% of the multiply-adds, ", 100 * offload["work_share"].get<double>());
+    const bool lacks_products = offload["work_share"] == 0 && !clusters.empty();
+    const std::string work = is_timed || lacks_products ? ""
+                                                        : fmt::format("{:.0f}% of the multiply-adds, ",
+                                                                      100 * offload["work_share"].get<double>());
     line("{}{}{}: {}{} of {} nodes, in {}", verb, backends.empty() ? "" : " to ", absl::StrJoin(backends, " and "),
          work, text(offload["nodes_offloaded"]), text(offload["nodes_total"]), counted(clusters.size(), "cluster"));
     for (size_t shown = 0; const Report& cluster : clusters) {

@@ -19,7 +19,7 @@ namespace tfgraft::native {
 namespace vnni {
 void multiply_integers(const IntegerProduct& product);
 void multiply_int16(const PanelProduct& product);
-}
+}  // namespace vnni
 namespace dotprod {
 void multiply_integers(const IntegerProduct& product);
 }

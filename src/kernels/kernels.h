@@ -70,7 +70,9 @@ struct RowRounding {
 
 /// Between rows of so many pairs, in floats. It leaves room for a last vector, and is an odd number of cache lines, so
 /// that the rows of a tile fall in different sets of the cache.
-constexpr int64_t stride_of_pairs(int64_t pairs) { return ((pairs + (3 * kMostLanes / 2) - 1) / kMostLanes | 1) * kMostLanes; }
+constexpr int64_t stride_of_pairs(int64_t pairs) {
+  return ((pairs + (3 * kMostLanes / 2) - 1) / kMostLanes | 1) * kMostLanes;
+}
 
 constexpr int kNibblesOfWord = 8;
 

@@ -36,7 +36,8 @@ void multiply_along(ScaledAxis axis, const float* numbers, int64_t first, std::s
 
 }  // namespace
 
-NarrowWeights::NarrowWeights(const Sizes& format, int64_t count, std::string_view bytes) : count_(count), bytes_(bytes.data()) {
+NarrowWeights::NarrowWeights(const Sizes& format, int64_t count, std::string_view bytes)
+    : count_(count), bytes_(bytes.data()) {
   const bool is_known = format.size() == 5 && format[0] >= static_cast<int64_t>(Encoding::Int8) &&
                         format[0] <= static_cast<int64_t>(Encoding::Int4);
   if (is_known) format_ = {static_cast<Encoding>(format[0]), {format[1], format[2]}, {format[3], format[4]}};
@@ -59,13 +60,17 @@ void NarrowWeights::widen(int64_t first, std::span<float> out) const {
   const auto* halves = reinterpret_cast<const uint16_t*>(elements());
   switch (format_.encoding) {
     case Encoding::Int4: widen_int4(first, out); break;
-    case Encoding::Int8: std::copy_n(reinterpret_cast<const int8_t*>(elements()) + first, out.size(), out.begin()); break;
+    case Encoding::Int8:
+      std::copy_n(reinterpret_cast<const int8_t*>(elements()) + first, out.size(), out.begin());
+      break;
     case Encoding::Int16: std::copy_n(reinterpret_cast<const int16_t*>(halves) + first, out.size(), out.begin()); break;
     case Encoding::Float16:
-      std::transform(halves + first, halves + first + out.size(), out.begin(), [](uint16_t bits) { return from_float16(bits); });
+      std::transform(halves + first, halves + first + out.size(), out.begin(),
+                     [](uint16_t bits) { return from_float16(bits); });
       break;
     default:
-      std::transform(halves + first, halves + first + out.size(), out.begin(), [](uint16_t bits) { return from_bfloat16(bits); });
+      std::transform(halves + first, halves + first + out.size(), out.begin(),
+                     [](uint16_t bits) { return from_bfloat16(bits); });
   }
   multiply_along(format_.channels, floats(), first, out);
   multiply_along(format_.depth, depth_factors().data(), first, out);

@@ -76,8 +76,7 @@ std::string complaint_of(const Engine& engine, const Tensors& request) {
 }
 
 /// Each bad request must be refused in the CPU's words, and leave the next one sound.
-void expect_refusals(std::string_view text,  const Tensors& good,
-                     const std::vector<Tensors>& bad_requests) {
+void expect_refusals(std::string_view text, const Tensors& good, const std::vector<Tensors>& bad_requests) {
   Engines engines(program_for(text, good));
   for (const Tensors& bad : bad_requests) {
     const std::string complaint = complaint_of(engines.cpu, bad);

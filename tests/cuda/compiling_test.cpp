@@ -52,13 +52,14 @@ std::vector<Kernel> kernels_for(int capability) {
       kernels.push_back({"formula.cuh", "ElementwiseKernel<Formula>", source_of(all.formula, all.input_types())});
   }
   using Names = std::vector<std::string>;
-  const Names multipliers = capability < kAmpere ? Names{"PlainFloat32"} : Names{"SplitFloat32", "Tf32", "Float16", "BFloat16"};
+  const Names multipliers =
+      capability < kAmpere ? Names{"PlainFloat32"} : Names{"SplitFloat32", "Tf32", "Float16", "BFloat16"};
   for (const std::string& multiplier : multipliers) {
     const bool has_every_form = setting.has_real_sizes || multiplier == multipliers.front();
     for (size_t tile = has_every_form ? 0 : std::size(kProductTiles) - 1; tile < std::size(kProductTiles); ++tile)
-      kernels.push_back({"product.cuh", "ProductKernel<" + multiplier + ", " + std::to_string(tile) + ", NoActivation>"});
-    if (multiplier == multipliers.front())
-      kernels.push_back({"attention.cuh", "AttentionKernel<" + multiplier + '>'});
+      kernels.push_back(
+          {"product.cuh", "ProductKernel<" + multiplier + ", " + std::to_string(tile) + ", NoActivation>"});
+    if (multiplier == multipliers.front()) kernels.push_back({"attention.cuh", "AttentionKernel<" + multiplier + '>'});
   }
   return kernels;
 }
@@ -86,7 +87,8 @@ TEST_P(RealNvrtc, CompilesEveryKernel) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Capability, RealNvrtc, ::testing::Values(75, 80, 90, 120), ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Capability, RealNvrtc, ::testing::Values(75, 80, 90, 120),
+                         ::testing::PrintToStringParamName());
 
 TEST_F(WithNvrtc, AGpuThatIsNewerThanNvrtcGetsPtx) {
   const KernelCompiler compiler(setting.nvrtc_paths, {});

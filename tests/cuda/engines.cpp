@@ -78,13 +78,15 @@ Tensors Engine::answer(const PlannedProgram& planned, const Tensors& inputs) {
   return outputs;
 }
 
-
 WatchedGpu::WatchedGpu(const GpuChoices& choices)
     : device_(cuda_device(
           [this](std::span<const Constant> constants) {
             return std::make_unique<CountingCpu>(constants, launches_on_cpu_);
           },
-          [this](const std::string& reason) { const std::scoped_lock lock(mutex_); fallbacks_.insert(reason); },
+          [this](const std::string& reason) {
+            const std::scoped_lock lock(mutex_);
+            fallbacks_.insert(reason);
+          },
           traits_for(choices))) {}
 
 WatchedGpu::~WatchedGpu() { EXPECT_THAT(fallbacks_, ::testing::IsEmpty()); }

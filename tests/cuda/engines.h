@@ -37,8 +37,8 @@ struct GpuChoices {
   bool acts_as_turing = false;
 };
 
-
-/// The CUDA device, watched. A test that has not taken the reasons for its fallbacks fails, so that no test passes on the CPU alone.
+/// The CUDA device, watched. A test that has not taken the reasons for its fallbacks fails, so that no test passes on
+/// the CPU alone.
 class WatchedGpu {
  public:
   explicit WatchedGpu(const GpuChoices& choices = {});

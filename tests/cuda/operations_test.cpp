@@ -17,7 +17,8 @@ namespace {
 /// A list of them, as a tensor of these sizes in which -1 stands for its length.
 Tensor awkward_numbers(Type type, Sizes sizes) {
   std::vector<float> floats{NAN, 0x1p31F, 0x1p63F};
-  for (const float size : {0.F, 1e-40F, 1e-8F, 0.3F, 0.5F, 1.F, 1.5F, 2.F, 2.5F, 7.F, 20.F, 100.F, 1e20F, FLT_MAX, INFINITY})
+  for (const float size :
+       {0.F, 1e-40F, 1e-8F, 0.3F, 0.5F, 1.F, 1.5F, 2.F, 2.5F, 7.F, 20.F, 100.F, 1e20F, FLT_MAX, INFINITY})
     floats.insert(floats.end(), {size, -size});
   Sizes integers{0, 1, -1, 2, -7, 7, 31, 32, 64, 255, 16777217, INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN};
   if (type == Type::Bool) integers = {0, 1};
@@ -78,7 +79,8 @@ TEST(CudaOperations, EachMeansWhatItDoesOnTheCpu) {
 }
 
 TEST(CudaOperations, NeitherNanNorTheOtherInfinityIsAnExtreme) {
-  const Tensors request{floats_of({4, 3}, {NAN, 2, 2, -INFINITY, -INFINITY, -FLT_MAX, NAN, NAN, NAN, 0, -0.F, INFINITY})};
+  const Tensors request{
+      floats_of({4, 3}, {NAN, 2, 2, -INFINITY, -INFINITY, -FLT_MAX, NAN, NAN, NAN, 0, -0.F, INFINITY})};
   Engines engines(program_for(R"(x = input(f32)
                                  last = int(-1)
                                  largest = ArgMax(x,last) output_type=2

@@ -14,7 +14,8 @@ namespace {
 /// x times these weights, with nothing else.
 Program dense_layer(const Tensor& weights, const Arithmetic& arithmetic = {}) {
   Program program = program_for("x = input(f32)\n w = random(1)\n y = Dense(x,w) depth_axes=1\n output(y)", {});
-  *program.steps[0].as<step::Constant>() = {.sizes = weights.sizes, .bytes = std::string(weights.data(), weights.bytes())};
+  *program.steps[0].as<step::Constant>() = {.sizes = weights.sizes,
+                                            .bytes = std::string(weights.data(), weights.bytes())};
   program.steps[1].layer()->arithmetic = arithmetic;
   return program;
 }
@@ -43,7 +44,8 @@ TEST(CudaPrecision, ALongSumOfPositiveTermsKeepsFloat32) {
     for (float& number : tensor->floats()) number = std::abs(number);
   }
   // One block takes the whole depth. Sums that were left to the tensor cores would be off by over 1e-5.
-  EXPECT_LT(relative_error(gpu_answer(dense_layer(weights), x, {.multiprocessors = 1}), reference_answer(weights, x)), 2e-6);
+  EXPECT_LT(relative_error(gpu_answer(dense_layer(weights), x, {.multiprocessors = 1}), reference_answer(weights, x)),
+            2e-6);
 }
 
 TEST(CudaPrecision, EachChoiceHasTheErrorOfItsType) {
@@ -84,7 +86,8 @@ TEST(CudaPrecision, AWeightThatFloat16CannotHoldSendsThePlanToTheCpu) {
 
 TEST(CudaPrecision, WeightsInFloat16RoundToTheNearest) {
   if (!gpu_has_tensor_cores()) GTEST_SKIP() << "this GPU multiplies only float32";
-  const Program layer = dense_layer(floats_of({1, 6}, {1 + 0x1p-11F, 1 + 0x3p-11F, -65519, 0x3p-25F, 0x1p-25F, 0x7ffp-25F}), Float16Arithmetic());
+  const Program layer = dense_layer(
+      floats_of({1, 6}, {1 + 0x1p-11F, 1 + 0x3p-11F, -65519, 0x3p-25F, 0x1p-25F, 0x7ffp-25F}), Float16Arithmetic());
   EXPECT_EQ(gpu_answer(layer, floats_of({1, 1}, {1})),
             floats_of({1, 6}, {1, 1 + 0x1p-9F, -65504, 0x1p-23F, 0, 0x1p-14F}));
 }

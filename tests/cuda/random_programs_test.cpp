@@ -74,8 +74,9 @@ class RandomNetwork {
     const std::string sliding = " padding=SAME strides=" + sides(3);
     const std::string small = add("Convolution(" + x.name + ',' + taps + ')' + sliding);
     const std::string sizes = add("Shape(" + x.name + ") out_type=1");
-    return {add("TransposedConvolution(" + small + ',' + taps + ',' + x.name + ',' + sizes + ") has_residual=1" + sliding),
-            x.channels};
+    return {
+        add("TransposedConvolution(" + small + ',' + taps + ',' + x.name + ',' + sizes + ") has_residual=1" + sliding),
+        x.channels};
   }
 
   Image dense(const Image& x) {
@@ -104,9 +105,13 @@ class RandomNetwork {
   }
 
   void add_layer() {
-    constexpr Image (RandomNetwork::*kLayers[])(const Image&) = {
-        &RandomNetwork::convolution, &RandomNetwork::depthwise, &RandomNetwork::down_and_up,       &RandomNetwork::dense,
-        &RandomNetwork::pool,        &RandomNetwork::moved,     &RandomNetwork::scaled_by_its_peak};
+    constexpr Image (RandomNetwork::* kLayers[])(const Image&) = {&RandomNetwork::convolution,
+                                                                  &RandomNetwork::depthwise,
+                                                                  &RandomNetwork::down_and_up,
+                                                                  &RandomNetwork::dense,
+                                                                  &RandomNetwork::pool,
+                                                                  &RandomNetwork::moved,
+                                                                  &RandomNetwork::scaled_by_its_peak};
     const int latest = static_cast<int>(images_.size()) - 1;
     const Image x = images_[pick(0, 2) == 0 ? pick(0, latest) : latest];
     images_.push_back((this->*kLayers[pick(0, std::size(kLayers) - 1)])(x));

@@ -93,8 +93,8 @@ void read_pattern(std::string_view bytes) {
 }
 
 constexpr std::pair<char, void (*)(std::string_view)> kReaders[] = {
-    {'E', read_example}, {'P', read_picture}, {'W', read_wav},
-    {'B', read_base64},  {'U', read_utf8},    {'R', read_pattern}, {'N', read_number},
+    {'E', read_example}, {'P', read_picture}, {'W', read_wav},    {'B', read_base64},
+    {'U', read_utf8},    {'R', read_pattern}, {'N', read_number},
 };
 
 }  // namespace

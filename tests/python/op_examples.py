@@ -462,6 +462,13 @@ STATE = [
     op.TensorListStack(op.TensorListSetItem(op.TensorListReserve(-1, 2, **LIST_TYPE), 1, X), -1, **LIST_TYPE),
     op.TensorListStack(op.TensorListPushBack(op.EmptyTensorList(-1, -1, **LIST_TYPE), X), -1, **LIST_TYPE),
     op.TensorListLength(LIST),
+    op.TensorListStack(op.TensorListResize(LIST, 3), -1, **LIST_TYPE),
+    op.TensorListPopBack(LIST, -1, **LIST_TYPE)[1],
+    op.TensorListGather(LIST, indices("h", 2), -1, **LIST_TYPE),
+    op.TensorListConcatV2(LIST, -1, np.zeros(0, "int64"), **LIST_TYPE),
+    op.TensorListStack(op.TensorListScatter(f32("2 n"), [2, 0], -1), -1, **LIST_TYPE),
+    op.TensorListStack(op.TensorListScatterV2(f32("2 n"), indices("2", 3), -1, 3), -1, **LIST_TYPE),
+    op.TensorListStack(op.TensorListScatterIntoExistingList(LIST, f32("1 b n"), indices("1", 3)), -1, **LIST_TYPE),
     op.TensorArrayGatherV3(ARRAY, [1, 0], WRITTEN, dtype=tf.float32),
     op.TensorArrayGatherV3(ARRAY, [1], op.TensorArrayScatterV3(ARRAY, [1, 0], f32("2 n"), ARRAY[1]), dtype=tf.float32),
     op.TensorArrayGatherV3(

@@ -117,7 +117,8 @@ def test_a_plan_replays_what_timing_chose(cli, tmp_path, goal):
     flags = ["--samples", tmp_path / "x.npz", "--tune", goal, "--report", tmp_path / "plan.json"]
     choice = cli("compile", model, "-o", tmp_path / "out.pb", *flags)["offload"]["choice"]
     assert (choice["by"], choice["goal"]) == ("timing", goal)
-    assert choice["costs"].keys() == {"load_seconds", "first_call_seconds", "memory_bytes", "tensorflow_share"}
+    costs = {"load_seconds", "first_call_seconds", "memory_bytes", "tensorflow_share"}
+    assert choice["costs"].keys() - {"tensorflow_ops"} == costs
     assert {"everything in TensorFlow", "OpenVINO wherever it can", "XLA wherever it can"} <= {
         step["change"] for step in choice["steps"]
     }
@@ -158,6 +159,7 @@ def test_a_plan_sets_backends_and_schedules_and_must_fit_the_model(cli, model, t
     ):
         cluster.update(backend=backend, schedule=dict(zip(["chunk_rows", "one_core"], schedule, strict=True)))
         followed = cli(*follow(report))["offload"]["clusters"][0]
+        assert followed["schedule"].pop("device", "cpu") == "cpu"
         assert (followed["backend"], followed["schedule"]) == (backend, cluster["schedule"])
         assert_close(run(tmp_path / "out.pb", "y:0", x=X[:5]), run(model, "y:0", x=X[:5]))
     cluster["nodes"].append("gone")

@@ -193,7 +193,8 @@ def test_equal_input_gives_equal_bytes(cli, model, tmp_path, backend):
 
 
 @pytest.mark.parametrize("v1_flow", [False, True], ids=["functional", "switch and merge"])
-def test_clusters_inside_loops_and_branches_store_a_weight_once(cli, tmp_path, v1_flow):
+@pytest.mark.parametrize(("flags", "clusters"), [([], 1), (["--exclude=FloorMod"], 3)], ids=["whole", "in parts"])
+def test_clusters_inside_loops_and_branches_store_a_weight_once(cli, tmp_path, v1_flow, flags, clusters):
     with graph_file(tmp_path / "in.pb", v1_flow):
         x, weights = v1.placeholder(tf.float32, [None, 200], "x"), tf.constant(normal(200, 200) / 14)
 
@@ -202,8 +203,9 @@ def test_clusters_inside_loops_and_branches_store_a_weight_once(cli, tmp_path, v
 
         tf.identity(tf.while_loop(lambda i, _: i < 3, step, [0, x @ weights])[1], "y")
     compiled, restored = tmp_path / "compiled.pb", tmp_path / "restored.pb"
-    report = cli("compile", tmp_path / "in.pb", "-o", compiled, "--backend=native", "--outputs=y", "--must-compile")
-    assert (ops(compiled).count("TfGraftCluster"), ops(compiled).count("MatMul")) == (3, 0)
+    flags = [*flags, "--backend=native", "--outputs=y", "--must-compile"]
+    report = cli("compile", tmp_path / "in.pb", "-o", compiled, *flags)
+    assert (ops(compiled).count("TfGraftCluster"), ops(compiled).count("MatMul")) == (clusters, 0)
     back = cli("restore", compiled, "-o", restored, "--all", "--outputs=y")
     assert max(report["output"]["bytes"], back["output"]["bytes"]) < 1.4 * report["input"]["bytes"]
     assert not any(node.op == "TfGraftCluster" for node in all_nodes(restored))

@@ -6,46 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from native import as_functions, compile_whole, conv
-from plugin import Counters
+from native import as_functions, compile_whole, conv, everywhere, flat, l2, with_types
 from stock import assert_close, dense, graph_file, normal, ops, run, v1
 from tfgraft._plugin import finish_profile, start_profile
-
-
-def l2(got, want):
-    return np.linalg.norm(got - want) / np.linalg.norm(want)
-
-
-def flat(parts):
-    return tf.concat([tf.reshape(part, [-1]) for part in parts], 0)
 
 
 def on_steps(*shape):
     """Weights that int8 holds exactly, over its whole range."""
     return np.random.default_rng(shape).integers(-127, 128, shape).astype("float32") / 512
-
-
-def with_types(cli, folder, type_of, *flags, to="int8"):
-    """Compiles in.pb to out.pb by a plan that gives each layer the type that its entry in a report asks for."""
-    words = ["compile", folder / "in.pb", "-o", folder / "out.pb", "--force", "--outputs=y", f"--precision={to}"]
-    plan = cli(*words, "--no-verify")
-    assert plan["offload"]["in_tensorflow"] == []
-    for layer in plan["precision"]["layers"]:
-        layer["type"] = type_of(layer)
-    (folder / "plan.json").write_text(json.dumps(plan))
-    return cli(*words, "--plan", folder / "plan.json", *flags)
-
-
-def everywhere(monkeypatch, model, x):
-    """The answers on each instruction set, with and without chains."""
-    answers = []
-    for isa, threads, cache in (("vnni", 2, 1024), ("avx512", 1, 1), ("avx2", 3, 8), ("baseline", 2, 32)):
-        for name, value in (("ISA", isa), ("THREADS", threads), ("CACHE_KIB", cache)):
-            monkeypatch.setenv(f"TFGRAFT_{name}", str(value))
-        counters = Counters()
-        answers.append(run(model, "y:0", x=x))
-        assert counters.compilations > 0, "an earlier program served, so the settings had no effect"
-    return answers
 
 
 def layers_of_every_kind(x):

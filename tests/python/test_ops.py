@@ -52,8 +52,10 @@ def test_every_entry_has_an_example_that_runs():
     assert len(entries) > 300
     runs = [example for example in EXAMPLES if any(built(example).answers.values())]
     shown = {node.op for example in runs for node in built(example).graph.node}
-    # The first two stand for a function's arguments and results, and are in no file. The others have no kernel to run.
+    # The first two stand for a function's arguments and results, and are in no file. The others have no kernel to run,
+    # but for XLA's, which test_control_flow.py tries.
     cannot_be_shown = {"_Arg", "_Retval", "_FusedDepthwiseConv2dNative", "PlaceholderV2"}
+    cannot_be_shown |= {"XlaDynamicSlice", "XlaDynamicUpdateSlice"}
     assert entries - shown == cannot_be_shown
 
 

@@ -1,4 +1,4 @@
-"""`tfgraft serve`, through TensorFlow Serving's own client. tests/server has the rules of JSON, batches and versions."""
+"""`tfgraft serve`, through TensorFlow Serving's own client. tests/server has the rules of JSON and versions."""
 
 import contextlib
 import gzip
@@ -340,10 +340,8 @@ def test_models_labels_and_policies_follow_the_config(native, tmp_path):
         return text_file(tmp_path / "config", f"model_config_list {{ {' '.join(configs)} }}")
 
     def labelled(number):
-        return config(
-            "m",
-            f'model_version_policy {{ specific {{ versions: [1, 2] }} }} version_labels {{ key: "stable" value: {number} }}',
-        )
+        label = f'version_labels {{ key: "stable" value: {number} }}'
+        return config("m", "model_version_policy { specific { versions: [1, 2] } } " + label)
 
     flags = (
         "--model_config_file_poll_wait_seconds=1",
@@ -485,7 +483,8 @@ def test_sigterm_finishes_what_is_in_flight(native, tmp_path):
 def test_tls_admits_only_known_clients(cli, native, tmp_path):
     def make_identity(name):
         files = tmp_path / f"{name}.key", tmp_path / f"{name}.pem"
-        words = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -addext subjectAltName=IP:127.0.0.1"
+        words = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
+        words += " -addext subjectAltName=IP:127.0.0.1"
         subprocess.run(
             [*words.split(), "-subj", f"/CN={name}", "-keyout", files[0], "-out", files[1]],
             check=True,

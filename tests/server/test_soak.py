@@ -127,8 +127,7 @@ def test_nothing_is_lost_and_memory_stays_flat(tmp_path, runtime):
 
     counts = sum((caller.counts for caller in callers), Counter())
     _, early, _, late = map(np.median, np.array_split(memory, 4))
-    print(
-        f"{runtime}: {counts.total()} requests {dict(counts)}; {early:.1f} MiB in the second quarter, {late:.1f} in the last"
-    )
+    print(f"{runtime}: {counts.total()} requests {dict(counts)}")
+    print(f"{early:.1f} MiB in the second quarter, {late:.1f} in the last")
     # One version that stayed in memory would be 6 MiB. A sanitizer keeps memory of its own.
     assert OTHER_BUILD or late < early + 5

@@ -1,5 +1,5 @@
-// Products of floats with weights that lie in memory in 4, 8 or 16 bits. With a few rows, a product takes as long as its
-// weights take to arrive, so they are widened in the registers. With more, a panel is widened once, into the cache.
+// Products of floats with weights that lie in memory in 4, 8 or 16 bits. With a few rows, a product takes as long as
+// its weights take to arrive, so they are widened in the registers. With more, a panel is widened once, into the cache.
 #include "kernels/isa/tiles.h"
 #include "program/narrow_weights.h"
 

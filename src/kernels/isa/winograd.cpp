@@ -95,7 +95,6 @@ constexpr float kLeastShareOfEnergy = 1.F / 4096;
 constexpr float kLeastEnergy = 1e-25F;
 constexpr float kMostEnergy = 1e30F;
 
-
 /// For the few tiles that the quick test leaves in doubt, as at the edge of a blank region.
 template <int Height, int Width>
 bool has_fair_windows(const WinogradTile& tile, const float* image, const int64_t (&offsets)[Height][Width],

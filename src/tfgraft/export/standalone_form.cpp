@@ -183,13 +183,13 @@ class EntryPointIndexer {
   int64_t number_of(Value value) {
     const bool is_constant = !numbers_.contains(value) && value.produced_by(op::Const);
     if (is_constant && can_be_indexed(value.node->attr<Tensor>("value")))
-      add_op(IndexedOp::Kind::Constant, shared_.constant(value.node->attr<Tensor>("value")), {}, {value});
+      append_op(IndexedOp::Kind::Constant, shared_.constant(value.node->attr<Tensor>("value")), {}, {value});
     // Another output of a node that is fed, for one.
     if (!numbers_.contains(value) && ops_left.empty()) ++ops_left[value.node->op().str()];
     return numbers_[value];
   }
 
-  void add_op(IndexedOp::Kind kind, int64_t target, std::span<const Value> inputs, const Values& results) {
+  void append_op(IndexedOp::Kind kind, int64_t target, std::span<const Value> inputs, const Values& results) {
     IndexedOp op{kind, target};
     for (const Value input : inputs) op.inputs.push_back(number_of(input));
     entry_point_.ops.push_back(std::move(op));
@@ -201,7 +201,7 @@ class EntryPointIndexer {
     const bool does_arithmetic = kind == IndexedOp::Kind::AssignAdd || kind == IndexedOp::Kind::AssignSub;
     const DType dtype = node.attr<DType>("dtype");
     if (!variable || (does_arithmetic && !is_index(dtype) && dtype != DType::F32 && dtype != DType::F64)) return false;
-    add_op(kind, *variable, node.inputs().subspan(1), node.outputs());
+    append_op(kind, *variable, node.inputs().subspan(1), node.outputs());
     return true;
   }
 
@@ -224,8 +224,8 @@ class EntryPointIndexer {
     if (op != op::TfGraftCluster || node.text("backend") != stored_form::kNativeBackend) return false;
     const std::span<const Value> stored = SharedParts::stored_inputs_of(node);
     if (!std::ranges::all_of(stored, [](Value input) { return input.produced_by(op::Const); })) return false;
-    add_op(IndexedOp::Kind::Cluster, shared_.cluster(node), node.inputs().first(node.num_inputs() - stored.size()),
-           node.outputs());
+    append_op(IndexedOp::Kind::Cluster, shared_.cluster(node), node.inputs().first(node.num_inputs() - stored.size()),
+              node.outputs());
     return true;
   }
 

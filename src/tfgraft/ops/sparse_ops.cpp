@@ -78,8 +78,8 @@ void sparse_reduction_shape(const Site& site) {
 }
 
 void sparse_product_shape(const Site& site) {
-  site.set({site.elements(2, 2)[site.node.flag("adjoint_a") ? 1 : 0],
-            site.dims(3, 2)[site.node.flag("adjoint_b") ? 0 : 1]});
+  site.set(
+      {site.elements(2, 2)[site.node.flag("adjoint_a") ? 1 : 0], site.dims(3, 2)[site.node.flag("adjoint_b") ? 0 : 1]});
 }
 
 /// The splits of each ragged axis are followed by the values, among the inputs and among the outputs.
@@ -112,12 +112,14 @@ constexpr OpEntry kSparseOps[] = {
      .shape = [](const Site& site) { site.set({Dim(), site.in(0).dims ? Dim(site.rank(0)) : Dim()}); }},
     {.names = "Unique UniqueWithCounts", .shape = unique_shape},
     {.names = "UniqueV2 UniqueWithCountsV2", .constants = {1}, .shape = unique_shape},
-    {.names = "ListDiff", .shape = [](const Site& site) { site.outputs[0].dims = site.outputs[1].dims = Dims{Dim::fresh()}; }},
+    {.names = "ListDiff",
+     .shape = [](const Site& site) { site.outputs[0].dims = site.outputs[1].dims = Dims{Dim::fresh()}; }},
     {.names = "DynamicPartition", .ranked = {0, 1}, .shape = partition_shape},
     {.names = "Bincount", .shape = [](const Site& site) { site.set(site.elements(1, 1)); }},
     {.names = "DenseBincount", .ranked = {0}, .shape = dense_bincount_shape},
     {.names = "SparseBincount", .shape = sparse_bincount_shape},
-    {.names = "RaggedBincount", .shape = [](const Site& site) { site.set({site.dims(0, 1)[0] - 1, site.elements(2, 1)[0]}); }},
+    {.names = "RaggedBincount",
+     .shape = [](const Site& site) { site.set({site.dims(0, 1)[0] - 1, site.elements(2, 1)[0]}); }},
     {.names = "RaggedRange", .shape = [](const Site& site) { site.outputs[0].dims = site.outputs[1].dims = Dims(1); }},
     {.names = "RaggedGather", .shape = ragged_gather_shape},
     {.names = "RaggedTensorToSparse", .shape = ragged_to_sparse_shape},
@@ -132,7 +134,8 @@ constexpr OpEntry kSparseOps[] = {
          }},
     {.names = "SparseToDense", .shape = [](const Site& site) { shape_from(site, 1); }},
     {.names = "ScatterNd", .shape = [](const Site& site) { shape_from(site, 2); }},
-    {.names = "TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMin TensorScatterMax", .shape = same_shape},
+    {.names = "TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMin TensorScatterMax",
+     .shape = same_shape},
     {.names = "SparseReshape",
      .shape =
          [](const Site& site) {

@@ -48,6 +48,8 @@ Report restore(const RestoreCommandOptions& options, const Console& console) {
   model.signatures.pop_back();
   model.pin_interface();
   run_passes(model, {.only = {pass::kPrune, pass::kTrimCalls}});
+  // Inlined calls wait for all their arguments, which would keep the clusters' packed weights beside the restored ones.
+  if (model.package) run_passes(model, {.only = {pass::kControlEdges, pass::kIdentities, pass::kPrune}});
   report["remaining"] = count_clusters(model, cluster_readers());
 
   report.update(write_checked(source, output, checker ? &*checker : nullptr, console));

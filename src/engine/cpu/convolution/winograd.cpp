@@ -181,7 +181,8 @@ bool has_blank_tap(Builder& builder, const View& filter, int64_t taps) {
 bool add_winograd(Builder& builder, const launch::Convolve& convolution, const LayerOutput& output) {
   const View& image = convolution.x;
   const WindowAxes& axes = convolution.axes;
-  const auto tiling = WinogradTiling::choose(axes, image.sizes[0], image.sizes.back(), output.result.sizes.back(), multiplies_int16(convolution));
+  const auto tiling = WinogradTiling::choose(axes, image.sizes[0], image.sizes.back(), output.result.sizes.back(),
+                                             multiplies_int16(convolution));
   if (!tiling || has_blank_tap(builder, convolution.kernel, axes[0].window * axes[1].window)) return false;
   builder.add(WinogradAction(builder, convolution, output, *tiling));
   return true;

@@ -39,11 +39,12 @@ std::optional<WinogradTiling> WinogradTiling::choose(const WindowAxes& axes, int
   for (int form = 0; form < kWinogradFormCount; ++form) {
     if (!fits_filter(kWinogradForms[form], axes)) continue;
     WinogradTiling tiling(form, axes);
-    tiling.is_int16_ = may_use_int16 && channels_in <= kInt16Depth && kWinogradForms[form].is_square && tiling.points() <= kMostInt16Points;
+    tiling.is_int16_ = may_use_int16 && channels_in <= kInt16Depth && kWinogradForms[form].is_square &&
+                       tiling.points() <= kMostInt16Points;
     const int64_t tiles = images * tiling.tiles_of_image();
-    const double cost =
-        static_cast<double>(tiling.points()) *
-        (product_cost(tiles, tiling.is_int16_) + (kPointCost * static_cast<double>(tiles * (channels_in + channels_out))));
+    const double cost = static_cast<double>(tiling.points()) *
+                        (product_cost(tiles, tiling.is_int16_) +
+                         (kPointCost * static_cast<double>(tiles * (channels_in + channels_out))));
     if (cost < least) best = tiling;
     least = std::min(least, cost);
   }

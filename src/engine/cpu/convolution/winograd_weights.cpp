@@ -38,7 +38,8 @@ const float* WinogradWeights::find_factors(Builder& builder, const View& filter)
   const PackedForm form{PackedForm::Kind::WinogradFactors, filter};
   return builder.find_or_pack<float>({filter}, form, channels_in_, [&](float* out) {
     std::fill_n(out, channels_in_, of_taps.empty() ? 1 : 0);
-    for (int64_t i = 0; i < std::ssize(of_taps); ++i) out[i % channels_in_] = std::max(out[i % channels_in_], of_taps[i]);
+    for (int64_t i = 0; i < std::ssize(of_taps); ++i)
+      out[i % channels_in_] = std::max(out[i % channels_in_], of_taps[i]);
   });
 }
 

@@ -34,7 +34,6 @@ struct FloatMultiplier {
   /// For int16: those of the tile's rows.
   const float* row_scales = nullptr;
 
-
   void prepare_left(std::span<int64_t> /*row_offsets*/) const {}
   void multiply(const GemmTile& tile) const;
   void finish(Range rows, Range columns) const;

@@ -63,13 +63,14 @@ inline bool multiplies_int16(const launch::Layer& layer) {
 void add_float_product(Builder& builder, const launch::Layer& layer, LayerProduct product, const LayerOutput& output);
 /// For bfloat16 and int16.
 void add_pair_product(Builder& builder, const launch::Layer& layer, const LayerProduct& product,
-                          const LayerOutput& output);
+                      const LayerOutput& output);
 void add_integer_product(Builder& builder, const launch::Layer& layer, LayerProduct product, const LayerOutput& output);
 
 inline void add_layer_product(Builder& builder, const launch::Layer& layer, const LayerProduct& product,
                               const LayerOutput& output) {
   if (layer.integers()) return add_integer_product(builder, layer, product, output);
-  if (multiplies_int16(layer) || multiplies_bfloat16(layer, builder.kernels())) return add_pair_product(builder, layer, product, output);
+  if (multiplies_int16(layer) || multiplies_bfloat16(layer, builder.kernels()))
+    return add_pair_product(builder, layer, product, output);
   add_float_product(builder, layer, product, output);
 }
 

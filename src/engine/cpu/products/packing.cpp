@@ -93,7 +93,8 @@ class Matrices {
   const float* depth_factors(const NarrowWeights& narrow) const {
     return builder_.find_or_pack<float>({constant_}, {Packed::DepthFactors, layout_}, depth(), [&](float* out) {
       const ScaledAxis axis = narrow.format().depth;
-      for (const int64_t row : row_offsets()) *out++ = axis.size == 0 ? 1 : narrow.depth_factors()[axis.position_of(row)];
+      for (const int64_t row : row_offsets())
+        *out++ = axis.size == 0 ? 1 : narrow.depth_factors()[axis.position_of(row)];
     });
   }
 
@@ -143,7 +144,8 @@ PackedMatrices pack_narrow(const NarrowWeights& narrow, const Matrices& matrices
     });
   });
   return {narrow.format().encoding, reinterpret_cast<const char*>(packed),
-          encoded_bytes(count_each, narrow.format().encoding), matrices.column_scales(narrow), matrices.padded_columns()};
+          encoded_bytes(count_each, narrow.format().encoding), matrices.column_scales(narrow),
+          matrices.padded_columns()};
 }
 
 /// As `NarrowPanel` describes it.
@@ -157,7 +159,8 @@ PackedMatrices pack_int4(const NarrowWeights& narrow, const Matrices& matrices) 
       const int64_t first = panels.first_column(panel);
       const int64_t padded = panels.padded_columns(panel);
       for (int64_t start = 0; start < std::ssize(rows); start += kInt4Group) {
-        char* group = out + (matrix * bytes_each) + encoded_bytes((first * std::ssize(rows)) + (start * padded), Encoding::Int4);
+        char* group =
+            out + (matrix * bytes_each) + encoded_bytes((first * std::ssize(rows)) + (start * padded), Encoding::Int4);
         for (int64_t i = 0; i < panels.columns(panel); ++i) {
           const int64_t column = matrices.column_offset(matrix, first + i);
           group[i] = static_cast<char>(narrow.group_scale(rows[start] + column));
@@ -243,8 +246,7 @@ SumLength longest_exact_sums(const PackedIntegers& packed, const Matrices& matri
 bool stays_narrow(const NarrowWeights& narrow, const Matrices& matrices, bool has_dense_rows) {
   const Encoding encoding = narrow.format().encoding;
   if (encoding == Encoding::Int16 || !matrices.have_scales_by_column(narrow)) return false;
-  if (encoding == Encoding::Int4 && !(has_dense_rows && matrices.have_channels_in_order(narrow)))
-    return false;
+  if (encoding == Encoding::Int4 && !(has_dense_rows && matrices.have_channels_in_order(narrow))) return false;
   return narrow.depth_factors().empty() || (has_dense_rows && matrices.have_factors_by_row(narrow));
 }
 

@@ -118,8 +118,12 @@ class PairLayer {
                                  .out = context.data<float>(output_.result) + channel,
                                  .bias = output_.bias_from(context, channel),
                                  .residual = output_.residual_from(context, channel)};
-    const FloatMultiplier floats{*kernels_, is_int16_ ? kernels_->multiply_int16 : kernels_->multiply_pairs,
-                                 operands, pairs_, gemm_.shape().out_stride, output_.activation};
+    const FloatMultiplier floats{*kernels_,
+                                 is_int16_ ? kernels_->multiply_int16 : kernels_->multiply_pairs,
+                                 operands,
+                                 pairs_,
+                                 gemm_.shape().out_stride,
+                                 output_.activation};
     gemm_.run_block(block, Multiplier{*this, context, block, rounded, floats});
   }
 
@@ -139,20 +143,21 @@ class PairLayer {
     for (int64_t panel = block.panels.begin; panel < block.panels.end; ++panel) {
       const int64_t column = panels.first_column(panel);
       const int64_t corner = (row * shape.out_stride) + column;
-      kernels_->multiply_unrounded({.left = data_of(context, block),
-                                    .row_offsets = &offset,
-                                    .rows = 1,
-                                    .segments = shape.segments.data(),
-                                    .segment_count = std::ssize(shape.segments),
-                                    .right = reinterpret_cast<const float*>(operands.packed.elements) + (column * pairs_),
-                                    .columns = panels.columns(panel),
-                                    .out = operands.out + corner,
-                                    .bias = operands.bias ? operands.bias + column : nullptr,
-                                    .residual = operands.residual ? operands.residual + corner : nullptr,
-                                    .clamp = output_.activation.clamp(),
-                                    .row_scales = &no_scale,
-.column_scales = operands.packed.scales + column},
-                                   packed_.depth_factors);
+      kernels_->multiply_unrounded(
+          {.left = data_of(context, block),
+           .row_offsets = &offset,
+           .rows = 1,
+           .segments = shape.segments.data(),
+           .segment_count = std::ssize(shape.segments),
+           .right = reinterpret_cast<const float*>(operands.packed.elements) + (column * pairs_),
+           .columns = panels.columns(panel),
+           .out = operands.out + corner,
+           .bias = operands.bias ? operands.bias + column : nullptr,
+           .residual = operands.residual ? operands.residual + corner : nullptr,
+           .clamp = output_.activation.clamp(),
+           .row_scales = &no_scale,
+           .column_scales = operands.packed.scales + column},
+          packed_.depth_factors);
     }
   }
 

@@ -90,7 +90,8 @@ class StagedPlan::Call {
   std::vector<TravellingBuffer> travellers_;
 };
 
-StagedPlan::StagedPlan(const Plan& plan, Schedule schedule, Device& cpu, Weights& weights, WorkspacePool& workspaces, int threads)
+StagedPlan::StagedPlan(const Plan& plan, Schedule schedule, Device& cpu, Weights& weights, WorkspacePool& workspaces,
+                       int threads)
     : plan_(plan),
       schedule_(std::move(schedule)),
       threads_(threads),

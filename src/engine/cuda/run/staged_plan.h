@@ -20,7 +20,8 @@ struct BadValue : std::exception {};
 class StagedPlan {
  public:
   /// All that it refers to must outlive this. Throws GpuError, and what the CPU throws for its stages.
-  StagedPlan(const Plan& plan, Schedule schedule, Device& cpu, Weights& weights, WorkspacePool& workspaces, int threads);
+  StagedPlan(const Plan& plan, Schedule schedule, Device& cpu, Weights& weights, WorkspacePool& workspaces,
+             int threads);
 
   /// As PreparedPlan::run. It also throws GpuError and BadValue.
   PreparedPlan::Outcome run(std::span<char* const> tensors, std::span<StepClock> clocks) const;

@@ -19,9 +19,9 @@ struct CropSample {
 /// Point `i` of `count` between two edges, where 0 and 1 are the first and the last pixel. Nothing if it is outside.
 std::optional<CropSample> crop_sample(float from, float to, int64_t i, int64_t count, int64_t pixels, bool nearest) {
   const auto last = static_cast<float>(pixels - 1);
-  const float place = count > 1
-                          ? (from * last) + (static_cast<float>(i) * ((to - from) * last / static_cast<float>(count - 1)))
-                          : 0.5F * (from + to) * last;
+  const float place =
+      count > 1 ? (from * last) + (static_cast<float>(i) * ((to - from) * last / static_cast<float>(count - 1)))
+                : 0.5F * (from + to) * last;
   if (!(place >= 0 && place <= last)) return std::nullopt;
   // A float cannot hold every pixel's number, so `last` may have been rounded up.
   const auto pixel = [&](float rounded) { return std::min(static_cast<int64_t>(rounded), pixels - 1); };
@@ -77,8 +77,7 @@ HostTensors crop_and_resize(HostCall& call, bool nearest, float outside) {
   for (const int64_t source : sources) {
     if (source < 0 || source >= images.sizes[0]) throw CodedError(Code::OutOfRange, "box_ind names no image");
   }
-  HostTensor result =
-      HostTensor::allocate(Type::Float32, requested({std::ssize(sources), grid[0], grid[1], channels}));
+  HostTensor result = HostTensor::allocate(Type::Float32, requested({std::ssize(sources), grid[0], grid[1], channels}));
   const std::span<float> all = result.elements<float>();
   const float* pixels = images.elements<float>().data();
 
@@ -107,10 +106,8 @@ HostTensors crop_and_resize(HostCall& call, bool nearest, float outside) {
 
 HostKernel prepare_crop(const HostNode& node) {
   require_types(node, Elements::Ordered);
-  return [nearest = node.attributes.text("method") == "nearest",
-          outside = node.attributes.real("extrapolation_value")](HostCall& call) {
-    return crop_and_resize(call, nearest, outside);
-  };
+  return [nearest = node.attributes.text("method") == "nearest", outside = node.attributes.real("extrapolation_value")](
+             HostCall& call) { return crop_and_resize(call, nearest, outside); };
 }
 
 }  // namespace

@@ -36,9 +36,9 @@ void require_types(const HostNode& node, Elements elements, std::string_view att
 
 std::vector<HostOp> data_ops() {
   std::vector<HostOp> all;
-  for (const auto family : {ordering_ops, set_ops, segment_ops, bincount_ops, gathering_ops, scattering_ops, band_ops,
-                            sequence_ops, division_ops, sparse_tensor_ops, ragged_tensor_ops, suppression_ops,
-                            cropping_ops, ctc_ops}) {
+  for (const auto family :
+       {ordering_ops, set_ops, segment_ops, bincount_ops, gathering_ops, scattering_ops, band_ops, sequence_ops,
+        division_ops, sparse_tensor_ops, ragged_tensor_ops, suppression_ops, cropping_ops, ctc_ops}) {
     for (const HostOp& entry : family()) all.push_back(entry);
   }
   return all;

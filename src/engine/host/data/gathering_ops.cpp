@@ -90,7 +90,8 @@ HostTensors partition_rows(HostCall& call, int part_count) {
   }
   HostTensors parts;
   for (const Sizes& own : rows)
-    parts.push_back(gathered(data, own, joined({{std::ssize(own)}, sizes_from(data, partitions.rank())}), call.threads));
+    parts.push_back(
+        gathered(data, own, joined({{std::ssize(own)}, sizes_from(data, partitions.rank())}), call.threads));
   return parts;
 }
 

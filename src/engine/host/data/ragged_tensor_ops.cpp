@@ -171,7 +171,8 @@ HostTensors ragged_to_dense(HostCall& call, const std::vector<std::string>& part
     Sizes deeper(requested({splits.back()}).front(), -1);
     for (size_t row = 0; row + 1 < splits.size(); ++row) {
       const auto start = deeper.begin() + splits[row];
-      if (places[row] >= 0) std::iota(start, start + std::min(width, splits[row + 1] - splits[row]), places[row] * width);
+      if (places[row] >= 0)
+        std::iota(start, start + std::min(width, splits[row + 1] - splits[row]), places[row] * width);
     }
     places = std::move(deeper);
   }

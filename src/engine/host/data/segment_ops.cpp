@@ -67,7 +67,8 @@ HostTensor reduce_segments(SegmentReduction reduction, const HostTensor& data, c
         if (next == first) {
           std::fill_n(to + (segment * length), length, reduction == SegmentReduction::Product ? 1 : 0);
         } else {
-          reduce_segment(reduction, from, std::span(rows).subspan(first, next - first), length, to + (segment * length));
+          reduce_segment(reduction, from, std::span(rows).subspan(first, next - first), length,
+                         to + (segment * length));
         }
       }
     });
@@ -96,8 +97,8 @@ HostKernel prepare_sparse_segments(const HostNode& node) {
     for (const int64_t row : rows) require_within(row, data.sizes.front(), "index");
     std::optional<int64_t> count;
     if (call.inputs.size() > 3) count = scalar_integer(call.input(3), "num_segments");
-    return {reduce_segments(reduction, data, rows, vector_of_integers(call.input(2), "segment_ids"), count,
-                            call.threads)};
+    return {
+        reduce_segments(reduction, data, rows, vector_of_integers(call.input(2), "segment_ids"), count, call.threads)};
   };
 }
 

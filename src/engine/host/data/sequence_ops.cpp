@@ -39,7 +39,8 @@ HostTensors make_range(HostCall& call) {
     const auto delta = call.input(2).scalar<Number>();
     require(!runs_away(start, limit, delta), "a range runs away from its limit");
     HostTensor result = HostTensor::allocate(type_for<Number>(), requested({range_length(start, limit, delta)}));
-    for (int64_t i = 0; Number& number : result.elements<Number>()) number = start + (static_cast<Number>(i++) * delta);
+    for (int64_t i = 0; Number & number : result.elements<Number>())
+      number = start + (static_cast<Number>(i++) * delta);
     return {result};
   });
 }
@@ -86,9 +87,8 @@ HostTensors make_ragged_range(HostCall& call, Type splits_type) {
 
 HostKernel prepare_ragged_range(const HostNode& node) {
   require_types(node, Elements::Numbers);
-  return [splits_type = node.attributes.type("Tsplits")](HostCall& call) {
-    return make_ragged_range(call, splits_type);
-  };
+  return
+      [splits_type = node.attributes.type("Tsplits")](HostCall& call) { return make_ragged_range(call, splits_type); };
 }
 
 HostTensors space_evenly(HostCall& call) {

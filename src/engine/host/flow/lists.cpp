@@ -10,7 +10,7 @@ namespace {
 using PartialShape = std::optional<Sizes>;
 
 /// A client may ask for any length, and each item takes memory even while it is unset.
-constexpr int64_t kLongestList = int64_t{1} << 26;
+constexpr int64_t kLongestList = int64_t{1} << 24;
 
 struct TensorList {
   Type type;
@@ -22,7 +22,7 @@ struct TensorList {
   int64_t length() const { return std::ssize(items); }
   void resize(int64_t length) {
     require(length >= 0, "the length of a list is negative");
-    if (length > kLongestList) throw CodedError(Code::ResourceExhausted, "a list would have more than 2^26 items");
+    if (length > kLongestList) throw CodedError(Code::ResourceExhausted, "a list would have more than 2^24 items");
     items.resize(length);
   }
 };

@@ -28,7 +28,6 @@ HostTensors sparse_tensor_of(const Sizes& splits, HostTensor values) {
           index_vector(Type::Int64, {std::ssize(splits) - 1, longest_row_of(splits)})};
 }
 
-
 Sizes checked_splits(const HostTensor& splits, int64_t count) {
   Sizes all = splits.ints();
   require(splits.rank() == 1 && !all.empty() && all.front() == 0 && all.back() == count && std::ranges::is_sorted(all),

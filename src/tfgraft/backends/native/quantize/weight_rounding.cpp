@@ -117,7 +117,8 @@ float round_column_to_int4(std::span<float> column, std::string& group_scales) {
   std::vector<float> steps;
   float scale = std::numeric_limits<float>::min();
   for (int64_t first = 0; first < std::ssize(column); first += native::kInt4Group)
-    scale = std::max(scale, std::abs(steps.emplace_back(best_step_of(column.subspan(first, native::kInt4Group)))) / INT8_MAX);
+    scale = std::max(scale,
+                     std::abs(steps.emplace_back(best_step_of(column.subspan(first, native::kInt4Group)))) / INT8_MAX);
   for (int64_t first = 0; const float step : steps) {
     // A group of small weights keeps the least step, and does not vanish.
     const float multiple = std::copysign(std::max(std::rint(std::abs(step) / scale), 1.F), step);
@@ -148,7 +149,9 @@ std::optional<RoundedColumns<Integer>> round_columns(const WeightMatrix& matrix,
     });
     if (rounded.scales.emplace_back(round(column)) == 0) return std::nullopt;
     rounded.integers.resize(weights.size());
-    matrix.for_each_in_column(channel, [&](int64_t k, int64_t at) { rounded.integers[at] = static_cast<Integer>(static_cast<int>(column[k])); });
+    matrix.for_each_in_column(channel, [&](int64_t k, int64_t at) {
+      rounded.integers[at] = static_cast<Integer>(static_cast<int>(column[k]));
+    });
   }
   return rounded;
 }
@@ -159,12 +162,14 @@ native::NarrowFormat scaled_format(Encoding encoding, const WeightMatrix& matrix
 
 /// For int8 and int16.
 template <class Integer>
-std::optional<NarrowWeight> round_and_pack(const WeightMatrix& matrix, const std::vector<float>& factors, const auto& round) {
+std::optional<NarrowWeight> round_and_pack(const WeightMatrix& matrix, const std::vector<float>& factors,
+                                           const auto& round) {
   std::optional<RoundedColumns<Integer>> rounded = round_columns<Integer>(matrix, factors, round);
   if (!rounded) return std::nullopt;
   const std::span<const Integer> integers = rounded->integers;
   return pack_weight(scaled_format(sizeof(Integer) == 1 ? Encoding::Int8 : Encoding::Int16, matrix, factors),
-                     std::move(rounded->scales), factors, {reinterpret_cast<const char*>(integers.data()), integers.size_bytes()});
+                     std::move(rounded->scales), factors,
+                     {reinterpret_cast<const char*>(integers.data()), integers.size_bytes()});
 }
 
 /// The size of each row as a share of the largest row's. It is 0 only for a row of zeros.
@@ -189,7 +194,6 @@ std::vector<float> sizes_of_rows(const WeightMatrix& matrix) {
 }
 
 }  // namespace
-
 
 float largest_magnitude(const Tensor& weights) {
   // Without their signs, floats are in the order of their bits, and a NaN comes last.
@@ -220,7 +224,8 @@ NarrowWeight round_to_int4(const WeightMatrix& matrix) {
   std::string elements;
   const auto round = [&](std::span<float> column) { return round_column_to_int4(column, elements); };
   auto [scales, integers] = round_columns<uint8_t>(matrix, factors, round).value();
-  for (size_t i = 0; i < integers.size(); i += 2) elements += static_cast<char>((integers[i] & 0xfU) | ((integers[i + 1] & 0xfU) << 4U));
+  for (size_t i = 0; i < integers.size(); i += 2)
+    elements += static_cast<char>((integers[i] & 0xfU) | ((integers[i + 1] & 0xfU) << 4U));
   return pack_weight(scaled_format(Encoding::Int4, matrix, factors), std::move(scales), factors, elements);
 }
 
