@@ -24,6 +24,8 @@ class Application:
     #: Makes a request with this many rows.
     draw: Callable[[int], Request]
     usual_rows: int = 1
+    #: Of the largest element. The original's own rounding to 16 bits needs more.
+    tolerance: float = 1e-4
 
 
 def matrix(*shape: int) -> Any:
@@ -244,7 +246,8 @@ def two_stage_detector(side: int = 256) -> Application:
         pixels = tf.image.convert_image_dtype(tf.io.decode_png(png[0], 3), tf.float32)
         maps, proposals = backbone(tf.image.resize_with_pad(pixels, side, side)[None])
         half = 0.1 * tf.exp(proposals[0, :, 1:3])
-        boxes = tf.clip_by_value(tf.concat([centres - half, centres + half], 1), 0, 1)
+        # At the very edge, a last bit would decide whether a crop's last row is inside the image.
+        boxes = tf.clip_by_value(tf.concat([centres - half, centres + half], 1), 0.001, 0.999)
         kept = tf.gather(boxes, tf.image.non_max_suppression(boxes, proposals[0, :, 0], 50, 0.6))
         classes = head(tf.image.crop_and_resize(maps, kept, tf.zeros_like(kept[:, 0], tf.int32), [4, 4]))
         return {"y": classes, "boxes": tf.boolean_mask(kept, tf.argmax(classes, 1) > 0)}
@@ -326,7 +329,7 @@ def forest(trees: int = 200, depth: int = 6) -> Application:
 
         roots = tf.zeros([tf.shape(x)[0], trees], tf.int32)
         (at,) = tf.while_loop(lambda _: True, descend, [roots], maximum_iterations=depth)
-        return {"y": tf.reduce_mean(tf.gather(leaves, at - nodes + tf.range(trees) * (nodes + 1)), 1)}
+        return {"y": tf.sigmoid(tf.reduce_mean(tf.gather(leaves, at - nodes + tf.range(trees) * (nodes + 1)), 1))}
 
     return Application(serve, [], {"x": [None, 20]}, lambda n: {"x": random.standard_normal([n, 20], "float32")}, 64)
 
@@ -361,9 +364,10 @@ def early_exit() -> Application:
         is_sure = tf.reduce_min(tf.reduce_max(tf.nn.softmax(head(hidden)), 1)) > 0.9
         return {"y": head(tf.cond(is_sure, lambda: hidden, lambda: halves[1](hidden)))}
 
-    return Application(
-        serve, [*halves, head], {"x": [None, 256]}, lambda n: {"x": random.standard_normal([n, 256], "float32")}, 8
-    )
+    def draw(rows: int) -> Request:
+        return {"x": random.standard_normal([rows, 256], "float32")}
+
+    return Application(serve, [*halves, head], {"x": [None, 256]}, draw, 8, tolerance=0.03)
 
 
 APPLICATIONS = {

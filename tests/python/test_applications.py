@@ -15,5 +15,5 @@ def test_an_application_runs_alone(cli, tmp_path, name):
     for rows in sorted({1, application.usual_rows}):
         request = application.draw(rows)
         expected = original(**request)
-        assert_close(in_tensorflow(**request), expected)
-        assert_close(alone(**request), expected)
+        assert_close(in_tensorflow(**request), expected, application.tolerance)
+        assert_close(alone(**request), expected, application.tolerance)

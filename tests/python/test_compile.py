@@ -193,7 +193,7 @@ def test_equal_input_gives_equal_bytes(cli, model, tmp_path, backend):
 
 
 @pytest.mark.parametrize("v1_flow", [False, True], ids=["functional", "switch and merge"])
-@pytest.mark.parametrize(("flags", "clusters"), [([], 1), (["--exclude=FloorMod"], 3)], ids=["whole", "in parts"])
+@pytest.mark.parametrize(("flags", "clusters"), [([], 1), (["--exclude=FloorMod"], 2)], ids=["whole", "in parts"])
 def test_clusters_inside_loops_and_branches_store_a_weight_once(cli, tmp_path, v1_flow, flags, clusters):
     with graph_file(tmp_path / "in.pb", v1_flow):
         x, weights = v1.placeholder(tf.float32, [None, 200], "x"), tf.constant(normal(200, 200) / 14)

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 import tfgraft_runtime
 from plugin import Counters
-from stock import assert_close, dense, load_signature, normal, ops, session, v1
+from stock import assert_close, dense, load_signature, normal, ops
 from tensorflow.compiler.tf2xla.python import xla
 
 ROWS = tf.TensorSpec([None, 8], name="x")
@@ -32,7 +32,7 @@ def loop(count, step, *state, shapes=None):
 def nested_loops_and_branches(x, count):
     def step(i, x):
         (inner,) = loop(i, lambda _, h: [tf.tanh(dense(h, 8))], x)
-        return [tf.cond(tf.equal(i % 2, 0), lambda: inner + x, lambda: -inner)]
+        return [tf.cond(tf.equal(i % 2, 0), lambda: inner + x, lambda: 1 - inner)]
 
     return loop(count, step, x)[0]
 
@@ -147,13 +147,10 @@ def test_a_loop_that_never_ends_stops_at_the_deadline(cli, tmp_path):
     def build(x):
         return tf.while_loop(lambda x: x[0, 0] < 2, lambda x: [tf.tanh(dense(x, 8))], [x])[0]
 
-    compile_alone(cli, tmp_path, build, ROWS, flags=["--no-verify"])
-    with session() as loaded:
-        signature = v1.saved_model.load(loaded, ["serve"], str(tmp_path / "out")).signature_def["serving_default"]
-        x, y = signature.inputs["x"].name, signature.outputs["y"].name
-        with pytest.raises(tf.errors.DeadlineExceededError):
-            loaded.run(y, {x: np.zeros([1, 8])}, v1.RunOptions(timeout_in_ms=100))
-        assert loaded.run(y, {x: np.full([1, 8], 3)})[0, 0] == 3
+    alone = compile_alone(cli, tmp_path, build, ROWS, flags=["--no-verify"])[2].with_timeout(0.1)
+    with pytest.raises(tfgraft_runtime.DeadlineExceededError):
+        alone(x=np.zeros([1, 8], "float32"))
+    assert alone(x=np.full([1, 8], 3, "float32"))["y"][0, 0] == 3
 
 
 def test_more_tokens_need_no_more_plans(cli, tmp_path):
@@ -168,7 +165,8 @@ def test_more_tokens_need_no_more_plans(cli, tmp_path):
 def test_a_stateful_recurrent_layer_carries_its_state_from_call_to_call(cli, tmp_path, layer):
     keras.utils.set_random_seed(0)
     network = keras.Sequential([keras.Input(batch_shape=[2, None, 8]), layer(6, stateful=True)])
-    models = compile_alone(cli, tmp_path, network, tf.TensorSpec([2, None, 8], name="x"), parts=[network])
+    variables = [each.value for each in [*network.variables, *network.layers[0].states]]
+    models = compile_alone(cli, tmp_path, network, tf.TensorSpec([2, None, 8], name="x"), parts=variables)
     for steps in (3, 1, 7):
         expected, *answers = (model(x=normal(2, steps, 8)) for model in models)
         assert_close(answers, [expected, expected])

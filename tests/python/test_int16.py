@@ -60,6 +60,8 @@ def test_products_of_odd_and_long_depths(cli, tmp_path, monkeypatch):
 def test_the_largest_sums_do_not_overflow(cli, tmp_path, monkeypatch):
     """A row that is parallel to a column has the largest product that their norms allow."""
     columns = np.concatenate([np.ones([2048, 1]), np.eye(2048, 1), np.sign(normal(2048, 2))], 1, dtype="float32")
+    # Weights that int8 holds exactly would be stored so.
+    columns += normal(2048, 4) / 1000
     ours, theirs = in_int16(cli, tmp_path, lambda x: x @ columns, [None, 2048])
     x = np.concatenate([columns.T, -columns.T])
     for got in everywhere(monkeypatch, ours, x):
@@ -109,7 +111,7 @@ def test_without_a_check_only_the_weights_are_narrowed(cli, tmp_path):
 def test_int4_weights_give_the_answers_of_their_restored_model(cli, tmp_path, monkeypatch):
     def build(x):
         rows = tf.gather(normal(50, 96), tf.cast(tf.abs(x[:, 0]) * 9, tf.int32))
-        layers = [dense(x, 130), dense(x[:, :32], 5), tf.matmul(x[:, :96], weights(70, 96), transpose_b=True)]
+        layers = [dense(x, 130), dense(x[:, :32], 37), tf.matmul(x[:, :96], weights(70, 96), transpose_b=True)]
         return tf.concat([rows, *layers], 1)
 
     ours, theirs = write_model(tmp_path, build, [None, 1120])

@@ -4,9 +4,8 @@ import json
 
 import numpy as np
 import tensorflow as tf
-from native import conv
+from native import conv, l2, with_types
 from stock import dense, graph_file, load_signature, normal, run, v1
-from test_int8 import l2, with_types
 
 
 def layers_in_loops_and_branches(x):

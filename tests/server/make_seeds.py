@@ -10,21 +10,6 @@ from tensorflow_serving.apis import classification_pb2, get_model_metadata_pb2, 
 
 TYPES = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 TYPES += ["float16", "float32", "float64", "bool", "complex64", "complex128"]
-    "float16",
-    "float32",
-    "float64",
-    "int8",
-    "uint8",
-    "int16",
-    "uint16",
-    "int32",
-    "uint32",
-    "int64",
-    "uint64",
-    "bool",
-    "complex64",
-    "complex128",
-]
 
 
 def rest_requests():

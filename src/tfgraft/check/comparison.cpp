@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <random>
 #include <set>
 
@@ -121,6 +122,16 @@ class FloatComparison {
     return scales;
   }
 
+  /// Whether all rows are nearly the same, as when the inputs are too small to matter beside the biases.
+  bool are_rows_alike(Slices columns) const {
+    constexpr double kLeastVariation = 1.0 / 32;
+    std::vector<double> sums(columns.count);
+    for (size_t i = 0; i < want_.size(); ++i) sums[columns.holding(i)] += std::isfinite(want_[i]) ? want_[i] : 0;
+    const double rows = static_cast<double>(want_.size()) / static_cast<double>(columns.count);
+    const double squares_of_means = std::inner_product(sums.begin(), sums.end(), sums.begin(), 0.0) / rows;
+    return all_.squares - squares_of_means < kLeastVariation * kLeastVariation * all_.squares;
+  }
+
   /// A detector gives boxes in pixels beside scores below 1. For columns with the scales 600, 500, 2, 1 and 0.001, the
   /// last three are measured by themselves, and then the last one.
   double error_of_small_columns(Slices columns) const {
@@ -129,7 +140,7 @@ class FloatComparison {
     constexpr size_t kShareThatIsNoChance = 32;
     const size_t rows = want_.size() / columns.count;
     if (rows < 2) return 0;
-    const double gap = rows < kFewestTellingRows ? 1000 : 32;
+    const double gap = rows < kFewestTellingRows || are_rows_alike(columns) ? 1000 : 32;
     const std::vector<double> scales = scales_of(columns);
     std::multiset<double> left(scales.begin(), scales.end());
     left.erase(0);

@@ -7,6 +7,7 @@ constexpr const char* kPrune = "prune";
 constexpr const char* kInline = "inline";
 constexpr const char* kWidenLayers = "widen-layers";
 constexpr const char* kUnmarkJit = "unmark-jit";
+constexpr const char* kUnmarkAllJit = "unmark-all-jit";
 constexpr const char* kFreeze = "freeze";
 constexpr const char* kClearDevices = "clear-devices";
 constexpr const char* kLearnRanks = "learn-ranks";

@@ -18,6 +18,8 @@ int prune(Model& model);
 int inline_calls(Model& model, Refusals& refusals);
 /// Unmarks the `jit_compile` calls that mean the same without XLA, so that they can be inlined.
 int unmark_jit_calls(Model& model, Refusals& refusals);
+/// Unmarks the others too. They then refuse what XLA lets through, such as an index out of range.
+int unmark_all_jit_calls(Model& model, Refusals& refusals);
 /// Turns variables that only the checkpoint writes into constants.
 int freeze_variables(Model& model, Refusals& refusals);
 /// Turns each lookup in a table that only the init op fills into a TfGraftLookup, which holds the keys and the values.

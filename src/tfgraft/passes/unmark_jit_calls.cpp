@@ -80,9 +80,7 @@ bool is_same_without_xla(const Node* node, const Facts& facts) {
   return node->op().is_in(kSameWithoutXla) && has_plain_window(*node);
 }
 
-}  // namespace
-
-int unmark_jit_calls(Model& model, Refusals& refusals) {
+int unmark_calls(Model& model, Refusals& refusals, bool must_mean_the_same) {
   int unmarked = 0;
   std::optional<ModelFacts> all_facts;
   for (const Region& region : regions_of(model)) {
@@ -95,13 +93,13 @@ int unmark_jit_calls(Model& model, Refusals& refusals) {
       const Facts& facts = all_facts->of(graph);
       const std::vector<Node*> body = graph.nodes();
       const auto other = std::ranges::find_if_not(body, [&](Node* each) { return is_same_without_xla(each, facts); });
-      if (other != body.end()) {
+      if (must_mean_the_same && other != body.end()) {
         refusals.push_back({node->name(), "its " + (*other)->op().str() + " may mean something else outside XLA"});
         continue;
       }
       GraphEditor editor(graph);
       for (Node* each : body) {
-        if (each->op() == op::Conv3D) split_conv3d(*each, facts, editor);
+        if (each->op() == op::Conv3D && is_same_without_xla(each, facts)) split_conv3d(*each, facts, editor);
       }
       node->attrs.erase("_XlaMustCompile");
       site->bodies.front()->attrs.erase("_XlaMustCompile");
@@ -109,6 +107,16 @@ int unmark_jit_calls(Model& model, Refusals& refusals) {
     }
   }
   return unmarked;
+}
+
+}  // namespace
+
+int unmark_jit_calls(Model& model, Refusals& refusals) {
+  return unmark_calls(model, refusals, /*must_mean_the_same=*/true);
+}
+
+int unmark_all_jit_calls(Model& model, Refusals& refusals) {
+  return unmark_calls(model, refusals, /*must_mean_the_same=*/false);
 }
 
 }  // namespace tfgraft

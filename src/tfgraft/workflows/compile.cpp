@@ -157,6 +157,7 @@ class Compilation {
     if (count_clusters(source_.model, cluster_readers()) > 0) restore_source();
     PipelineOptions passes =
         scope_ == NarrowingScope::Graph ? optimize_.passes : passes_before(backend_, optimize_.passes);
+    if (options_.for_standalone()) passes.enabled.emplace_back(pass::kUnmarkAllJit);
     if (exact_) passes = exact_passes(passes);
     if (chooser_.plans_to_leave_jit_functions()) passes.disabled.emplace_back(pass::kUnmarkJit);
     report_["takes_jit_functions"] = backend_.takes_jit_functions && !chooser_.plans_to_leave_jit_functions();

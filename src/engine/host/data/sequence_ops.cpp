@@ -136,6 +136,9 @@ HostKernel prepare_running_product(const HostNode& node) {
   };
 }
 
+/// The compiler folds this unless each request may have another.
+HostTensors rank_of_input(HostCall& call) { return {HostTensor::of<int32_t>({}, {call.input(0).rank()})}; }
+
 }  // namespace
 
 std::vector<HostOp> sequence_ops() {
@@ -144,6 +147,7 @@ std::vector<HostOp> sequence_ops() {
       {"RaggedRange", prepare_ragged_range, for_outputs<1>},
       {"LinSpace", taking<Elements::Floats, space_evenly>, unless_constant<2>},
       {"Cumprod", prepare_running_product},
+      {"Rank", as_it_is<rank_of_input>},
   };
 }
 
