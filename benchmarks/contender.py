@@ -1,9 +1,10 @@
 """usage: contender.py KIND FOLDER    Runs one model for peers.py: a turn of timing for each line on stdin."""
 
 import os
+import pickle
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -60,30 +61,45 @@ def in_xla(folder: Path, x: Any) -> Callable[[], Any]:
     return lambda: compiled(tensor).numpy()
 
 
+def prepared_call(session: Any, feeds: dict[str, Any], fetches: list[str]) -> Callable[[], Any]:
+    """As a server makes it: the Python in Session.run costs as much as a small model. It gives the first fetch."""
+    from tensorflow.core.protobuf.config_pb2 import CallableOptions
+
+    call = session._make_callable_from_options(CallableOptions(feed=list(feeds), fetch=fetches))
+    return lambda: call(*feeds.values())[0]
+
+
 def frozen_in_session(folder: Path, x: Any) -> Callable[[], Any]:
     import tensorflow as tf
 
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(read_frozen(folder), name="")
-    session = tf.compat.v1.Session(graph=graph)
-    return lambda: session.run("Identity:0", {"x:0": x})
+    return prepared_call(tf.compat.v1.Session(graph=graph), {"x:0": x}, ["Identity:0"])
 
 
-def in_session(model: Path, x: Any) -> Callable[[], Any]:
+def main_output(keys: Container[str]) -> str:
+    """An application's is called y, and a bare network's as Keras names it."""
+    return "y" if "y" in keys else "output_0"
+
+
+def in_session(model: Path, request: dict[str, Any]) -> Callable[[], Any]:
     import tensorflow as tf
 
     import tfgraft  # noqa: F401
 
     session = tf.compat.v1.Session(graph=tf.Graph())
     signature = tf.compat.v1.saved_model.load(session, ["serve"], str(model)).signature_def["serving_default"]
-    return lambda: session.run(signature.outputs["output_0"].name, {signature.inputs["x"].name: x})
+    keys = sorted(signature.outputs, key=lambda key: key != main_output(signature.outputs))
+    feeds = {signature.inputs[key].name: value for key, value in request.items()}
+    return prepared_call(session, feeds, [signature.outputs[key].name for key in keys])
 
 
-def alone(folder: Path, x: Any) -> Callable[[], Any]:
+def alone(folder: Path, request: dict[str, Any]) -> Callable[[], Any]:
     import tfgraft_runtime
 
     signature = tfgraft_runtime.load(folder / "standalone").signatures["serving_default"]
-    return lambda: signature(x=x)["output_0"]
+    key = main_output(signature(**request))
+    return lambda: signature(**request)[key]
 
 
 def alone_by_method(folder: Path, x: Any) -> Callable[[], Any]:
@@ -95,16 +111,21 @@ def alone_by_method(folder: Path, x: Any) -> Callable[[], Any]:
 
 def main(kind: str, folder: Path) -> None:
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1" if kind.endswith("oneDNN") else "0"
-    x = np.load(folder / "x.npz")["x"]
+    pickled = folder / "request.pickle"
+    request = pickle.loads(pickled.read_bytes()) if pickled.exists() else dict(np.load(folder / "x.npz"))
     starters = {
         "OpenVINO": in_openvino,
         "ONNX Runtime": in_onnx_runtime,
         "XLA": in_xla,
         "frozen+oneDNN": frozen_in_session,
-        "tfgraft alone": alone,
         "tfgraft alone, by method": alone_by_method,
     }
-    call = starters[kind](folder, x) if kind in starters else in_session(folder / REWRITTEN.get(kind, "original"), x)
+    if kind in starters:
+        call = starters[kind](folder, request["x"])
+    elif kind == "tfgraft alone":
+        call = alone(folder, request)
+    else:
+        call = in_session(folder / REWRITTEN.get(kind, "original"), request)
     np.save(folder / f"{kind}.npy", call())
     print("ready", flush=True)
     for _ in sys.stdin:

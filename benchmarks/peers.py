@@ -27,7 +27,7 @@ TURNS = 5
 Row = dict[str, float]
 
 
-def race(folder: Path, kinds: list[str]) -> Row:
+def race(folder: Path, kinds: list[str], tolerance: float = 1e-3) -> Row:
     """A process for each, so that none shares another's threads. They take turns."""
     with ExitStack() as stack:
         pipes = {}
@@ -42,7 +42,7 @@ def race(folder: Path, kinds: list[str]) -> Row:
         for kind, (_, replies) in pipes.items():
             replies.readline()
             got, want = (np.load(folder / f"{each}.npy") for each in (kind, "TensorFlow"))
-            np.testing.assert_allclose(got, want, rtol=0, atol=1e-3 * np.abs(want).max(), err_msg=kind)
+            np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * np.abs(want).max(), err_msg=kind)
         turns: dict[str, list[float]] = {kind: [] for kind in pipes}
         for _ in range(TURNS):
             for kind, (requests, replies) in pipes.items():

@@ -39,10 +39,10 @@ class Unit:
 
 
 def built_units(build: Path) -> list[Unit]:
-    """Between them, these include every source and header. Generated sources are left out."""
+    """Between them, these include every source and header. Generated sources are left out, and so are packages'."""
     units = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        if entry["file"].endswith((".cpp", ".cxx")):
+        if entry["file"].endswith((".cpp", ".cxx")) and "site-packages" not in Path(entry["file"]).parts:
             words = shlex.split(entry["command"])
             units.append(Unit(Path(entry["file"]), tuple(words[1 : words.index("-o")]), Path(entry["directory"])))
     return units

@@ -178,6 +178,10 @@ class Summary {
          nothing_offloaded ? "; no backend made the model faster, so it is written without offload" : "");
     if (choice["busy"]) line("The machine is busy, so no other variant is chosen, and the figures are rough");
     if (!choice["speedup"].is_null()) line("Speed: {:.2f}x the original", choice["speedup"].get<double>());
+    if (choice.contains("int16_speedup")) {
+      line("With --precision int16: up to {:.2f}x the engine's speed, within an L2 error of 0.001",
+           choice["int16_speedup"].get<double>());
+    }
     if (!choice.contains("costs")) return;
     const Report& costs = choice["costs"];
     line("Time still in TensorFlow: {:.0f}%{}", 100 * costs["tensorflow_share"].get<double>(),

@@ -102,7 +102,15 @@ def test_it_needs_no_samples_halves_the_file_and_restores(cli, tmp_path):
         assert l2(run(model, "y:0", x=normal(200, 384)), run(theirs, "y:0", x=normal(200, 384))) < 1e-3
 
 
-def test_without_a_check_only_the_weights_are_narrowed(cli, tmp_path):
+def test_plain_compile_stays_float32_and_says_what_int16_would_give(cli, tmp_path):
+    _, theirs = write_model(tmp_path, lambda x: dense(x, 256), [64, 384])
+    flags = ["--outputs=y", "--format=savedmodel", "--for=standalone"]
+    done = cli.attempt("compile", theirs, "-o", tmp_path / "out", *flags)
+    assert "With --precision int16: up to " in done.stdout, done.stderr
+    assert "Layers:" not in done.stdout
+
+
+def test_with_weights_only_it_stores_float16(cli, tmp_path):
     files = compile_whole(cli, tmp_path, lambda x: dense(x, 64), "--precision=int16", "--weights-only", x=[None, 96])
     ours, theirs = as_functions(files, "x")
     assert 0 < l2(ours(normal(5, 96)), theirs(normal(5, 96))) < 5e-4

@@ -2,6 +2,7 @@
 
 #include "engine/cpu/system/threads.h"
 #include "tfgraft/offload/report.h"
+#include "tfgraft/precision/layers/int16_estimate.h"
 #include "tfgraft/support/error.h"
 #include "tfgraft/tuning/rivalry.h"
 #include "tfgraft/tuning/serving_costs.h"
@@ -208,6 +209,10 @@ Selection Chooser::choose_by_timing(const Model& model, const Model* plain, cons
   explain(result);
   chose_plain_graph_ = result.best.graph == Contestant::Graph::Plain;
   choice_ = describe_tuning(result, options_.tuning.goal);
+  if (scope_ == NarrowingScope::Nothing) {
+    if (const std::optional<double> speedup = estimate_int16_speedup(model, result.best.clusters, *trials_))
+      choice_["int16_speedup"] = *speedup;
+  }
   Selection chosen = result.best.clusters;
   chosen.insert(chosen.end(), untimed.begin(), untimed.end());
   return chosen;

@@ -31,6 +31,7 @@ Sizes requested(Sizes sizes) {
 }
 
 const HostTensor& of_rank(const HostTensor& tensor, int rank, const char* name) {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): it is given a call's inputs, which outlive the op.
   if (tensor.rank() == rank) return tensor;
   throw std::invalid_argument(std::string(name) + " must have rank " + std::to_string(rank) + ", not " +
                               std::to_string(tensor.rank()));

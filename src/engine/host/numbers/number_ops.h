@@ -28,8 +28,8 @@ inline void require_channels_last(const HostNode& node) {
 }
 
 /// As TensorFlow's Maximum and Minimum, which give a NaN if either number is one.
-constexpr auto kLargerOrNan = []<class Number>(Number a, Number b) { return a > b || a != a ? a : b; };
-constexpr auto kSmallerOrNan = []<class Number>(Number a, Number b) { return a < b || a != a ? a : b; };
+constexpr auto kLargerOrNan = []<class Number>(Number a, Number b) { return a > b || std::isunordered(a, 0) ? a : b; };
+constexpr auto kSmallerOrNan = []<class Number>(Number a, Number b) { return a < b || std::isunordered(a, 0) ? a : b; };
 
 /// Converts elements as Cast does.
 using Conversion = void (*)(const char* in, char* out, int64_t count);

@@ -82,7 +82,7 @@ HostKernel prepare_float64_reduction(const HostNode& node) {
 }
 
 HostKernel prepare_float64_mean(const HostNode& node) {
-  return [add = prepare_float64_reduction<0, std::plus()>(node)](HostCall& call) {
+  return [add = prepare_float64_reduction<0, std::plus<>{}>(node)](HostCall& call) {
     const HostTensor sums = add(call).front();
     const double count = static_cast<double>(call.input(0).count()) / static_cast<double>(sums.count());
     return HostTensors{map_elements<double>(sums, call.threads, [=](double sum) { return sum / count; })};
@@ -198,15 +198,15 @@ HostTensors softmax_of_doubles(HostCall& call) {
 }  // namespace
 
 std::vector<HostOp> unplanned_reduction_ops() {
-  return {{"Sum", prepare_float64_reduction<0, std::plus()>},
-          {"Prod", prepare_float64_reduction<1, std::multiplies()>},
+  return {{"Sum", prepare_float64_reduction<0, std::plus<>{}>},
+          {"Prod", prepare_float64_reduction<1, std::multiplies<>{}>},
           {"Mean", prepare_float64_mean},
           {"Max", prepare_unplanned_extreme<true>},
           {"Min", prepare_unplanned_extreme<false>},
           {"ArgMax", prepare_unplanned_search<1>},
           {"ArgMin", prepare_unplanned_search<-1>},
-          {"Cumsum", prepare_float64_scan<0, std::plus()>},
-          {"Cumprod", prepare_float64_scan<1, std::multiplies()>},
+          {"Cumsum", prepare_float64_scan<0, std::plus<>{}>},
+          {"Cumprod", prepare_float64_scan<1, std::multiplies<>{}>},
           {"Softmax", for_float64<softmax_of_doubles<false>>},
           {"LogSoftmax", for_float64<softmax_of_doubles<true>>}};
 }

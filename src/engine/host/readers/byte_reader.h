@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstring>
 #include <string_view>
 
 #include "program/sizes.h"
@@ -23,7 +22,7 @@ class ByteReader {
   template <class Number>
   Number number() {
     Number value;
-    std::memcpy(&value, take(sizeof(value)).data(), sizeof(value));
+    take(sizeof(value)).copy(reinterpret_cast<char*>(&value), sizeof(value));
     return value;
   }
 

@@ -162,8 +162,10 @@ class Cross {
       for (size_t i = 0; i < chosen.size(); ++i) chosen[i] = columns_[i].splits[row];
       for (int64_t left = splits_[row + 1] - splits_[row]; left > 0; --left) {
         visit(chosen);
-        for (size_t i = chosen.size(); i-- > 0 && ++chosen[i] == columns_[i].splits[row + 1];)
+        for (size_t i = chosen.size(); i-- > 0;) {
+          if (++chosen[i] < columns_[i].splits[row + 1]) break;
           chosen[i] = columns_[i].splits[row];
+        }
       }
     }
   }

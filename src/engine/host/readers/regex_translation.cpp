@@ -187,7 +187,7 @@ class RegexTranslator {
     accept("?");
     require(!part.can_be_empty && (is_optional || !part.has_quantifier),
             "its regular expression repeats a part that can be empty, or that repeats");
-    return {part.text + std::string(start.data(), rest_.data()), fewest == 0, true};
+    return {part.text + std::string(start.substr(0, start.size() - rest_.size())), fewest == 0, true};
   }
 
   /// Passes {n}, {n,} or {n,m}, and returns n.
@@ -209,7 +209,7 @@ class RegexTranslator {
   int32_t number(size_t digits, int base, uint32_t most) {
     require(digits <= rest_.size(), kMalformedPattern);
     uint32_t value = 0;
-    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + digits, value, base);
+    const auto [end, error] = std::from_chars(rest_.begin(), rest_.begin() + digits, value, base);
     require(error == std::errc() && end == rest_.data() + digits && value <= most, kMalformedPattern);
     rest_.remove_prefix(digits);
     return static_cast<int32_t>(value);

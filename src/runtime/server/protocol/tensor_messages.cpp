@@ -16,7 +16,7 @@ void visit_number_field(DType type, proto::TensorProto& message, const auto& vis
     case DType::Float16:
     case DType::BFloat16: return visit(*message.mutable_half_val(), uint16_t());
     case DType::Bool: return visit(*message.mutable_bool_val(), uint8_t());
-    case DType::Int8:
+    case DType::Int8:  // NOLINT(bugprone-branch-clone): the types differ.
     case DType::QInt8: return visit(*message.mutable_int_val(), int8_t());
     case DType::UInt8:
     case DType::QUInt8: return visit(*message.mutable_int_val(), uint8_t());
