@@ -26,7 +26,7 @@ std::optional<WinogradTiling> WinogradTiling::choose(const WindowAxes& axes, int
   // Scaling and rounding one number to int16.
   constexpr double kRoundingCost = 6;
   // With more points, the transforms magnify the rounding to int16 past that of a direct convolution.
-  static const int64_t kMostInt16Points = getenv("PTS") ? atoi(getenv("PTS")) : 16;
+  constexpr int64_t kMostInt16Points = 16;
   const auto weights = static_cast<double>(channels_in * channels_out);
   const auto product_cost = [&](int64_t rows, bool is_int16) {
     const double in_floats = weights * std::hypot(static_cast<double>(rows), kWeightCost);
