@@ -76,7 +76,10 @@ def test_a_saved_model_keeps_its_state_tables_and_signatures(cli, stateful, tmp_
         verb, *flags = COMMANDS[step]
         cli(verb, out, "-o", out := tmp_path / str(i), *flags)
     assert ("TfGraftCluster" in ops(out)) == (verb == "compile")
-    assert (out / "saved_model.pb").stat().st_size < (stateful / "saved_model.pb").stat().st_size
+    graph = (out / "saved_model.pb").read_bytes()
+    assert (normal(40, 40) / 6)[0].tobytes() not in graph, "weights belong in the checkpoint"
+    # Only the engine's programs, which hold the loop beside its source, may make the graph grow.
+    assert len(graph) < (stateful / "saved_model.pb").stat().st_size or "native" in steps
     assert_close(load_signature(out, "embed")(word=["two"]), load_signature(stateful, "embed")(word=["two"]))
     original, in_session = load_signature(stateful), load_signature(out)
     first, second = tf.saved_model.load(str(out)), tf.saved_model.load(str(out))
