@@ -19,6 +19,7 @@ from op_examples_graphs import built
 from op_examples_notation import Trial
 from stock import dense, graph_file, load_graph, normal, read_graph, v1, write_graph
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from test_control_flow import BUILDERS
 from test_ops import EXAMPLES_IN_A_CLUSTER, examples_taken_by, tfgraft, usual_trial, write_groups
 
 VERSION = int(sys.argv[1])
@@ -137,6 +138,12 @@ def narrow_weights(x):
     return results
 
 
+def int4_weights(x):
+    with tf.name_scope("int4-weights"):
+        rows = tf.gather(normal(40, 64), tf.cast(tf.abs(x[:, 0, 0, :3]), tf.int32) * 7)
+        return [dense(rows, 36), tf.matmul(rows, normal(35, 64, seed=1) / 8, transpose_b=True)]
+
+
 def products(x, seed=0):
     rows = x[:, 0, 0]
     return [
@@ -148,6 +155,11 @@ def products(x, seed=0):
 
 def bfloat16_products(x):
     with tf.name_scope("bfloat16"):
+        return products(x)
+
+
+def int16_products(x):
+    with tf.name_scope("int16"):
         return products(x)
 
 
@@ -198,12 +210,23 @@ def store_recurrences():
     store("recurrences", outputs, [{"x:0": normal(3, 4, 5), "ids:0": np.arange(12, dtype="int32").reshape(3, 4) % 5}])
 
 
+def store_control_flow():
+    spec = [tf.TensorSpec([None, 8], name="x"), tf.TensorSpec([], tf.int32, "count")]
+    function = tf.function(lambda x, count: [build(x, count) for build in BUILDERS], autograph=False)
+    frozen = convert_variables_to_constants_v2(function.get_concrete_function(*spec), lower_control_flow=False)
+    write_graph(frozen.graph.as_graph_def(), SOURCE)
+    outputs = [output.name for output in frozen.outputs]
+    assert compile_source(outputs, "--no-verify", "--force-offload=*")["offload"]["in_tensorflow"] == []
+    store("control-flow", outputs, [{"x:0": normal(3, 8), "count:0": np.int32(3)}])
+
+
 def main():
     FOLDER.mkdir()
     taken = examples_taken_by("native", SOURCE)
     store_examples("elementwise-ops", [each for each in taken if each in ELEMENTWISE], ["ordinary", "edges", "extreme"])
     store_examples("other-ops", [each for each in taken if each not in ELEMENTWISE], ["ordinary"])
     store_recurrences()
+    store_control_flow()
     x = normal(2, 5, 6, 32)
     store_layers("float32-layers", float_layers, x)
     store_layers("rarer-keys", rarer_keys, x, "--passes=identities")
@@ -212,6 +235,8 @@ def main():
     # Data that bfloat16 holds exactly gets the same answer whether or not the CPU rounds it.
     exact = tf.cast(tf.cast(x, tf.bfloat16), tf.float32).numpy()
     store_layers("bfloat16-products", bfloat16_products, exact, widens_at_load=False)
+    store_layers("int16-products", int16_products, x, widens_at_load=False)
+    store_layers("int4-weights", int4_weights, x, widens_at_load=False)
     store_layers("int8-scaled-by-row", integer_products, x, widens_at_load=False)
     store_layers("int8-calibrated", calibrated_layers, x, samples=normal(64, 5, 6, 32), widens_at_load=False)
     store_layers("int8-fake-quantised", fake_quantised_layers, x, widens_at_load=False)

@@ -11,6 +11,9 @@ endfunction()
 
 # Only the first part is in the C++ tests. It needs neither protobuf nor gRPC nor Boost.
 add_server_part(core -O2 core/*.cpp rest/*.cpp)
+if(TFGRAFT_SANITIZE)
+  target_compile_options(tfgraft_server_core PRIVATE -fsanitize-ignorelist=${CMAKE_CURRENT_SOURCE_DIR}/sanitizer_exemptions.txt)
+endif()
 add_server_part(protocol -O1 protocol/*.cpp)
 add_server_part(host -O1 loading/*.cpp command/*.cpp transport/listener.cpp)
 add_server_part(grpc -O1 transport/grpc_server.cpp)

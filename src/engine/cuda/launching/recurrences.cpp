@@ -1,6 +1,7 @@
 // LSTM and GRU layers: one product over all steps of the input, and then the rounds of kernels/recurrence.cuh.
 #include <algorithm>
 #include <bit>
+#include <memory>
 
 #include "engine/cuda/launching/addressing.h"
 #include "engine/cuda/launching/launching.h"

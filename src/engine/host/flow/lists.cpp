@@ -158,7 +158,13 @@ HostTensors scatter_to_new_list(HostCall& call, Type type) {
 }
 
 HostTensors scatter_into_list(HostCall& call, Type type) {
-  scatter_rows(call.input(1), call.input(2), list_to_change(call, type));
+  TensorList& list = list_to_change(call, type);
+  const int64_t old_length = list.length();
+  scatter_rows(call.input(1), call.input(2), list);
+  // TensorFlow's op fills a gap with empty vectors, where its others leave items unset.
+  for (std::optional<HostTensor>& item : std::span(list.items).subspan(old_length)) {
+    if (!item) item = HostTensor::zeros(type, {0});
+  }
   return {call.input(0)};
 }
 

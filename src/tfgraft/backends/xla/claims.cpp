@@ -184,6 +184,7 @@ std::string_view xla_refusal(const Node& node, const Facts& facts) {
   }
   if (node.op() == op::Cast && is_float(node.input(0).dtype()) && !is_float(dtype) && dtype != DType::Bool)
     return "XLA saturates casts from floats, and TensorFlow does not";
+  if (node.op() == op::Erf && dtype == DType::F64) return "XLA's float64 Erf of an infinity is not TensorFlow's";
   if (has_used_batch_statistics(node)) return "its batch statistics are used";
   return "";
 }

@@ -1,5 +1,7 @@
 #include "tfgraft/backends/native/quantize/observations.h"
 
+#include <utility>
+
 #include "tfgraft/backends/native/quantize/byte_flow.h"
 #include "tfgraft/backends/native/quantize/integer_layer.h"
 

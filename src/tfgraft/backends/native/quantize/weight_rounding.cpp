@@ -4,6 +4,8 @@
 #include <cmath>
 #include <map>
 
+#include "engine/plan/layout.h"
+
 namespace tfgraft::lowering {
 namespace {
 
