@@ -79,11 +79,13 @@ def key_of(tensor_name):
     return re.sub(r"\W", "_", tensor_name.removesuffix(":0"))
 
 
-def in_float32(file):
-    return not file.stem.startswith("int8")
+def sends_numbers_to_floats(file):
+    return not file.stem.startswith(("int8", "int16", "readers"))
 
 
-@pytest.mark.parametrize("file", filter(in_float32, PROGRAMS), ids=lambda file: f"{file.parent.name}/{file.stem}")
+@pytest.mark.parametrize(
+    "file", filter(sends_numbers_to_floats, PROGRAMS), ids=lambda file: f"{file.parent.name}/{file.stem}"
+)
 def test_a_stored_program_gives_its_answers_when_compiled_again(tmp_path, file):
     stored = dict(np.load(file))
     feeds, answers = arrays_named("feed", stored), arrays_named("answer", stored)

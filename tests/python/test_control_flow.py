@@ -153,12 +153,18 @@ def test_a_loop_that_never_ends_stops_at_the_deadline(cli, tmp_path):
     assert alone(x=np.full([1, 8], 3, "float32"))["y"][0, 0] == 3
 
 
-def test_more_tokens_need_no_more_plans(cli, tmp_path):
-    _, in_tensorflow, _ = compile_alone(cli, tmp_path, growing_cache, ROWS, COUNT)
-    in_tensorflow(x=normal(2, 8), count=3)
-    counters = Counters()
-    in_tensorflow(x=normal(2, 8), count=200)
-    assert counters.compilations <= 1
+@pytest.mark.parametrize(("build", "plans_a_token"), [(scattered_cache, 0), (growing_cache, 1)])
+def test_a_token_needs_a_plan_only_for_the_steps_that_read_a_longer_cache(cli, tmp_path, build, plans_a_token):
+    _, in_tensorflow, _ = compile_alone(cli, tmp_path, build, ROWS, COUNT)
+    first = Counters()
+    in_tensorflow(x=normal(2, 8), count=4)
+    assert first.compilations > 0
+    longer = Counters()
+    in_tensorflow(x=normal(2, 8), count=54)
+    assert longer.compilations <= plans_a_token * 51
+    again = Counters()
+    in_tensorflow(x=normal(2, 8), count=54)
+    assert again.compilations == 0
 
 
 @pytest.mark.parametrize("layer", [keras.layers.LSTM, keras.layers.GRU])

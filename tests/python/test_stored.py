@@ -9,6 +9,7 @@ import version_2
 from op_examples_graphs import difference
 from plugin import Counters
 from stock import assert_close, dense, graph_file, load_graph, load_signature, ops, read_graph, v1
+from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 STORED = Path(__file__).parents[1] / "stored"
 # tests/stored/make_programs.py says what these hold.
@@ -49,19 +50,24 @@ def test_each_backend_writes_a_format_version_that_has_a_stored_model(cli, tmp_p
     assert (STORED / str(cluster.attr["format_version"].i)).is_dir()
 
 
+def unpacked(key, array):
+    return tf.make_ndarray(TensorProto.FromString(array.tobytes())) if key.startswith("packed ") else array
+
+
 def arrays_named(role, stored):
-    return {key.removeprefix(role + " "): stored[key] for key in stored if key.startswith(role + " ")}
+    arrays = {key.removeprefix("packed "): unpacked(key, stored[key]) for key in stored if f"{role} " in key}
+    return {key.removeprefix(f"{role} "): rows for key, rows in arrays.items()}
 
 
-def assert_gives_stored_answers(model, stored, int8_tolerance):
-    """Each element is held to its own size, but an int8 model's to the largest in its output."""
+def assert_gives_stored_answers(model, stored, integer_tolerance):
+    """Each element is held to its own size, but after integer products to the largest in its output."""
     feeds, answers, faults = arrays_named("feed", stored), arrays_named("answer", stored), []
     with load_graph(model) as loaded:
         for row in range(len(next(iter(answers.values())))):
             results = loaded.run(list(answers), {name: rows[row] for name, rows in feeds.items()})
             for (name, rows), got in zip(answers.items(), results, strict=True):
-                if int8_tolerance:
-                    assert_close(got, rows[row], int8_tolerance, name)
+                if integer_tolerance:
+                    assert_close(got, rows[row], integer_tolerance, name)
                 elif wrong := difference(np.asarray(got), rows[row], 1e-4):
                     faults.append(f"{name} on request {row}: {wrong}")
     assert not faults
@@ -70,18 +76,19 @@ def assert_gives_stored_answers(model, stored, int8_tolerance):
 @pytest.mark.arithmetic
 @pytest.mark.parametrize("file", PROGRAMS, ids=lambda file: f"{file.parent.name}/{file.stem}")
 def test_a_stored_program_gives_its_answers_on_each_instruction_set_and_restores(cli, tmp_path, monkeypatch, file):
-    stored, is_int8 = dict(np.load(file)), file.stem.startswith("int8")
+    stored = dict(np.load(file))
+    compiled, restored = {"int8": (5e-3, 5e-2), "int16": (1e-4, 1e-3)}.get(file.stem.split("-")[0], (None, None))
     (tmp_path / "stored.pb").write_bytes(stored["graph"].tobytes())
     for isa in ("vnni", "avx512", "avx2", "baseline"):
         monkeypatch.setenv("TFGRAFT_ISA", isa)
         counters = Counters()
-        assert_gives_stored_answers(tmp_path / "stored.pb", stored, 5e-3 if is_int8 else None)
+        assert_gives_stored_answers(tmp_path / "stored.pb", stored, compiled)
         assert counters.compilations > 0, "an earlier program served, so the setting had no effect"
     inputs, outputs = (",".join(arrays_named(role, stored)) for role in ("feed", "answer"))
     flags = ["--all", f"--inputs={inputs}", f"--outputs={outputs}"]
     cli("restore", tmp_path / "stored.pb", "-o", tmp_path / "plain.pb", *flags)
     assert "TfGraftCluster" not in ops(tmp_path / "plain.pb")
-    assert_gives_stored_answers(tmp_path / "plain.pb", stored, 5e-2 if is_int8 else None)
+    assert_gives_stored_answers(tmp_path / "plain.pb", stored, restored)
 
 
 def test_the_stored_programs_of_version_2_hold_every_kind_key_and_operation():

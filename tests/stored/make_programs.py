@@ -1,7 +1,9 @@
 """usage: make_programs.py VERSION    Stores compiled GraphDefs that between them hold every step, key and operation.
 
-Run it with the release that writes that format version, and with tests/python, on PYTHONPATH. Stored ones never change.
-Each file holds `graph`, and arrays named `feed TENSOR` and `answer TENSOR` with a row for each request.
+Run it with TF_ENABLE_ONEDNN_OPTS=0, and with the release that writes that format version, and tests/python, on
+PYTHONPATH. Stored ones never change.
+Each file holds `graph`, and arrays named `feed TENSOR` and `answer TENSOR` with a row for each request. Where
+NumPy lacks the type, `packed feed TENSOR` has the bytes of a TensorProto.
 """
 
 import json
@@ -16,11 +18,11 @@ from keras import layers
 from native import conv
 from op_examples import ELEMENTWISE
 from op_examples_graphs import built
-from op_examples_notation import Trial
+from op_examples_notation import Trial, inputs_of
 from stock import dense, graph_file, load_graph, normal, read_graph, v1, write_graph
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 from test_control_flow import BUILDERS
-from test_ops import EXAMPLES_IN_A_CLUSTER, examples_taken_by, tfgraft, usual_trial, write_groups
+from test_ops import EXAMPLES_IN_A_CLUSTER, examples_taken_by, root_op, tfgraft, usual_trial, write_groups
 
 VERSION = int(sys.argv[1])
 FOLDER = Path(__file__).parent / f"programs-{VERSION}"
@@ -42,6 +44,8 @@ def store(name, outputs, requests):
     arrays = {"graph": np.frombuffer(COMPILED.read_bytes(), "uint8")}
     for role, rows in (("feed", requests), ("answer", answers)):
         arrays |= {f"{role} {tensor}": np.stack([row[tensor] for row in rows]) for tensor in rows[0]}
+    for key in [key for key, rows in arrays.items() if rows.dtype.kind in "OV"]:
+        arrays[f"packed {key}"] = np.frombuffer(tf.make_tensor_proto(arrays.pop(key)).SerializeToString(), "uint8")
     np.savez_compressed(FOLDER / name, **arrays)
 
 
@@ -211,20 +215,30 @@ def store_recurrences():
 
 
 def store_control_flow():
-    spec = [tf.TensorSpec([None, 8], name="x"), tf.TensorSpec([], tf.int32, "count")]
-    function = tf.function(lambda x, count: [build(x, count) for build in BUILDERS], autograph=False)
-    frozen = convert_variables_to_constants_v2(function.get_concrete_function(*spec), lower_control_flow=False)
-    write_graph(frozen.graph.as_graph_def(), SOURCE)
-    outputs = [output.name for output in frozen.outputs]
+    with graph_file(SOURCE):
+        x, count = v1.placeholder(tf.float32, [None, 8], "x"), v1.placeholder(tf.int32, [], "count")
+        outputs = [tf.identity(build(x, count), build.__name__).name for build in BUILDERS]
     assert compile_source(outputs, "--no-verify", "--force-offload=*")["offload"]["in_tensorflow"] == []
     store("control-flow", outputs, [{"x:0": normal(3, 8), "count:0": np.int32(3)}])
 
 
+def has_one_right_answer(example):
+    """TensorFlow's kernels disagree on a float that is cast to a byte which cannot hold it."""
+    return (
+        root_op(example) != "Cast"
+        or built(example).dtypes[0] != tf.uint8
+        or not inputs_of(example)[0].dtype.is_floating
+    )
+
+
 def main():
     FOLDER.mkdir()
-    taken = examples_taken_by("native", SOURCE)
+    taken = [each for each in examples_taken_by("native", SOURCE) if has_one_right_answer(each)]
     store_examples("elementwise-ops", [each for each in taken if each in ELEMENTWISE], ["ordinary", "edges", "extreme"])
-    store_examples("other-ops", [each for each in taken if each not in ELEMENTWISE], ["ordinary"])
+    others = [each for each in taken if each not in ELEMENTWISE]
+    readers = [each for each in others if any(x.dtype in (tf.string, tf.bfloat16) for x in inputs_of(each))]
+    store_examples("other-ops", [each for each in others if each not in readers], ["ordinary"])
+    store_examples("readers", readers, ["ordinary"])
     store_recurrences()
     store_control_flow()
     x = normal(2, 5, 6, 32)

@@ -96,6 +96,7 @@ class StagedProgram::Call {
     PlanCache& plans = program_.plans_[planned.number];
     if (auto known = plans.find(key_)) return std::move(*known);
     return plans.find_or_build(key_, [&] {
+      ++stage_plan_count;
       RequestShape request{.size_values = size_values};
       for (const ValueId input : inputs) {
         const HeldValue& held = get(input);

@@ -1,6 +1,7 @@
 // Runs a program that has loops, branches, host ops or sizes that are data, stage by stage.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <unordered_map>
 
@@ -11,6 +12,9 @@
 #include "engine/staged/held_value.h"
 
 namespace tfgraft::native {
+
+/// The plans that have been made for stages, in the whole process.
+inline std::atomic<int64_t> stage_plan_count = 0;
 
 /// Any number of threads may run it at once.
 class StagedProgram {

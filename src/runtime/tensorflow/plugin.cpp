@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "engine/cpu/system/threads.h"
+#include "engine/staged/staged_program.h"
 #include "program/checksum.h"
 #include "program/stored_form.h"
 #include "runtime/content_cache.h"
@@ -294,7 +295,9 @@ void register_op() {
 
 // For monitoring and tests. docs/reference/plugin.md describes them.
 extern "C" {
-[[gnu::visibility("default")]] int64_t tfgraft_compilations() { return tfgraft::runtime::compilation_count; }
+[[gnu::visibility("default")]] int64_t tfgraft_compilations() {
+  return tfgraft::runtime::compilation_count + tfgraft::native::stage_plan_count;
+}
 [[gnu::visibility("default")]] int64_t tfgraft_nanoseconds() { return tfgraft::runtime::cluster_nanoseconds; }
 [[gnu::visibility("default")]] int64_t tfgraft_threads() { return tfgraft::runtime::last_thread_count; }
 }
