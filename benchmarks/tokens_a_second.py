@@ -69,13 +69,13 @@ def main(folder: Path) -> None:
         flags = [] if ours == "float32" else [f"--precision={ours}", "--weights-only"]
         tfgraft("compile", folder / "original", "-o", folder / ours, "--for=standalone", "--no-verify", *flags)
         subprocess.run(
-            ["llama-quantize", "--pure", "plain.gguf", theirs, theirs], cwd=folder, check=True, capture_output=True
+            ["llama-quantize", "--pure", "plain.gguf", "peer.gguf", theirs], cwd=folder, check=True, capture_output=True
         )
         generate = tfgraft_runtime.load(folder / ours).signatures["serving_default"]
         generate(x=x)
         turns = []
         for _ in range(TURNS):
-            peer = llama_speed(folder / theirs, x.size)
+            peer = llama_speed(folder / "peer.gguf", x.size)
             start = time.perf_counter()
             generate(x=x)
             turns.append((peer, NEW_TOKENS / (time.perf_counter() - start)))
