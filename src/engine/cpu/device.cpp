@@ -26,7 +26,7 @@ class CpuPlan : public PreparedPlan {
     const Context context{addresses, workers_, clocks.empty() ? nullptr : clocks.data(), seen.data()};
     for (const Action& action : actions_.in_order) action(context);
     trim_thread_scratch();
-    return std::ranges::equal(seen, trusted_ranges_, &SeenRange::is_within) ? Outcome::Done : Outcome::LeftTrustedRange;
+    return is_trusted(seen, trusted_ranges_) ? Outcome::Done : Outcome::LeftTrustedRange;
   }
 
   double weights_fetched() const override { return actions_.weights_fetched; }

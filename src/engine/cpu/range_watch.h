@@ -1,7 +1,9 @@
 // Notices a request that lies outside the range for which int8 was calibrated.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <span>
 
 #include "kernels/integers.h"
 #include "program/steps.h"
@@ -16,17 +18,37 @@ class SeenRange {
     for (float old = high_.load(); high > old && !high_.compare_exchange_weak(old, high);) continue;
   }
 
-  /// Zeros are held exactly, so a tensor of nothing else is within any range.
-  bool is_within(TrustedRange range) const {
+  /// How far the tensor reaches past either end of the range, as a share of that end.
+  float overshoot(TrustedRange range) const {
+    const auto share_past = [](float seen, int64_t end) {
+      return seen > static_cast<float>(end) ? (seen / static_cast<float>(end)) - 1 : 0;
+    };
+    return std::max(share_past(-low_, -range.lowest), share_past(high_, range.highest));
+  }
+
+  /// Zeros are held exactly, so a tensor of nothing else is never too faint.
+  bool is_too_faint(TrustedRange range) const {
     const float peak = std::max(-low_.load(), high_.load());
-    return low_ >= static_cast<float>(range.lowest) && high_ <= static_cast<float>(range.highest) &&
-           (peak == 0 || peak >= static_cast<float>(range.least_peak));
+    return peak > 0 && peak < static_cast<float>(range.least_peak);
   }
 
  private:
   std::atomic<float> low_ = 0;
   std::atomic<float> high_ = 0;
 };
+
+/// A request that is larger than the samples passes the ranges of many tensors at once. An ordinary one often has a
+/// spike in one or two tensors of a deep network, which hardly moves the answer. So the tensors share one allowance:
+/// among 60, one may pass its range by 77%, or all by 10%. A lone tensor gets none.
+inline bool is_trusted(std::span<const SeenRange> seen, std::span<const TrustedRange> ranges) {
+  constexpr float kSquaredShareOfEach = 0.01F;
+  float squares = 0;
+  for (size_t i = 0; i < seen.size(); ++i) {
+    if (seen[i].is_too_faint(ranges[i])) return false;
+    squares += seen[i].overshoot(ranges[i]) * seen[i].overshoot(ranges[i]);
+  }
+  return squares <= std::clamp(kSquaredShareOfEach * static_cast<float>(std::ssize(seen) - 1), 0.0F, 1.0F);
+}
 
 /// What a step needs to report the numbers that it has rounded to bytes.
 class RangeWatch {
