@@ -98,7 +98,7 @@ def alone(folder: Path, request: dict[str, Any]) -> Callable[[], Any]:
     import tfgraft_runtime
 
     signature = tfgraft_runtime.load(folder / "standalone").signatures["serving_default"]
-    key = main_output(signature(**request))
+    key = main_output(signature.outputs)
     return lambda: signature(**request)[key]
 
 
