@@ -214,6 +214,11 @@ void fields(auto& io, step::Elementwise& step) { io.formula(step.formula); }
 void fields(auto& io, step::Reduce& step) { io.flag("keep_dims", step.keeps_axes); }
 void fields(auto& io, step::ArgExtreme& step) { io.field("output_type", step.type); }
 
+void fields(auto& io, step::TopK& step) {
+  io.flag("sorted", step.is_sorted);
+  io.field("index_type", step.type);
+}
+
 void fields(auto& io, step::Cumsum& step) {
   io.flag("exclusive", step.is_exclusive);
   io.flag("reverse", step.is_reversed);

@@ -418,6 +418,16 @@ struct ArgExtreme {
   auto operands() { return std::tie(x, axis); }
 };
 
+struct TopK {
+  ValueId x;
+  SizeOperand k;
+  bool is_sorted;
+  Type type;
+
+  static std::string_view name() { return "TopKV2"; }
+  auto operands() { return std::tie(x, k); }
+};
+
 struct Cumsum {
   ValueId x;
   SizeOperand axis;
@@ -620,7 +630,7 @@ struct Flow {
 using Kind = std::variant<Constant, Shape, Size, Reshape, ExpandDims, Squeeze, EnsureShape, Transpose, Reverse, Tile,
                           Broadcast, Fill, DepthToSpace, SpaceToDepth, SpaceToBatch, BatchToSpace, Slice, StridedSlice,
                           Split, UnevenSplit, Unpack, Concat, Pack, Pad, MirrorPad, Gather, Range, OneHot,
-                          ReverseSequence, SegmentReduce, EmbeddingBags, Elementwise, Reduce, ArgExtreme, Cumsum,
+                          ReverseSequence, SegmentReduce, EmbeddingBags, Elementwise, Reduce, ArgExtreme, TopK, Cumsum,
                           Quantize, Dequantize, Dense, Convolution, TransposedConvolution, BatchProduct, Einsum,
                           Attention, Pool, Resize, Recurrence, BlockLstm, Host, Flow>;
 

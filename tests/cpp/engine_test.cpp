@@ -196,6 +196,16 @@ const EngineCase kEngineCases[] = {
         mirrored = MirrorPad(x,margins) mode=SYMMETRIC
         output(zeros,mirrored,x))",
      {{2, 5, 3}}},
+    {"BestOfManyScores",
+     R"(x = input(f32)
+        w = random(6,2500)
+        bias = random(2500)
+        k = int(7)
+        scores = Dense(x,w,bias) depth_axes=1 has_bias=1 formula=Tanh(0)
+        best,columns = TopKV2(scores,k) sorted=1 index_type=1
+        output(best))",
+     {{1, 6}, {3, 7, 6}, {150, 6}},
+     1},
     {"Lstm",
      R"(x = input(f32)
         w = random(160,5)

@@ -41,6 +41,17 @@ print(mebibytes("VmHWM") - before)
     assert int(printed_by(program, ours)) < 64
 
 
+def test_a_top_k_never_holds_all_of_a_layers_scores(cli, tmp_path):
+    ours, _ = compile_whole(cli, tmp_path, lambda x: tf.math.top_k(x @ normal(4, 500_000), 10).values, x=[None, 4])
+    program = """
+call(np.ones([1, 4], "float32"))
+before = mebibytes("VmHWM")
+call(np.ones([1000, 4], "float32"))
+print(mebibytes("VmHWM") - before)
+"""
+    assert int(printed_by(program, ours)) < 100
+
+
 def test_the_memory_of_a_large_request_is_given_back_and_a_vast_one_is_refused(cli, tmp_path):
     def build(x):
         return tf.reduce_max(tf.reverse(conv(x, 1, 512), [1]), [1, 2])

@@ -105,6 +105,22 @@ void Builder::add(const Piecewise& piecewise) {
   add(whole, piecewise);
 }
 
+const Launch* Builder::next_if_only_reader(const View& view) const {
+  const bool ends_with_next = lifetimes_[view.buffer].last == launch_number_ + 1;
+  return ends_with_next && plan_.buffers[view.buffer].home == Buffer::Home::Scratch
+             ? &plan_.launches[launch_number_ + 1]
+             : nullptr;
+}
+
+void Builder::absorb_next_launch(const View& between) {
+  absorbed_ = launch_number_ + 1;
+  actions_.buffers[between.buffer].bytes = 0;
+  for (const LaunchOperand operand : operands_of(plan_.launches[launch_number_ + 1])) {
+    Lifetime& lifetime = lifetimes_[operand.view->buffer];
+    lifetime.first = std::min(lifetime.first, launch_number_);
+  }
+}
+
 void Builder::count_weights(const Sizes& factors) {
   weights_read_ += std::accumulate(factors.begin(), factors.end(), 1.0, std::multiplies<double>());
 }

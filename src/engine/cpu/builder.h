@@ -28,6 +28,8 @@ class Builder {
 
   /// The actions that are added next belong to this launch. Launches come in the plan's order.
   void start(const Launch& launch);
+  /// Whether the actions of the launch before did this one's work too.
+  bool is_absorbed() const { return launch_number_ == absorbed_; }
   Actions finish();
 
   // For the functions in launching.h.
@@ -64,6 +66,11 @@ class Builder {
   /// For one whose threads can simply split the pieces.
   void add(const Piecewise& piecewise);
 
+  /// The next launch, if the view is working memory that no later one uses. Otherwise null.
+  const Launch* next_if_only_reader(const View& view) const;
+  /// The actions of this launch will write the next one's results, and `between` needs no memory.
+  void absorb_next_launch(const View& between);
+
   /// For a launch whose products read so many weights, however many rows they have.
   void count_weights(const Sizes& factors);
 
@@ -81,6 +88,7 @@ class Builder {
   std::vector<PendingAction> pending_;
   const Launch* launch_ = nullptr;
   int64_t launch_number_ = -1;
+  std::optional<int64_t> absorbed_;
   size_t first_action_of_launch_ = 0;
   double weights_read_ = 0;
 };

@@ -48,6 +48,7 @@ class CpuDevice : public Device {
     for (const Launch& launch : plan.launches) {
       try {
         builder.start(launch);
+        if (builder.is_absorbed()) continue;
         std::visit([&](const auto& typed) { add_actions(typed, builder); }, launch.kind);
       } catch (const std::invalid_argument& error) {
         if (!launch.step) throw;

@@ -28,6 +28,9 @@ void add_actions(const launch::Product& product, Builder& builder);
 void add_actions(const launch::BatchProduct& product, Builder& builder);
 void add_actions(const launch::Attend& attend, Builder& builder);
 
+// selection/
+void add_actions(const launch::SelectTop& select, Builder& builder);
+
 // convolution/
 void add_actions(const launch::Convolve& convolution, Builder& builder);
 void add_actions(const launch::ConvolveTransposed& convolution, Builder& builder);

@@ -100,6 +100,24 @@ Views plan(const step::ArgExtreme& step, Planner& planner) {
   return {result};
 }
 
+Views plan(const step::TopK& step, Planner& planner) {
+  const View x = planner.floats(step.x);
+  require(x.rank() >= 1 && planner.view(step.k.value).rank() == 0, "the input must have an axis, and k must have none");
+  const int64_t k = planner.integer(step.k);
+  const int64_t length = x.sizes.back();
+  require(k >= 0 && k <= length, "k must be between 0 and the number of columns");
+  require(is_index(step.type), "the step is not for this type");
+  const Sizes leading = part_of(x.sizes, 0, x.rank() - 1);
+  const View values = planner.allocate(Type::Float32, joined({leading, {k}}));
+  const View columns = planner.allocate(step.type, values.sizes);
+  const int64_t rows = count_of(leading);
+  if (values.count() > 0) {
+    planner.add(launch::SelectTop{x.reshaped({rows, length}), values.reshaped({rows, k}), columns.reshaped({rows, k}),
+                                  step.is_sorted});
+  }
+  return {values, columns};
+}
+
 Views plan(const step::Cumsum& step, Planner& planner) {
   const View x = planner.dense(step.x);
   const int axis = axis_of(planner.integer(step.axis), x.rank());

@@ -137,6 +137,19 @@ struct FindExtreme {
   auto writes() { return std::tie(result); }
 };
 
+/// The k highest of each row of x, where the results are [rows, k], and no size is 0. Ties, NaNs and the order of an
+/// unsorted answer are TensorFlow's.
+struct SelectTop {
+  static constexpr std::string_view kName = "SelectTop";
+  View x;
+  View values;
+  View columns;
+  bool is_sorted;
+
+  auto reads() { return std::tie(x); }
+  auto writes() { return std::tie(values, columns); }
+};
+
 /// Running sums along the middle axis of [outer, length, inner].
 struct Scan {
   static constexpr std::string_view kName = "Scan";
@@ -323,8 +336,8 @@ struct BlockLstm {
 };
 
 using Kind = std::variant<Copy, Pad, Gather, Iota, ScatterScalar, ReverseSteps, Map, Requantize, Reduce, FindExtreme,
-                          Scan, ReduceSegments, CombineBags, Product, Convolve, ConvolveTransposed, BatchProduct,
-                          Attend, Pool, Resize, Recur, BlockLstm>;
+                          SelectTop, Scan, ReduceSegments, CombineBags, Product, Convolve, ConvolveTransposed,
+                          BatchProduct, Attend, Pool, Resize, Recur, BlockLstm>;
 
 }  // namespace launch
 

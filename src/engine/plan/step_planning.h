@@ -54,6 +54,7 @@ Views plan(const step::EmbeddingBags& step, Planner& planner);
 Views plan(const step::Elementwise& step, Planner& planner);
 Views plan(const step::Reduce& step, Planner& planner);
 Views plan(const step::ArgExtreme& step, Planner& planner);
+Views plan(const step::TopK& step, Planner& planner);
 Views plan(const step::Cumsum& step, Planner& planner);
 Views plan(const step::Quantize& step, Planner& planner);
 Views plan(const step::Dequantize& step, Planner& planner);

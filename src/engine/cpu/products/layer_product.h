@@ -3,6 +3,7 @@
 
 #include "engine/cpu/products/layer_output.h"
 #include "engine/cpu/products/product_tasks.h"
+#include "engine/cpu/selection/select_top.h"
 
 namespace tfgraft::native {
 
@@ -20,6 +21,8 @@ struct LayerProduct {
 
   /// The rows of `left` follow each other, and do not overlap.
   bool is_dense = false;
+  /// Null unless a top-k takes the result band by band.
+  const launch::SelectTop* selection = nullptr;
 
   /// Describes how to split this layer by rows. The caller sets `run`.
   Piecewise in_pieces(const LayerOutput& output, Encoding encoding) const {
@@ -36,6 +39,12 @@ struct LayerProduct {
 template <class Layer>
 void add_blocks(Builder& builder, const LayerProduct& product, Piecewise piecewise, Layer planned) {
   const auto layer = std::make_shared<const Layer>(std::move(planned));
+  if (product.selection) {
+    const auto make_scores = [layer](const Context& context, const ProductBlock& block) {
+      layer->run_block(context, block);
+    };
+    return add_selection_by_bands(builder, *product.selection, layer->tasks().panels(), make_scores);
+  }
   piecewise.run = [layer, rows = product.rows_of_piece](const Context& context, Range pieces) {
     for (int64_t group = 0; group < layer->tasks().shape().batches; ++group) {
       layer->tasks().run_rows(group, {pieces.begin * rows, pieces.end * rows},

@@ -53,6 +53,16 @@ void add_products_of_one_row(const launch::BatchProduct& product, Builder& build
   });
 }
 
+/// Null unless the product should hand its result to the next launch band by band.
+const launch::SelectTop* selection_to_fuse(const launch::Product& product, const Builder& builder) {
+  const Launch* reader = builder.next_if_only_reader(product.result);
+  const auto* select = reader ? std::get_if<launch::SelectTop>(&reader->kind) : nullptr;
+  const bool takes_whole_rows =
+      select && select->x.buffer == product.result.buffer && select->x.sizes == product.result.sizes;
+  // A residual would be read with the band's stride.
+  return takes_whole_rows && !product.residual && is_worth_selecting_by_bands(*select, builder) ? select : nullptr;
+}
+
 }  // namespace
 
 void add_actions(const launch::Product& product, Builder& builder) {
@@ -61,17 +71,24 @@ void add_actions(const launch::Product& product, Builder& builder) {
   builder.count_weights({depth, columns});
   if (columns == 1 && depth >= kMostLanes && std::holds_alternative<FloatArithmetic>(product.arithmetic))
     return add_product_of_one_column(product, builder);
-  add_layer_product(builder, product,
+  const launch::SelectTop* selection = selection_to_fuse(product, builder);
+  launch::Layer layer = product;
+  if (selection) {
+    builder.absorb_next_launch(product.result);
+    layer.result = product.result.with(Layout::dense({product.x.sizes[0], kBandStride}));
+  }
+  add_layer_product(builder, layer,
                     {.left = product.x,
                      .shape = {.rows = {{product.x.sizes[0]}, {depth}},
                                .segments = {{0, depth}},
                                .columns = columns,
-                               .out_stride = columns},
+                               .out_stride = layer.result.sizes.back()},
                      .weights = as_one_matrix(product.kernel),
                      .rows_of_piece = 1,
                      .reads = reads_own(depth),
-                     .is_dense = true},
-                    LayerOutput(product, builder.kernels()));
+                     .is_dense = true,
+                     .selection = selection},
+                    LayerOutput(layer, builder.kernels()));
 }
 
 /// The right operand is packed on the way, so it may have any strides.

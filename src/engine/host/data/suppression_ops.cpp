@@ -4,9 +4,9 @@
 #include <cmath>
 #include <limits>
 
+#include "engine/cpu/selection/top_k_collector.h"
 #include "engine/host/data/families.h"
 #include "engine/host/data/tensors.h"
-#include "engine/host/data/top_k.h"
 
 namespace tfgraft::native {
 namespace {

@@ -54,6 +54,11 @@ void read_attrs(const Node& node, step::ReverseSequence& step) {
   step.step_axis = node.integer("seq_dim");
 }
 
+void read_attrs(const Node& node, step::TopK& step) {
+  step.is_sorted = node.flag("sorted");
+  step.type = type_of(node.output(1).dtype()).value();
+}
+
 void read_attrs(const Node& node, step::Cumsum& step) {
   step.is_exclusive = node.flag("exclusive");
   step.is_reversed = node.flag("reverse");

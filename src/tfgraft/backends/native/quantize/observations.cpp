@@ -84,8 +84,8 @@ bool suppresses_boxes(const DraftStep& step) {
 ValueIds scores_of(const DraftStep& step) {
   if (step.is_removed) return {};
   if (suppresses_boxes(step)) return {step.inputs().at(0), step.inputs().at(1)};
-  const bool ranks = step.as<step::Host>() && step.as<step::Host>()->op == "TopKV2";
-  return ranks || step.as<step::ArgExtreme>() ? ValueIds{step.inputs().front()} : ValueIds();
+  return step.name() == step::TopK::name() || step.as<step::ArgExtreme>() ? ValueIds{step.inputs().front()}
+                                                                          : ValueIds();
 }
 
 }  // namespace

@@ -12,11 +12,11 @@
 
 namespace tfgraft::native {
 
-/// Keeps a list of candidates. Whenever the list is far longer than it need be, it is cut to the best k, and the worst
-/// of those becomes the bar that later scores must pass.
+/// Keeps a list of candidates. Whenever the list is far longer than it need be, a score that k of them reach becomes
+/// the bar. Those below it are dropped, and later scores must pass it.
 ///
-/// Floats get a bar beforehand. They are dealt into 2k groups, and the k-th highest of the groups' maxima is a score
-/// that at least k reach. In random order only about 1.4k do, and the rest cost two vectorised passes.
+/// The first floats get a bar beforehand. They are dealt into 2k groups, and the k-th highest of the groups' maxima is
+/// a score that at least k reach. In random order only about 1.4k do, and the rest cost two vectorised passes.
 ///
 /// Of equal scores the one with the lower index is the better, as in TensorFlow. Parts come in order.
 template <class Score>
@@ -61,6 +61,7 @@ class TopKCollector {
 
   /// The best first. There are k, if so many were added.
   std::span<const Entry> best() {
+    if (std::ssize(entries_) > (2 * k_) + kMostLanes) thin_out();
     cut();
     return entries_;
   }
@@ -71,7 +72,7 @@ class TopKCollector {
 
   void add_floats(std::span<const float> scores, int64_t first_index) {
     constexpr int64_t kBlock = 2048;
-    const float reached = score_that_k_reach(scores);
+    const float reached = bar_ ? -INFINITY : score_that_k_reach(scores);
     std::array<int32_t, kBlock> positions;
     for (int64_t begin = 0; begin < std::ssize(scores); begin += kBlock) {
       const float bar = bar_ ? std::max(reached, std::nextafter(*bar_, INFINITY)) : reached;
@@ -101,7 +102,36 @@ class TopKCollector {
       has_nan_ = true;
     } else if (!bar_ || entry.score > *bar_) {
       entries_.push_back(entry);
-      if (std::ssize(entries_) == capacity_) cut();
+      if (std::ssize(entries_) < capacity_) return;
+      thin_out();
+      if (std::ssize(entries_) > (k_ + capacity_) / 2) cut();
+    }
+  }
+
+  /// Far cheaper than `cut`, since it orders nothing. It tries a few candidates as the bar, each between the last that
+  /// was too low and the last that was too high. Ties, or scores that come in order, may leave the list as long as it
+  /// was.
+  void thin_out() {
+    if constexpr (std::is_same_v<Score, float>) {
+      copy_scores();
+      positions_.resize(floats_.size());
+      const auto count_reaching = [&](float bar) {
+        return kernels_->find_not_below(floats_.data(), std::ssize(floats_), bar, positions_.data());
+      };
+      float low = -INFINITY;
+      float high = INFINITY;
+      int tries_left = 12;
+      for (const float bar : floats_) {
+        if (bar <= low || bar >= high) continue;
+        const int64_t reaching = count_reaching(bar);
+        (reaching < k_ ? high : low) = bar;
+        if (--tries_left == 0 || (reaching >= k_ && reaching <= k_ + (k_ / 4) + 4)) break;
+      }
+      const int64_t kept = count_reaching(low);
+      if (kept == std::ssize(entries_)) return;
+      for (int64_t i = 0; i < kept; ++i) entries_[i] = entries_[positions_[i]];
+      entries_.resize(kept);
+      bar_ = std::max(low, bar_.value_or(low));
     }
   }
 
@@ -119,9 +149,13 @@ class TopKCollector {
     if (kept == k_) bar_ = entries_.back().score;
   }
 
-  void sort_by_ranks() {
+  void copy_scores() {
     floats_.resize(entries_.size());
     std::ranges::transform(entries_, floats_.begin(), [](const Entry& each) { return static_cast<float>(each.score); });
+  }
+
+  void sort_by_ranks() {
+    copy_scores();
     std::array<int32_t, kMostRanked> ranks;
     kernels_->rank_scores(floats_.data(), std::ssize(floats_), ranks.data());
     unsorted_ = entries_;
@@ -134,8 +168,9 @@ class TopKCollector {
   std::vector<Entry> entries_;
   std::optional<Score> bar_;
   bool has_nan_ = false;
-  /// These two are kept only for their memory.
+  /// These are kept only for their memory.
   std::vector<float> floats_;
+  std::vector<int32_t> positions_;
   std::vector<Entry> unsorted_;
 };
 
