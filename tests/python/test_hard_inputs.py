@@ -91,3 +91,14 @@ def test_samples_that_tell_nothing_pass_nothing(cli, tmp_path, x):
     np.savez(tmp_path / "x.npz", x=x)
     message = cli.error("verify", tmp_path / "in.pb", tmp_path / "in.pb", "--samples", tmp_path / "x.npz", status=1)
     assert "empty or all NaN" in message
+
+
+@pytest.mark.parametrize("x", [normal(0, 4, 4, 1), normal(1, 1, 5, 1)], ids=["no rows", "an empty answer"])
+def test_made_up_inputs_stand_in_for_such_samples_unless_they_are_the_measure(cli, tmp_path, x):
+    with graph_file(tmp_path / "in.pb"):
+        tf.nn.conv2d(v1.placeholder(tf.float32, [None, None, None, 1], "x"), normal(2, 2, 1, 3), 1, "VALID", name="y")
+    np.savez(tmp_path / "x.npz", x=x)
+    words = ["compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--samples", tmp_path / "x.npz"]
+    for flag in ("--verify", "--max-error=0.1", "--precision=int16"):
+        assert "empty or all NaN" in cli.error(*words, flag, status=1)
+    assert cli(*words)["check"]["status"] == "passed"

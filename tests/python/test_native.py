@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from native import as_functions, compile_whole, conv
 from plugin import Counters
-from stock import assert_close, dense, graph_file, load_graph, load_signature, normal, ops, v1
+from stock import assert_close, dense, graph_file, load_graph, load_signature, normal, ops, read_graph, v1
 
 import tfgraft
 
@@ -270,6 +270,17 @@ def test_the_plugin_file_alone_runs_a_model(cli, tmp_path):
     compiled, _ = compile_whole(cli, tmp_path, lambda x: x @ np.float32([[3], [4]]), x=[None, 2])
     words = [sys.executable, "-c", RUNS_WITH_THE_PLUGIN_ALONE, tfgraft.plugin_path(), compiled, tmp_path]
     assert subprocess.run(words, capture_output=True, text=True, check=True).stdout == "[[11.]] False\n"
+
+
+def test_restore_gives_back_a_name_that_the_copy_of_a_fetched_node_took(cli, tmp_path):
+    with graph_file(tmp_path / "in.pb"):
+        y = tf.matmul(v1.placeholder(tf.float32, [None, 8], "x"), normal(8, 8), name="y")
+        tf.matmul(tf.tanh(y, "y_1"), normal(8, 3), name="z")
+    words = ["--backend=native", "--no-verify", "--must-compile", "--outputs=y,z"]
+    cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", *words)
+    cli("restore", tmp_path / "out.pb", "-o", tmp_path / "plain.pb", "--all", "--outputs=y,z")
+    restored = {node.name: node.op for node in read_graph(tmp_path / "plain.pb").node}
+    assert [restored[name] for name in ("y", "y_1", "z")] == ["MatMul", "Tanh", "MatMul"]
 
 
 def test_auto_offers_no_rival_that_would_compile_for_each_length(cli, tmp_path):

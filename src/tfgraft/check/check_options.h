@@ -46,6 +46,10 @@ struct CheckOptions {
 
   /// A check that was asked for fails if it cannot be made.
   bool was_asked_for() const { return insists || bisect || max_error || !samples.empty(); }
+  /// If not, made-up inputs may stand in for samples that tell nothing.
+  bool needs_telling_samples() const {
+    return insists || max_error || own_metric || rounding != ExpectedRounding::None;
+  }
 
   Tolerance tolerance() const {
     constexpr double kDefaultInt8Error = 0.05;

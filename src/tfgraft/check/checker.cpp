@@ -115,28 +115,16 @@ std::vector<Example> Checker::set_calibration_aside(const Callable& original, co
 void Checker::prepare(Model opened, const Callable& original, const Console& console) {
   console.progress("running the original in TensorFlow");
   opened_ = std::move(opened);
-  const std::optional<DType> narrow_layers = sixteen_bit_layer_type(opened_);
+  const bool is_narrow = options_.rounding != ExpectedRounding::None || sixteen_bit_layer_type(opened_);
   // A narrowed model gets no huge inputs: float16 ends at 65504, and its users expect that limit.
-  const Spread spread = options_.rounding == ExpectedRounding::None && !narrow_layers ? Spread::Huge : Spread::Large;
+  const Spread spread = is_narrow ? Spread::Large : Spread::Huge;
   const std::vector<Example> made_up = made_up_examples(opened_, spread);
   std::vector<Example> sampled = sampled_examples(opened_, options_.samples, tensorflow_);
   if (calibrates()) {
     split_samples_ = std::move(sampled);
     sampled = set_calibration_aside(original, split_samples_, console);
   }
-  const std::vector<Example> examples = with_made_up(sampled, made_up);
-  const auto nudge_weights = [this, original] {
-    return with_setup(with_nudged_weights(opened_, original, scratch_.path() / "nudged"));
-  };
-  Callable callable = with_setup(original);
-  callable.is_pure = is_pure(opened_);
-  reference_.emplace(tensorflow_, std::move(callable), examples, nudge_weights,
-                     options_.was_asked_for() ? Seconds::max() : kMadeUpBudget);
-  if (narrow_layers) {
-    reference_->set_narrow_layers(*narrow_layers, [this, original] {
-      return with_setup(with_float32_layers(opened_, original, scratch_.path() / "unrounded"));
-    });
-  }
+  run_original(original, with_made_up(sampled, made_up));
   // An original that is known beforehand to need Python only has a checkpoint that a Session cannot fill from.
   calls_result_as_object_ =
       reference_->original().file.as_object && !original.file.as_object && !options_.needs_session;
@@ -150,17 +138,38 @@ void Checker::prepare(Model opened, const Callable& original, const Console& con
     throw Failure("--samples {} cannot be checked: {}", file.string(),
                   (own == unused.end() ? unused.at(0) : *own).reason);
   }
-  if (!sampled.empty()) require_telling_sample();
+  if (sampled.empty() || has_telling_sample()) return;
+  const std::string problem =
+      fmt::format("--samples {} cannot be checked: the inputs, or the original's answers to them, are empty or all NaN",
+                  options_.samples.front().string());
+  if (options_.needs_telling_samples()) throw Failure("{}", problem);
+  console.warn(problem + "; made-up inputs check the result too");
+  sampled.insert(sampled.end(), made_up.begin(), made_up.end());
+  run_original(original, sampled);
 }
 
-void Checker::require_telling_sample() const {
+void Checker::run_original(const Callable& original, const std::vector<Example>& examples) {
+  const auto nudge_weights = [this, original] {
+    return with_setup(with_nudged_weights(opened_, original, scratch_.path() / "nudged"));
+  };
+  Callable callable = with_setup(original);
+  callable.is_pure = is_pure(opened_);
+  reference_.emplace(tensorflow_, std::move(callable), examples, nudge_weights,
+                     options_.was_asked_for() ? Seconds::max() : kMadeUpBudget);
+  if (const std::optional<DType> narrow_layers = sixteen_bit_layer_type(opened_)) {
+    reference_->set_narrow_layers(*narrow_layers, [this, original] {
+      return with_setup(with_float32_layers(opened_, original, scratch_.path() / "unrounded"));
+    });
+  }
+}
+
+bool Checker::has_telling_sample() const {
   for (size_t example = 0; example < usable_examples().size(); ++example) {
     for (size_t output = 0; output < reference_->answers()[example].size(); ++output) {
-      if (!usable_examples()[example].source.empty() && reference_->tells_something(example, output)) return;
+      if (!usable_examples()[example].source.empty() && reference_->tells_something(example, output)) return true;
     }
   }
-  throw Failure("--samples {} cannot be checked: the inputs, or the original's answers to them, are empty or all NaN",
-                options_.samples.front().string());
+  return false;
 }
 
 std::vector<Example> Checker::examples_for(const Model& model) const {

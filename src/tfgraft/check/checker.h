@@ -44,7 +44,8 @@ class Checker {
 
  private:
   bool calibrates() const { return options_.rounding == ExpectedRounding::Int8Arithmetic; }
-  void require_telling_sample() const;
+  void run_original(const Callable& original, const std::vector<Example>& examples);
+  bool has_telling_sample() const;
   Verdict judge_with(ModelRunner& runner, Callable rewritten);
   Measurements measure(const Example& example, const std::vector<Tensor>& actual, const std::vector<Tensor>& expected);
   /// Returns the part of the samples that is judged on.

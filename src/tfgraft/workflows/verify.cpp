@@ -107,7 +107,10 @@ Callable callable_like(const Source& source, const Model& rewritten, std::vector
 Report verify(const VerifyOptions& options, const Console& console) {
   if (options.standalone && !fs::exists(whole_model(options.rewritten) / native::kIndexFile))
     throw BadInput("--standalone: {} needs TensorFlow; compile it with --for standalone", options.rewritten.string());
-  Checker checker(options.check);
+  CheckOptions check = options.check;
+  // The samples are what the user asks about, so nothing stands in for them.
+  check.insists |= !check.samples.empty();
+  Checker checker(std::move(check));
   SourceOptions original = options.original;
   if (!target_of(options.server).empty()) original.interface.no_methods_because = "a server has no methods";
   Source source = load_source(original, console);
