@@ -1,7 +1,8 @@
 /* usage: call MODEL    Answers requests to serving_default from stdin, until that ends.
  *
  * A tensor of numbers goes either way as its rank, its sizes and its count of bytes, each an int64, and then its bytes.
- * Tensors are in the order of the ports.
+ * Tensors are in the order of the ports. An input of strings is the same, but each element is an offset into those
+ * bytes and a size, and the texts follow the elements.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,12 +22,21 @@ static int64_t read_number(void) {
 
 static void write_number(int64_t number) { fwrite(&number, sizeof number, 1, stdout); }
 
+static void point_at_texts(tfgraft_tensor* tensor) {
+  size_t count = 1;
+  for (int axis = 0; axis < tensor->rank; ++axis) count *= tensor->sizes[axis];
+  tfgraft_string* elements = tensor->data;
+  for (size_t i = 0; i < count; ++i) elements[i].data = (const char*)tensor->data + (uintptr_t)elements[i].data;
+  tensor->bytes = count * sizeof(tfgraft_string);
+}
+
 static tfgraft_tensor read_tensor(int32_t type) {
   tfgraft_tensor tensor = {.type = type, .rank = (int32_t)read_number()};
   for (int axis = 0; axis < tensor.rank; ++axis) tensor.sizes[axis] = read_number();
   tensor.bytes = read_number();
   tensor.data = malloc(tensor.bytes + 1);
   require(fread(tensor.data, 1, tensor.bytes, stdin) == tensor.bytes, "the request is cut short");
+  if (type == TFGRAFT_STRING) point_at_texts(&tensor);
   return tensor;
 }
 

@@ -28,11 +28,20 @@ def read_tensor(stream, dtype):
     return np.frombuffer(stream.read(*numbers(1)), dtype).reshape(sizes)
 
 
+def bytes_to_send(tensor):
+    body = tensor.tobytes()
+    if tensor.dtype == object:
+        sizes = np.int64([len(text) for text in tensor.flat])
+        offsets = 16 * tensor.size + np.cumsum(sizes) - sizes
+        body = np.stack([offsets, sizes], 1).tobytes() + b"".join(tensor.flat)
+    return np.int64([tensor.ndim, *tensor.shape, len(body)]).tobytes() + body
+
+
 def answers_on_arm(model, requests, cpu=CPUS[0]):
     """call.c says how tensors are sent."""
     signature = tfgraft_runtime.load(model).signatures["serving_default"]
     tensors = [request[key] for request in requests for key in signature.inputs]
-    sent = b"".join(np.int64([each.ndim, *each.shape, each.nbytes]).tobytes() + each.tobytes() for each in tensors)
+    sent = b"".join(map(bytes_to_send, tensors))
     words = ["qemu-aarch64", "-cpu", cpu, ROOT / "build-aarch64/tests/aarch64/call", model]
     received = io.BytesIO(subprocess.run(words, input=sent, stdout=subprocess.PIPE, check=True).stdout)
     return [{key: read_tensor(received, spec.dtype) for key, spec in signature.outputs.items()} for _ in requests]
@@ -60,7 +69,6 @@ def test_a_model_with_narrow_weights_gives_the_answers_that_it_gives_on_x86(tmp_
 
 
 def test_the_readers_give_tensorflows_hashes_and_pixels(tmp_path):
-    """Strings cannot be sent, so a number picks among the model's own."""
     with graph_file(tmp_path / "in.pb"):
         i = v1.placeholder(tf.int32, [], "i")
         words = tf.strings.regex_replace(tf.gather(PHRASES, tf.range(i, len(PHRASES))), r"\W+", "-")
