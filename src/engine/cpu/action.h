@@ -33,6 +33,13 @@ struct Context {
   int64_t index(const View& view, int64_t position) const {
     return view.type == Type::Int32 ? data<int32_t>(view)[position] : data<int64_t>(view)[position];
   }
+  void set_index(const View& view, int64_t position, int64_t number) const {
+    if (view.type == Type::Int32) {
+      data<int32_t>(view)[position] = static_cast<int32_t>(number);
+    } else {
+      data<int64_t>(view)[position] = number;
+    }
+  }
 };
 
 using Action = std::function<void(const Context&)>;

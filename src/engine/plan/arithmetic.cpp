@@ -107,14 +107,12 @@ Views plan(const step::TopK& step, Planner& planner) {
   const int64_t length = x.sizes.back();
   require(k >= 0 && k <= length, "k must be between 0 and the number of columns");
   require(is_index(step.type), "the step is not for this type");
-  const Sizes leading = part_of(x.sizes, 0, x.rank() - 1);
-  const View values = planner.allocate(Type::Float32, joined({leading, {k}}));
+  const int last = x.rank() - 1;
+  const View values = planner.allocate(Type::Float32, joined({part_of(x.sizes, 0, last), {k}}));
   const View columns = planner.allocate(step.type, values.sizes);
-  const int64_t rows = count_of(leading);
-  if (values.count() > 0) {
-    planner.add(launch::SelectTop{x.reshaped({rows, length}), values.reshaped({rows, k}), columns.reshaped({rows, k}),
-                                  step.is_sorted});
-  }
+  if (values.count() > 0)
+    planner.add(
+        launch::SelectTop{as_matrix(x, last), as_matrix(values, last), as_matrix(columns, last), step.is_sorted});
   return {values, columns};
 }
 

@@ -9,12 +9,6 @@ int64_t segment_count(SizeOperand count, const Planner& planner) {
   return planner.integer(count);
 }
 
-/// The axes before `first_column_axis` are the rows.
-View as_matrix(const View& x, int first_column_axis) {
-  return x.reshaped(
-      {count_of(part_of(x.sizes, 0, first_column_axis)), count_of(part_of(x.sizes, first_column_axis, x.rank()))});
-}
-
 }  // namespace
 
 Views plan(const step::Gather& step, Planner& planner) {

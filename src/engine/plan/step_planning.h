@@ -83,6 +83,12 @@ inline View around_axes(const View& x, int begin, int end) {
                      count_of(part_of(x.sizes, end, x.rank()))});
 }
 
+/// A dense view as [rows, columns]. The axes before `first_column_axis` are the rows.
+inline View as_matrix(const View& x, int first_column_axis) {
+  return x.reshaped(
+      {count_of(part_of(x.sizes, 0, first_column_axis)), count_of(part_of(x.sizes, first_column_axis, x.rank()))});
+}
+
 /// Pads a dense view. `margins` has the number of elements before and after each axis.
 View padded(const View& x, const Sizes& margins, const std::optional<View>& filler, Planner& planner);
 

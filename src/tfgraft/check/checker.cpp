@@ -115,16 +115,17 @@ std::vector<Example> Checker::set_calibration_aside(const Callable& original, co
 void Checker::prepare(Model opened, const Callable& original, const Console& console) {
   console.progress("running the original in TensorFlow");
   opened_ = std::move(opened);
-  const bool is_narrow = options_.rounding != ExpectedRounding::None || sixteen_bit_layer_type(opened_);
+  const std::optional<DType> narrow_layers = sixteen_bit_layer_type(opened_);
   // A narrowed model gets no huge inputs: float16 ends at 65504, and its users expect that limit.
-  const Spread spread = is_narrow ? Spread::Large : Spread::Huge;
+  const Spread spread = options_.rounding == ExpectedRounding::None && !narrow_layers ? Spread::Huge : Spread::Large;
   const std::vector<Example> made_up = made_up_examples(opened_, spread);
   std::vector<Example> sampled = sampled_examples(opened_, options_.samples, tensorflow_);
   if (calibrates()) {
     split_samples_ = std::move(sampled);
     sampled = set_calibration_aside(original, split_samples_, console);
   }
-  run_original(original, with_made_up(sampled, made_up));
+  const std::vector<Example> examples = with_made_up(sampled, made_up);
+  run_original(original, examples, narrow_layers);
   // An original that is known beforehand to need Python only has a checkpoint that a Session cannot fill from.
   calls_result_as_object_ =
       reference_->original().file.as_object && !original.file.as_object && !options_.needs_session;
@@ -145,10 +146,12 @@ void Checker::prepare(Model opened, const Callable& original, const Console& con
   if (options_.needs_telling_samples()) throw Failure("{}", problem);
   console.warn(problem + "; made-up inputs check the result too");
   sampled.insert(sampled.end(), made_up.begin(), made_up.end());
-  run_original(original, sampled);
+  // Empty inputs have brought the made-up ones in already. Empty answers showed only in the run.
+  if (sampled.size() > examples.size()) run_original(original, sampled, narrow_layers);
 }
 
-void Checker::run_original(const Callable& original, const std::vector<Example>& examples) {
+void Checker::run_original(const Callable& original, const std::vector<Example>& examples,
+                           std::optional<DType> narrow_layers) {
   const auto nudge_weights = [this, original] {
     return with_setup(with_nudged_weights(opened_, original, scratch_.path() / "nudged"));
   };
@@ -156,7 +159,7 @@ void Checker::run_original(const Callable& original, const std::vector<Example>&
   callable.is_pure = is_pure(opened_);
   reference_.emplace(tensorflow_, std::move(callable), examples, nudge_weights,
                      options_.was_asked_for() ? Seconds::max() : kMadeUpBudget);
-  if (const std::optional<DType> narrow_layers = sixteen_bit_layer_type(opened_)) {
+  if (narrow_layers) {
     reference_->set_narrow_layers(*narrow_layers, [this, original] {
       return with_setup(with_float32_layers(opened_, original, scratch_.path() / "unrounded"));
     });

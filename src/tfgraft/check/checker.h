@@ -44,7 +44,7 @@ class Checker {
 
  private:
   bool calibrates() const { return options_.rounding == ExpectedRounding::Int8Arithmetic; }
-  void run_original(const Callable& original, const std::vector<Example>& examples);
+  void run_original(const Callable& original, const std::vector<Example>& examples, std::optional<DType> narrow_layers);
   bool has_telling_sample() const;
   Verdict judge_with(ModelRunner& runner, Callable rewritten);
   Measurements measure(const Example& example, const std::vector<Tensor>& actual, const std::vector<Tensor>& expected);

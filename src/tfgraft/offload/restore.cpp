@@ -75,8 +75,9 @@ class ClusterExpander {
   /// An Identity that kept a fetched name alive gives it back. The name may also have come free: if "y" was taken,
   /// its copy held "y_1" for a while.
   void reclaim_name(Node& restored, const std::string& name) {
-    if (!graph_.find(name)) return graph_.rename(restored, name);
-    Node& holder = *graph_.find(name);
+    Node* found = graph_.find(name);
+    if (!found) return graph_.rename(restored, name);
+    Node& holder = *found;
     if (&holder == &restored || !holder.op().is_any({op::Identity, op::IdentityN}) || holder.fed ||
         !holder.controls().empty())
       return;

@@ -180,11 +180,7 @@ void find_extremes(const launch::FindExtreme& find, const Context& context) {
         position = i;
       }
     }
-    if (find.result.type == Type::Int32) {
-      context.data<int32_t>(find.result)[column] = static_cast<int32_t>(position);
-    } else {
-      context.data<int64_t>(find.result)[column] = position;
-    }
+    context.set_index(find.result, column, position);
   });
 }
 

@@ -79,14 +79,7 @@ void add_actions(const launch::Gather& gather, Builder& builder) {
 
 void add_actions(const launch::Iota& iota, Builder& builder) {
   builder.add([=, count = iota.result.count()](const Context& context) {
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t number = iota.start + (i * iota.delta);
-      if (iota.result.type == Type::Int32) {
-        context.data<int32_t>(iota.result)[i] = static_cast<int32_t>(number);
-      } else {
-        context.data<int64_t>(iota.result)[i] = number;
-      }
-    }
+    for (int64_t i = 0; i < count; ++i) context.set_index(iota.result, i, iota.start + (i * iota.delta));
   });
 }
 

@@ -9,11 +9,7 @@ namespace {
 /// `place` counts the elements of the results.
 void write_choice(const launch::SelectTop& select, const Context& context, int64_t place, float score, int64_t column) {
   context.data<float>(select.values)[place] = score;
-  if (select.columns.type == Type::Int32) {
-    context.data<int32_t>(select.columns)[place] = static_cast<int32_t>(column);
-  } else {
-    context.data<int64_t>(select.columns)[place] = column;
-  }
+  context.set_index(select.columns, place, column);
 }
 
 /// `scores` are whole rows, from `first_row` on.
@@ -41,7 +37,7 @@ class BandSelection {
         k_(select_.values.sizes[1]),
         panels_of_band_(kBandStride / builder.kernels().panel_columns) {
     const int64_t threads = builder.threads();
-    const int64_t for_all_threads = divide_up(rows_, kMostRows * threads) * threads;
+    const int64_t for_all_threads = divide_up(rows_, ProductTasks::kMostBlockRows * threads) * threads;
     row_blocks_ = std::clamp<int64_t>(rows_ / ProductTasks::kFewestRowsAtOnce, 1, for_all_threads);
     parts_ = std::min(divide_up(threads, row_blocks_), panels_.count());
   }
@@ -62,17 +58,14 @@ class BandSelection {
  private:
   /// One for each row of a block.
   using Collectors = std::vector<TopKCollector<float>>;
-  /// Of a block, so that its band fills half of a second cache.
-  static constexpr int64_t kMostRows = ProductTasks::kMostBlockRows;
 
   Range rows_of(int64_t block) const { return {rows_ * block / row_blocks_, rows_ * (block + 1) / row_blocks_}; }
   Range panels_of(int64_t part) const {
     return {panels_.count() * part / parts_, panels_.count() * (part + 1) / parts_};
   }
 
-  /// Has the layer write these rows and panels to the start of `window`.
-  void make(const Context& context, Range rows, Range panels, float* window) const {
-    std::vector<char*> buffers = context.buffers;
+  /// Has the layer write these rows and panels to the start of `window`. `buffers` is the task's copy of the context's.
+  void make(const Context& context, std::vector<char*>& buffers, Range rows, Range panels, float* window) const {
     // Where the whole tensor would start, so that the layer need not know of the window.
     const int64_t corner = (rows.begin * kBandStride) + panels_.first_column(panels.begin);
     buffers[select_.x.buffer] = reinterpret_cast<char*>(window - corner);
@@ -83,9 +76,10 @@ class BandSelection {
     Collectors collectors(rows.end - rows.begin, TopKCollector<float>(k_));
     auto* window = reinterpret_cast<float*>(
         thread_scratch(Scratch::Chain, std::ssize(collectors) * kBandStride * width_of(Type::Float32)));
+    std::vector<char*> buffers = context.buffers;
     for (int64_t first = panels.begin; first < panels.end; first += panels_of_band_) {
       const Range band{first, std::min(first + panels_of_band_, panels.end)};
-      make(context, rows, band, window);
+      make(context, buffers, rows, band, window);
       const int64_t column = panels_.first_column(band.begin);
       const int64_t count = std::min(panels_.first_column(band.end), length_) - column;
       for (int64_t i = 0; i < std::ssize(collectors); ++i)
@@ -112,7 +106,8 @@ class BandSelection {
   /// With a NaN, TensorFlow's answer depends on every score, so the row is made again.
   void select_in_whole_row(const Context& context, int64_t row) const {
     std::vector<float> scores(length_);
-    make(context, {row, row + 1}, {0, panels_.count()}, scores.data());
+    std::vector<char*> buffers = context.buffers;
+    make(context, buffers, {row, row + 1}, {0, panels_.count()}, scores.data());
     select_in_rows(select_, {context.buffers}, scores, row);
   }
 

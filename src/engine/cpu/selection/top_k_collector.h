@@ -131,7 +131,7 @@ class TopKCollector {
       if (kept == std::ssize(entries_)) return;
       for (int64_t i = 0; i < kept; ++i) entries_[i] = entries_[positions_[i]];
       entries_.resize(kept);
-      bar_ = std::max(low, bar_.value_or(low));
+      bar_ = low;
     }
   }
 
