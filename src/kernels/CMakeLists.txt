@@ -6,8 +6,8 @@ file(GLOB sources CONFIGURE_DEPENDS isa/*.cpp)
 # On x86, g++ does not interleave independent chains of instructions unless it is asked to. That would make the
 # kernels that fill the registers spill.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(isa/activations.cpp isa/cell_gates.cpp isa/elementwise.cpp isa/reductions.cpp PROPERTIES
-    COMPILE_OPTIONS -fschedule-insns)
+  set_source_files_properties(isa/activations.cpp isa/attention.cpp isa/cell_gates.cpp isa/elementwise.cpp
+    isa/reductions.cpp PROPERTIES COMPILE_OPTIONS -fschedule-insns)
 endif()
 
 function(add_isa name sources)

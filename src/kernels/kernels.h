@@ -179,6 +179,17 @@ struct CellStep {
   float* reset_h;
 };
 
+/// scores = softmax(scores * scale + mask), along dense rows. A weight's error is absolute, and within 3e-7.
+struct AttentionScores {
+  float* scores;
+  int64_t rows;
+  int64_t columns;
+  float scale;
+  /// May be null.
+  const float* mask;
+  int64_t mask_stride;
+};
+
 struct Operand {
   const void* data;
   /// 0 for a scalar, which must then be stored kMostLanes times; else 1.
@@ -221,11 +232,15 @@ struct Kernels {
   void (*depthwise)(const DepthwiseBand& band);
   PoolLoop max_pool;
   PoolLoop average_pool;
+  void (*max_pool_bytes)(const uint8_t* in, const int64_t* offsets, int64_t count, uint8_t* out, int64_t columns);
   /// Returns false if the transforms would spoil an output of the tile: it holds a number that is not finite, or an
   /// output's window is far smaller than the rest of it.
   bool (*winograd_input)(const WinogradTile& tile, const float* image, float* transformed);
   void (*winograd_output)(const WinogradTile& tile, const float* transformed, const WinogradResult& result);
   void (*activate)(const GatedActivation& activation, float* values, int64_t rows, int64_t columns, int64_t stride);
+  void (*weigh_scores)(const AttentionScores& job);
+  /// Fills each row with its one number, bit for bit.
+  RowLoop repeat_along_rows;
   void (*step_cell)(const CellStep& step);
   /// out[r] is the sum of matrix[r * stride + i] * vector[i].
   void (*dot_rows)(const float* matrix, int64_t stride, int64_t rows, const float* vector, int64_t depth, float* out);

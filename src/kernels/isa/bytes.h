@@ -71,6 +71,25 @@ TFGRAFT_INLINE void store_bytes(uint8_t* to, Vector numbers, int64_t count) {
   __builtin_memcpy(to, all, count);
 }
 
+/// The first `count` numbers of some vectors, of which only the last may be partly used.
+template <int Vectors>
+TFGRAFT_INLINE void store_bytes(uint8_t* to, const Vector (&numbers)[Vectors], int64_t count) {
+#ifdef __AVX512F__
+  // Packing interleaves the quarters of four vectors, and the permutation undoes that.
+  const auto integers = [&](int i)
+                            TFGRAFT_INLINE_LAMBDA { return _mm512_maskz_cvtps_epi32(0xffff, numbers[i % Vectors]); };
+  const __m512i bytes =
+      _mm512_packus_epi16(_mm512_packs_epi32(integers(0), integers(1)), _mm512_packs_epi32(integers(2), integers(3)));
+  const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  static_assert(Vectors <= 4);
+  _mm512_mask_storeu_epi8(to, ~uint64_t{0} >> (64 - count), _mm512_maskz_permutexvar_epi32(0xffff, order, bytes));
+#else
+  TFGRAFT_UNROLL
+  for (int i = 0; i < Vectors - 1; ++i) store_bytes(to + (i * kLanes), numbers[i]);
+  store_bytes(to + ((Vectors - 1) * kLanes), numbers[Vectors - 1], count - ((Vectors - 1) * kLanes));
+#endif
+}
+
 /// Rounds the products, which fit int16.
 TFGRAFT_INLINE void store_shorts(uint16_t* to, Vector numbers, Vector factors) {
   using Shorts = uint16_t __attribute__((vector_size(sizeof(Vector) / 2)));
@@ -98,13 +117,6 @@ TFGRAFT_INLINE Vector load_float16(const uint16_t* from) {
 
 TFGRAFT_INLINE Vector load_bfloat16(const uint16_t* from) {
   return reinterpret_cast<Vector>(reinterpret_cast<BitVector>(load_widened(from)) << 16);
-}
-
-/// Calls `visit(first, lanes)` for each vector. For whole ones, the compiler knows the lanes.
-TFGRAFT_INLINE void for_each_vector(int64_t count, auto visit) {
-  int64_t first = 0;
-  for (; first + kLanes <= count; first += kLanes) visit(first, kLanes);
-  if (first < count) visit(first, count - first);
 }
 
 }  // namespace tfgraft::native::TFGRAFT_ISA

@@ -7,76 +7,115 @@
 
 namespace tfgraft::native::TFGRAFT_ISA {
 
-/// For one vector of columns. All scales and zero points are folded into sum * factor + offset, in units of the output.
-class ColumnFinisher {
+/// For some vectors of columns, of which only the last may be partly used. All scales and zero points are folded into
+/// sum * factor + offset, in units of the output.
+template <int Vectors>
+class RowFinisher {
  public:
-  ColumnFinisher() = default;
-  ColumnFinisher(const IntegerResult& result, int64_t column, int64_t lanes)
-      : result_(&result), column_(column), lanes_(lanes) {
+  RowFinisher(const IntegerResult& result, int64_t first_column, int64_t columns)
+      : result_(result), first_column_(first_column), columns_(columns) {
     const Quantization out = result.out.quantization;
     const Quantization residual = result.residual.quantization;
     const auto in_units_of_output = [&](auto real) { return (real / out.scale) + static_cast<float>(out.zero_point); };
-    const Vector scale = load(result.scales + column, lanes) * result.input.scale;
-    weight_sums_ = result.weight_sums ? load(result.weight_sums + column, lanes) : Vector{};
-    const Vector bias = result.bias ? load(result.bias + column, lanes) : Vector{};
-    factor_ = scale / out.scale;
-    offset_ = in_units_of_output(bias - (weight_sums_ * scale * static_cast<float>(result.input.zero_point)) -
-                                 (residual.scale * static_cast<float>(residual.zero_point)));
+    for (int j = 0; j < Vectors; ++j) {
+      const int64_t column = first_column + (j * kLanes);
+      const int64_t lanes = lanes_of(j, columns);
+      const Vector scale = load(result.scales + column, lanes) * result.input.scale;
+      const Vector bias = result.bias ? load(result.bias + column, lanes) : Vector{};
+      weight_sums_[j] = result.weight_sums ? load(result.weight_sums + column, lanes) : Vector{};
+      factors_[j] = scale / out.scale;
+      offsets_[j] = in_units_of_output(bias - (weight_sums_[j] * scale * static_cast<float>(result.input.zero_point)) -
+                                       (residual.scale * static_cast<float>(residual.zero_point)));
+      // An unused lane gives the zero point, which widens no extremes.
+      offsets_[j] = only_first_lanes(offsets_[j], lanes, static_cast<float>(out.zero_point));
+    }
     residual_factor_ = residual.scale / out.scale;
     clamp_ = {in_units_of_output(result.clamp.low), in_units_of_output(result.clamp.high)};
     if (result.out.are_bytes) clamp_ = {within_a_byte(clamp_.low), within_a_byte(clamp_.high)};
   }
 
-  /// `sums_of` takes the number of a row. `row_scales` may be null.
+  /// `sums_of` takes a row, the number of a vector, and its lanes. `row_scales` may be null.
   TFGRAFT_INLINE void finish(Range rows, const RowScale* row_scales, auto sums_of) const {
-    if (lanes_ < kLanes) return finish_lanes(rows, row_scales, sums_of, lanes_);
-    finish_lanes(rows, row_scales, sums_of, kLanes);
+    if (columns_ < Vectors * kLanes) return finish_columns(rows, row_scales, sums_of, columns_);
+    finish_columns(rows, row_scales, sums_of, Vectors * kLanes);
+  }
+
+  /// Asks for the lines that `finish` needs for these rows.
+  TFGRAFT_INLINE void prefetch(Range rows) const {
+    prefetch(rows, result_.out);
+    if (result_.residual.data) prefetch(rows, result_.residual);
   }
 
  private:
-  static float within_a_byte(float x) { return clamped(broadcast(x), {0, UINT8_MAX})[0]; }
-
-  TFGRAFT_INLINE void finish_lanes(Range rows, const RowScale* row_scales, auto sums_of, int64_t lanes) const {
-    // Copies, which no store can change, stay in registers.
-    const Numbers residual = result_->residual;
-    const Numbers out = result_->out;
-    const int64_t stride = result_->out_stride;
-    const Vector factor = factor_;
-    const Vector offset = offset_;
-    const Vector low = broadcast(clamp_.low);
-    const Vector high = broadcast(clamp_.high);
-    Vector lows = broadcast(INFINITY);
-    Vector highs = broadcast(-INFINITY);
-    for (int64_t row = rows.begin, at = (row * stride) + column_; row < rows.end; ++row, at += stride) {
-      Vector sums = sums_of(row);
-      if (row_scales) sums = (sums * row_scales[row].scale) + (weight_sums_ * row_scales[row].low);
-      sums = (sums * factor) + offset;
-      if (residual.data) {
-        sums +=
-            residual_factor_ * (residual.are_bytes ? load_bytes(reinterpret_cast<uint8_t*>(residual.data) + at, lanes)
-                                                   : load(reinterpret_cast<float*>(residual.data) + at, lanes));
-      }
-      lows = at_most(lows, sums);
-      highs = at_least(highs, sums);
-      sums = at_most(at_least(sums, low), high);
-      if (out.are_bytes) {
-        store_bytes(reinterpret_cast<uint8_t*>(out.data) + at, sums, lanes);
-      } else {
-        store(reinterpret_cast<float*>(out.data) + at, sums, lanes);
-      }
-    }
-    if (Extremes* seen = result_->seen) {
-      store(seen->lows, at_most(load(seen->lows), lows), lanes);
-      store(seen->highs, at_least(load(seen->highs), highs), lanes);
+  TFGRAFT_INLINE void prefetch(Range rows, const Numbers& numbers) const {
+    const int64_t width = numbers.are_bytes ? 1 : sizeof(float);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const char* start = numbers.data + (((row * result_.out_stride) + first_column_) * width);
+      for (int64_t at = 0; at < Vectors * kLanes * width; at += kCacheLine) __builtin_prefetch(start + at);
     }
   }
 
-  Vector factor_;
-  Vector offset_;
-  Vector weight_sums_;
-  const IntegerResult* result_;
-  int64_t column_;
-  int64_t lanes_;
+  static float within_a_byte(float x) { return clamped(broadcast(x), {0, UINT8_MAX})[0]; }
+  TFGRAFT_INLINE static int64_t lanes_of(int vector, int64_t columns) {
+    return vector < Vectors - 1 ? kLanes : columns - (vector * kLanes);
+  }
+
+  TFGRAFT_INLINE void finish_columns(Range rows, const RowScale* row_scales, auto sums_of, int64_t columns) const {
+    // Copies, which no store can change, stay in registers.
+    const RowFinisher own = *this;
+    const Numbers residual = result_.residual;
+    const Numbers out = result_.out;
+    const int64_t stride = result_.out_stride;
+    Vector lows = broadcast(INFINITY);
+    Vector highs = broadcast(-INFINITY);
+    for (int64_t row = rows.begin, at = (row * stride) + first_column_; row < rows.end; ++row, at += stride) {
+      Vector values[Vectors];
+      // Calls `visit(a value, its number, its lanes)`.
+      const auto for_each = [&](auto visit) TFGRAFT_INLINE_LAMBDA {
+        TFGRAFT_UNROLL
+        for (int j = 0; j < Vectors; ++j) visit(values[j], j, lanes_of(j, columns));
+      };
+      for_each([&](Vector& x, int j, int64_t lanes) TFGRAFT_INLINE_LAMBDA { x = sums_of(row, j, lanes); });
+      if (row_scales) {
+        for_each([&, scale = row_scales[row]](Vector& x, int j, int64_t /*lanes*/)
+                     TFGRAFT_INLINE_LAMBDA { x = (x * scale.scale) + (own.weight_sums_[j] * scale.low); });
+      }
+      for_each([&](Vector& x, int j, int64_t /*lanes*/)
+                   TFGRAFT_INLINE_LAMBDA { x = (x * own.factors_[j]) + own.offsets_[j]; });
+      if (residual.data && residual.are_bytes) {
+        for_each([&](Vector& x, int j, int64_t lanes) TFGRAFT_INLINE_LAMBDA {
+          x += own.residual_factor_ * load_bytes(reinterpret_cast<uint8_t*>(residual.data) + at + (j * kLanes), lanes);
+        });
+      } else if (residual.data) {
+        for_each([&](Vector& x, int j, int64_t lanes) TFGRAFT_INLINE_LAMBDA {
+          x += own.residual_factor_ * load(reinterpret_cast<float*>(residual.data) + at + (j * kLanes), lanes);
+        });
+      }
+      if (out.are_bytes) {
+        for_each([&](Vector& x, int /*j*/, int64_t /*lanes*/) TFGRAFT_INLINE_LAMBDA {
+          lows = at_most(lows, x);
+          highs = at_least(highs, x);
+          x = clamped(x, own.clamp_);
+        });
+        store_bytes(reinterpret_cast<uint8_t*>(out.data) + at, values, columns);
+      } else {
+        for_each([&](Vector& x, int j, int64_t lanes) TFGRAFT_INLINE_LAMBDA {
+          store(reinterpret_cast<float*>(out.data) + at + (j * kLanes), clamped(x, own.clamp_), lanes);
+        });
+      }
+    }
+    if (Extremes* seen = result_.seen) {
+      store(seen->lows, at_most(load(seen->lows), lows));
+      store(seen->highs, at_least(load(seen->highs), highs));
+    }
+  }
+
+  Vector factors_[Vectors];
+  Vector offsets_[Vectors];
+  Vector weight_sums_[Vectors];
+  const IntegerResult& result_;
+  int64_t first_column_;
+  int64_t columns_;
   float residual_factor_;
   Clamp clamp_;
 };

@@ -64,10 +64,10 @@ struct PanelPrefetcher {
   int64_t step;
 };
 
-/// Writes [Rows, Vectors] of sums.
+/// Writes [Rows, Vectors] of sums, and returns the rows.
 template <SumLength Length, int Rows, int Vectors>
-[[gnu::noinline]] void sum_tile(const IntegerProduct& product, int64_t first_row, PanelPrefetcher& shared,
-                                IntVector* out) {
+[[gnu::noinline]] int sum_tile(const IntegerProduct& product, int64_t first_row, PanelPrefetcher& shared,
+                               IntVector* out) {
   IntegerTile<Length, Rows, Vectors> tile;
   constexpr int kQuads = decltype(tile)::kQuadsAtOnce;
   TFGRAFT_UNROLL
@@ -94,29 +94,30 @@ template <SumLength Length, int Rows, int Vectors>
     TFGRAFT_UNROLL
     for (int j = 0; j < Vectors; ++j) out[(i * Vectors) + j] = tile.sums[i][j] - tile.offsets[j];
   }
+  return Rows;
 }
 
-template <SumLength Length, int Vectors = kMostPanelVectors>
-void sum_rows(const IntegerProduct& product, Range rows, PanelPrefetcher& prefetcher, IntVector* sums) {
-  if constexpr (Vectors > 1) {
-    if (product.columns <= (Vectors - 1) * kLanes)
-      return sum_rows<Length, Vectors - 1>(product, rows, prefetcher, sums);
-  }
+/// Sums as many rows from this one on as suit a tile, and returns their number. A tile of one or two rows is slow, so
+/// where they can, several tiles each give up a row: 49 rows are 5 tiles of 5 and 4 of 6.
+template <SumLength Length, int Vectors>
+int64_t sum_next_tile(const IntegerProduct& product, int64_t row, PanelPrefetcher& prefetcher, IntVector* sums) {
   constexpr int kRows = integer_tile_rows(Vectors);
-  int64_t row = rows.begin;
-  const auto place = [&] { return sums + ((row - rows.begin) * Vectors); };
-  for (; row + kRows <= rows.end; row += kRows) sum_tile<Length, kRows, Vectors>(product, row, prefetcher, place());
-  for (; row + 2 <= rows.end; row += 2) sum_tile<Length, 2, Vectors>(product, row, prefetcher, place());
-  if (row < rows.end) sum_tile<Length, 1, Vectors>(product, row, prefetcher, place());
+  const int64_t left = product.rows - row;
+  if (left >= kRows && left % kRows == 0) return sum_tile<Length, kRows, Vectors>(product, row, prefetcher, sums);
+  if (left >= kRows - 1) return sum_tile<Length, kRows - 1, Vectors>(product, row, prefetcher, sums);
+  if (left >= 2) return sum_tile<Length, 2, Vectors>(product, row, prefetcher, sums);
+  return sum_tile<Length, 1, Vectors>(product, row, prefetcher, sums);
 }
 
-void sum_rows_as_weights_allow(const IntegerProduct& product, Range rows, PanelPrefetcher& prefetcher,
-                               IntVector* sums) {
+template <int Vectors>
+int64_t sum_as_weights_allow(const IntegerProduct& product, int64_t row, PanelPrefetcher& prefetcher, IntVector* sums) {
 #ifdef TFGRAFT_HAS_SHORT_SUMS
-  if (product.sum_length == SumLength::Eight) return sum_rows<SumLength::Eight>(product, rows, prefetcher, sums);
-  if (product.sum_length == SumLength::Two) return sum_rows<SumLength::Two>(product, rows, prefetcher, sums);
+  if (product.sum_length == SumLength::Eight)
+    return sum_next_tile<SumLength::Eight, Vectors>(product, row, prefetcher, sums);
+  if (product.sum_length == SumLength::Two)
+    return sum_next_tile<SumLength::Two, Vectors>(product, row, prefetcher, sums);
 #endif
-  sum_rows<SumLength::One>(product, rows, prefetcher, sums);
+  return sum_next_tile<SumLength::One, Vectors>(product, row, prefetcher, sums);
 }
 
 /// Panels lie in the order in which they are used, and the next is taken to be as large as this one.
@@ -132,27 +133,29 @@ PanelPrefetcher prefetcher_for(const IntegerProduct& product, int vectors) {
   return {next, (bytes_of_step + tiles - 1) / tiles};
 }
 
+template <int Vectors = kMostPanelVectors>
+void multiply_integer_panel(const IntegerProduct& product) {
+  if constexpr (Vectors > 1) {
+    if (product.columns <= (Vectors - 1) * kLanes) return multiply_integer_panel<Vectors - 1>(product);
+  }
+  constexpr int kRows = integer_tile_rows(Vectors);
+  const RowFinisher<Vectors> finisher(product.result, 0, product.columns);
+  PanelPrefetcher prefetcher = prefetcher_for(product, Vectors);
+  IntVector sums[kRows * Vectors];
+  for (int64_t first = 0; first < product.rows;) {
+    finisher.prefetch({first, smaller(first + kRows, product.rows)});
+    const int64_t end = first + sum_as_weights_allow<Vectors>(product, first, prefetcher, sums);
+    finisher.finish({first, end}, product.row_scales,
+                    [&](int64_t row, int vector, int64_t /*lanes*/)
+                        TFGRAFT_INLINE_LAMBDA { return to_floats(sums[((row - first) * Vectors) + vector]); });
+    first = end;
+  }
+}
+
 }  // namespace
 
 void multiply_integers(const IntegerProduct& product) {
-  if (product.rows == 0 || product.columns == 0) return;
-  const auto vectors = static_cast<int>((product.columns + kLanes - 1) / kLanes);
-  ColumnFinisher finishers[kMostPanelVectors];
-  for (int j = 0; j < vectors; ++j)
-    finishers[j] = ColumnFinisher(product.result, j * kLanes, smaller(kLanes, product.columns - (j * kLanes)));
-  PanelPrefetcher prefetcher = prefetcher_for(product, vectors);
-  // A whole number of every tile.
-  constexpr int64_t kRowsAtOnce = 24;
-  IntVector sums[kRowsAtOnce * kMostPanelVectors];
-  for (int64_t first = 0; first < product.rows; first += kRowsAtOnce) {
-    const Range rows{first, smaller(first + kRowsAtOnce, product.rows)};
-    sum_rows_as_weights_allow(product, rows, prefetcher, sums);
-    for (int j = 0; j < vectors; ++j) {
-      finishers[j].finish(rows, product.row_scales, [&](int64_t row) TFGRAFT_INLINE_LAMBDA {
-        return to_floats(sums[((row - first) * vectors) + j]);
-      });
-    }
-  }
+  if (product.rows > 0 && product.columns > 0) multiply_integer_panel(product);
 }
 
 }  // namespace tfgraft::native::TFGRAFT_ISA

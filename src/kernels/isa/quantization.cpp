@@ -13,15 +13,23 @@ TFGRAFT_INLINE bool is_true_in_all_lanes(IntVector flags) {
   return all != 0;
 }
 
+template <int Vectors>
+void finish_columns(const float* sums, int64_t rows, int64_t stride, Range columns, const IntegerResult& result) {
+  RowFinisher<Vectors>(result, columns.begin, columns.end - columns.begin)
+      .finish({0, rows}, nullptr, [=](int64_t row, int vector, int64_t lanes) TFGRAFT_INLINE_LAMBDA {
+        return load(sums + (row * stride) + columns.begin + (vector * kLanes), lanes);
+      });
+}
+
 }  // namespace
 
 void finish_sums(const float* sums, int64_t rows, int64_t columns, const IntegerResult& result) {
-  for (int64_t column = 0; column < columns; column += kLanes) {
-    const int64_t lanes = smaller(kLanes, columns - column);
-    ColumnFinisher(result, column, lanes).finish({0, rows}, nullptr, [=](int64_t row) TFGRAFT_INLINE_LAMBDA {
-      return load(sums + (row * columns) + column, lanes);
-    });
-  }
+  constexpr int64_t kWide = kPanelVectors * kLanes;
+  int64_t first = 0;
+  for (; first + kWide <= columns; first += kWide)
+    finish_columns<kPanelVectors>(sums, rows, columns, {first, first + kWide}, result);
+  for (; first < columns; first += kLanes)
+    finish_columns<1>(sums, rows, columns, {first, smaller(first + kLanes, columns)}, result);
 }
 
 bool quantize(const float* in, uint8_t* out, int64_t count, Quantization quantization, Extremes& seen) {
@@ -49,26 +57,23 @@ RowScale quantize_row(const float* in, const float* factors, uint8_t* out, int64
   // The range includes 0, which the lanes past the end load as.
   Vector lows{};
   Vector highs{};
-  IntVector are_finite = first_lanes(kLanes);
+  // x - x has no bit set unless x is not finite.
+  IntVector differences{};
   for_each_vector(count, [&](int64_t first, int64_t lanes) TFGRAFT_INLINE_LAMBDA {
     const Vector x = numbers_at(first, lanes);
-    are_finite &= magnitude(x) < INFINITY;
+    differences |= bits_of(x - x);  // NOLINT(misc-redundant-expression)
     lows = at_most(lows, x);
     highs = at_least(highs, x);
   });
-  float low = 0;
-  float high = 0;
-  for (int i = 0; i < kLanes; ++i) {
-    low = lows[i] < low ? lows[i] : low;
-    high = highs[i] > high ? highs[i] : high;
-  }
+  const float low = across_lanes(lows, [](Vector a, Vector b) TFGRAFT_INLINE_LAMBDA { return at_most(a, b); })[0];
+  const float high = across_lanes(highs, [](Vector a, Vector b) TFGRAFT_INLINE_LAMBDA { return at_least(a, b); })[0];
   const float scale = (high / UINT8_MAX) - (low / UINT8_MAX);
   const Vector factor = broadcast(scale >= __FLT_MIN__ ? 1 / scale : 0);
   const Vector zero = factor * -low;
   for_each_vector(count, [&](int64_t first, int64_t lanes) TFGRAFT_INLINE_LAMBDA {
     store_bytes(out + first, clamped((numbers_at(first, lanes) * factor) + zero, kRangeOfByte), lanes);
   });
-  return {is_true_in_all_lanes(are_finite) ? scale : NAN, low};
+  return {sum_of_lanes(from_bits(differences)) == 0 ? scale : NAN, low};
 }
 
 void dequantize(const uint8_t* in, float* out, int64_t count, Quantization quantization) {

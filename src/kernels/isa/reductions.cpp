@@ -130,6 +130,31 @@ void average_pool(const float* in, const int64_t* offsets, int64_t count, float*
   Reduction<Operation::Mean>::of_window(in, offsets, count, out, columns);
 }
 
+void max_pool_bytes(const uint8_t* in, const int64_t* offsets, int64_t count, uint8_t* out, int64_t columns) {
+  using Bytes = uint8_t __attribute__((vector_size(sizeof(Vector))));
+  constexpr int64_t kWidth = sizeof(Bytes);
+  const auto pool = [&](int64_t first, int64_t width) TFGRAFT_INLINE_LAMBDA {
+    Bytes greatest{};
+    for (int64_t tap = 0; tap < count; ++tap) {
+      Bytes bytes{};
+      __builtin_memcpy(&bytes, in + offsets[tap] + first, width);
+      greatest = bytes > greatest ? bytes : greatest;
+    }
+    __builtin_memcpy(out + first, &greatest, width);
+  };
+  if (columns < kWidth) return pool(0, columns);
+  // The last vector may overlap the one before.
+  for (int64_t first = 0; first < columns; first += kWidth) pool(smaller(first, columns - kWidth), kWidth);
+}
+
+void repeat_along_rows(const float* in, float* out, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row, out += columns) {
+    const Vector number = broadcast_bits(in + row);
+    for_each_vector(columns,
+                    [&](int64_t first, int64_t lanes) TFGRAFT_INLINE_LAMBDA { store(out + first, number, lanes); });
+  }
+}
+
 ColumnLoop along_columns(Operation operation) {
   using enum Operation;
   switch (operation) {

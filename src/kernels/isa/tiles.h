@@ -57,23 +57,26 @@ struct Tile {
     }
   }
 
-  /// Calls `visit(sum, its place in a matrix)`.
-  TFGRAFT_INLINE void for_each_place(auto* row, int64_t stride, auto visit) {
+  /// Calls `visit(sum, its place in a matrix, its lanes)`.
+  TFGRAFT_INLINE void for_each_place(auto* row, int64_t stride, int64_t last_lanes, auto visit) {
     TFGRAFT_UNROLL
     for (int i = 0; i < Rows; ++i, row += stride) {
       // Or g++ 12 keeps a counter on the stack for each place, and steps them all for every tile.
       asm("" : "+r"(row));
       TFGRAFT_UNROLL
-      for (int j = 0; j < Vectors; ++j) visit(sums[i][j], row + (j * kLanes));
+      for (int j = 0; j < Vectors; ++j) visit(sums[i][j], row + (j * kLanes), j < Vectors - 1 ? kLanes : last_lanes);
     }
   }
 
-  TFGRAFT_INLINE void add(const float* corner, int64_t stride) {
-    for_each_place(corner, stride, [](Vector& sum, const float* place) TFGRAFT_INLINE_LAMBDA { sum += load(place); });
+  TFGRAFT_INLINE void add(const float* corner, int64_t stride, int64_t last_lanes) {
+    for_each_place(corner, stride, last_lanes,
+                   [](Vector& sum, const float* place, int64_t lanes)
+                       TFGRAFT_INLINE_LAMBDA { sum += load(place, lanes); });
   }
 
-  TFGRAFT_INLINE void write(float* corner, int64_t stride) {
-    for_each_place(corner, stride, [](Vector& sum, float* place) TFGRAFT_INLINE_LAMBDA { store(place, sum); });
+  TFGRAFT_INLINE void write(float* corner, int64_t stride, int64_t last_lanes) {
+    for_each_place(corner, stride, last_lanes,
+                   [](Vector& sum, float* place, int64_t lanes) TFGRAFT_INLINE_LAMBDA { store(place, sum, lanes); });
   }
 
   /// From integers to the numbers that they stand for.
@@ -135,6 +138,7 @@ template <class Step, int Rows, int Vectors>
 void multiply_tiles(const PanelProduct& product, int64_t first_row, int64_t tiles, Prefetcher& shared) {
   const bool has_low = product.clamp.low > -INFINITY;
   const bool has_high = product.clamp.high < INFINITY;
+  const int64_t last_lanes = kMasksLanes ? product.columns - ((Vectors - 1) * kLanes) : kLanes;
   Prefetcher prefetcher = shared;
   for (int64_t row = first_row; row < first_row + (tiles * Rows); row += Rows) {
     const int64_t stride = product.out_stride;
@@ -144,22 +148,22 @@ void multiply_tiles(const PanelProduct& product, int64_t first_row, int64_t tile
     tile.for_each([](Vector& sum) TFGRAFT_INLINE_LAMBDA { sum = Vector{}; });
     tile.add_products(product, row, prefetcher);
     if constexpr (Step::kSumsIntegers) tile.scale(product.row_scales + row, product.column_scales);
-    if (product.columns < Vectors * kLanes) {
+    if (!kMasksLanes && product.columns < Vectors * kLanes) {
       float sums[Rows * Vectors * kLanes];
-      tile.write(sums, Vectors * kLanes);
+      tile.write(sums, Vectors * kLanes, kLanes);
       finish_rows(product, {row, row + Rows}, sums, Vectors * kLanes);
       continue;
     }
-    if (product.accumulates) tile.add(product.out + (row * stride), stride);
-    if (product.bias) tile.add(product.bias, 0);
-    if (product.residual) tile.add(product.residual + (row * stride), stride);
+    if (product.accumulates) tile.add(product.out + (row * stride), stride, last_lanes);
+    if (product.bias) tile.add(product.bias, 0, last_lanes);
+    if (product.residual) tile.add(product.residual + (row * stride), stride, last_lanes);
     if (has_low)
       tile.for_each([low = broadcast(product.clamp.low)](Vector& sum)
                         TFGRAFT_INLINE_LAMBDA { sum = at_least(sum, low); });
     if (has_high)
       tile.for_each([high = broadcast(product.clamp.high)](Vector& sum)
                         TFGRAFT_INLINE_LAMBDA { sum = at_most(sum, high); });
-    tile.write(product.out + (row * stride), stride);
+    tile.write(product.out + (row * stride), stride, last_lanes);
   }
   shared = prefetcher;
 }

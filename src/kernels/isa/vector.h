@@ -41,6 +41,9 @@ constexpr int kMostPanelVectors = 2;
 constexpr int tile_rows(int /*vectors*/) { return 4; }
 #endif
 
+/// Whether loading or storing a part of a vector costs no more than the whole.
+constexpr bool kMasksLanes = kLanes == 16;
+
 using Vector = float __attribute__((vector_size(kLanes * sizeof(float))));
 using IntVector = int32_t __attribute__((vector_size(kLanes * sizeof(float))));
 
@@ -68,6 +71,12 @@ TFGRAFT_INLINE IntVector first_lanes(int64_t count) {
   return lanes < static_cast<int32_t>(count);
 }
 
+/// The other lanes become `filler`.
+TFGRAFT_INLINE Vector only_first_lanes(Vector x, int64_t count, float filler) {
+  if (count == kLanes) return x;
+  return first_lanes(count) ? x : broadcast(filler);
+}
+
 /// The first `count` lanes, from 1 to all. The others load as 0.
 TFGRAFT_INLINE Vector load(const float* from, int64_t count) {
 #if defined(__AVX512F__)
@@ -85,7 +94,7 @@ TFGRAFT_INLINE Vector load(const float* from, int64_t count) {
 }
 
 TFGRAFT_INLINE void store(float* to, Vector vector, int64_t count) {
-  if (count == kLanes) return store(to, vector);
+  if ((!kMasksLanes || __builtin_constant_p(count)) && count == kLanes) return store(to, vector);
 #if defined(__AVX512F__)
   _mm512_mask_storeu_ps(to, (1U << count) - 1, vector);
 #elif defined(__AVX2__)
@@ -161,6 +170,13 @@ TFGRAFT_INLINE float sum_of_lanes(Vector x) {
   return across_lanes(x, [](Vector a, Vector b) TFGRAFT_INLINE_LAMBDA { return a + b; })[0];
 }
 
+/// Calls `visit(first, lanes)` for each vector. For whole ones, the compiler knows the lanes.
+TFGRAFT_INLINE void for_each_vector(int64_t count, auto visit) {
+  int64_t first = 0;
+  for (; first + kLanes <= count; first += kLanes) visit(first, kLanes);
+  if (first < count) visit(first, count - first);
+}
+
 constexpr int64_t kCacheLine = 64;
 
 constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -176,9 +192,12 @@ int64_t multiply_in_registers(int64_t rounds);
 void depthwise(const DepthwiseBand& band);
 void max_pool(const float* in, const int64_t* offsets, int64_t count, float* out, int64_t columns);
 void average_pool(const float* in, const int64_t* offsets, int64_t count, float* out, int64_t columns);
+void max_pool_bytes(const uint8_t* in, const int64_t* offsets, int64_t count, uint8_t* out, int64_t columns);
 bool winograd_input(const WinogradTile& tile, const float* image, float* transformed);
 void winograd_output(const WinogradTile& tile, const float* transformed, const WinogradResult& result);
 void activate(const GatedActivation& activation, float* values, int64_t rows, int64_t columns, int64_t stride);
+void weigh_scores(const AttentionScores& job);
+void repeat_along_rows(const float* in, float* out, int64_t rows, int64_t columns);
 void step_cell(const CellStep& step);
 void dot_rows(const float* matrix, int64_t stride, int64_t rows, const float* vector, int64_t depth, float* out);
 int64_t reduce_segments(const SegmentReduction& job);

@@ -25,12 +25,11 @@ void list_taps(const std::vector<WindowAxis>& axes, int64_t channels, int64_t pi
   for (int64_t& offset : offsets) offset += pixel * stride;
 }
 
-void max_pool_bytes(const uint8_t* in, const int64_t* offsets, int64_t count, uint8_t* __restrict out,
-                    int64_t columns) {
-  std::fill_n(out, columns, 0);
-  for (const int64_t offset : std::span(offsets, count)) {
-    for (int64_t c = 0; c < columns; ++c) out[c] = std::max(out[c], in[offset + c]);
-  }
+/// How many windows from this output on have the same taps, each a stride further along. At an edge, only its own.
+int64_t count_windows_alike(const WindowAxis& axis, int64_t output) {
+  const int64_t start = (output * axis.stride) - axis.before;
+  const int64_t room = axis.input - (start + axis.window);
+  return start < 0 || room < 0 ? 1 : std::min((room / axis.stride) + 1, axis.output - output);
 }
 
 template <class Element>
@@ -40,10 +39,14 @@ void add_pooling(Builder& builder, const View& image, const WindowAxes& axes, co
   const int64_t pixels_of_row = count_of(part_of(result.sizes, 2, result.rank() - 1));
   const auto pool_pixels = [=](const Context& context, int64_t begin, int64_t end) {
     Sizes offsets;
-    for (int64_t pixel = begin; pixel < end; ++pixel) {
+    const WindowAxis& across = axes.back();
+    for (int64_t pixel = begin; pixel < end;) {
       list_taps(axes, channels, pixel, offsets);
-      loop(context.data<Element>(image), offsets.data(), std::ssize(offsets),
-           context.data<Element>(result) + (pixel * channels), channels);
+      const int64_t count = std::min(count_windows_alike(across, pixel % across.output), end - pixel);
+      for (int64_t i = 0; i < count; ++i, ++pixel) {
+        loop(context.data<Element>(image) + (i * across.stride * channels), offsets.data(), std::ssize(offsets),
+             context.data<Element>(result) + (pixel * channels), channels);
+      }
     }
   };
   int64_t bytes_each = channels * image.width();
@@ -64,8 +67,8 @@ void add_pooling(Builder& builder, const View& image, const WindowAxes& axes, co
 }  // namespace
 
 void add_actions(const launch::Pool& pool, Builder& builder) {
-  if (pool.x.type == Type::UInt8) return add_pooling(builder, pool.x, pool.axes, pool.result, max_pool_bytes);
   const Kernels& kernels = builder.kernels();
+  if (pool.x.type == Type::UInt8) return add_pooling(builder, pool.x, pool.axes, pool.result, kernels.max_pool_bytes);
   add_pooling(builder, pool.x, pool.axes, pool.result,
               pool.operation == Operation::Max ? kernels.max_pool : kernels.average_pool);
 }

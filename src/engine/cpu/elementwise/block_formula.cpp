@@ -76,7 +76,9 @@ BlockFormula::Pass BlockFormula::pass_for(const Instruction& instruction, const 
   for (Value& operand : operands) {
     if (operand.extent != Extent::OnePerRow || extent != Extent::Full) continue;
     repeated.push_back(in_scratch(operand.type, Extent::Full));
-    passes_.push_back({.operands = {operand}, .result = repeated.back()});
+    passes_.push_back({.along_rows = width_of(operand.type) == sizeof(float) ? kernels.repeat_along_rows : nullptr,
+                       .operands = {operand},
+                       .result = repeated.back()});
     operand = repeated.back();
   }
   if (!reads_whole_rows(instruction.operation)) {
@@ -133,7 +135,7 @@ void BlockFormula::run(const char* const* inputs, char* out, int64_t rows, int64
       pass.elementwise(operands.data(), result, counts[static_cast<size_t>(pass.result.extent)]);
     } else if (pass.along_rows) {
       pass.along_rows(static_cast<const float*>(operands[0].data), static_cast<float*>(result), rows,
-                      pass.operands[0].extent == Extent::Full ? columns : 1);
+                      std::max(pass.operands[0].extent, pass.result.extent) == Extent::Full ? columns : 1);
     } else {
       repeat_along_rows(width_of(pass.result.type), operands[0].data, result, rows, columns);
     }

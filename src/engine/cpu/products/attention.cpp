@@ -90,12 +90,10 @@ class AttentionLayer {
         length_(attend.key.sizes[attend.key.rank() - 2]),
         keys_(kernels, attend.key.sizes.back(), length_, 1, key_.row_stride),
         values_(kernels, length_, attend.value.sizes.back(), value_.row_stride, 1),
-        multiply_(kernels.elementwise(Operation::Mul, Type::Float32, Type::Float32)),
-        add_(kernels.elementwise(Operation::Add, Type::Float32, Type::Float32)),
-        softmax_(kernels.along_rows(Operation::Softmax)),
+        scale_(attend.scale),
+        weigh_scores_(kernels.weigh_scores),
         dot_rows_(rows_ <= kMostRowsOfUnpackedKeys ? kernels.dot_rows : nullptr) {
     if (attend.mask) mask_.emplace(*attend.mask);
-    scale_.fill(attend.scale);
     // Heads are split by rows only where there are too few of them, since each part packs the keys again.
     const int64_t batches = result_.starts.count();
     parts_ =
@@ -127,11 +125,7 @@ class AttentionLayer {
     for (int64_t first = rows.begin; first < rows.end; first += kAttentionRows) {
       const int64_t count = std::min(kAttentionRows, rows.end - first);
       score_rows(query_.row(context, batch, first), count, keys, scores);
-      if (scale_.front() != 1)
-        multiply_(std::array{Operand{scores}, Operand{scale_.data(), 0}}.data(), scores, count * length_);
-      for (int64_t row = 0; mask_ && row < count; ++row)
-        add_mask(mask_->row(context, batch, first + row), scores + (row * length_));
-      softmax_(scores, scores, count, length_);
+      weigh(scores, count, mask_ ? mask_->row(context, batch, first) : nullptr);
       values_.multiply(scores, length_, count, values, result_.row(context, batch, first), result_.row_stride);
     }
   }
@@ -144,10 +138,16 @@ class AttentionLayer {
     }
   }
 
-  void add_mask(const float* mask, float* scores) const {
-    const int64_t step = mask_->view.strides.back();
-    if (step == 1) return add_(std::array{Operand{scores}, Operand{mask}}.data(), scores, length_);
-    for (int64_t i = 0; i < length_; ++i) scores[i] += mask[i * step];
+  void weigh(float* scores, int64_t rows, const float* mask) const {
+    const int64_t stride = mask ? mask_->row_stride : 0;
+    const int64_t step = mask ? mask_->view.strides.back() : 1;
+    if (step == 1) return weigh_scores_({scores, rows, length_, scale_, mask, stride});
+    // The kernel reads only masks whose rows are dense.
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < length_; ++i)
+        scores[(row * length_) + i] = (scores[(row * length_) + i] * scale_) + mask[(row * stride) + (i * step)];
+    }
+    weigh_scores_({scores, rows, length_, 1, nullptr, 0});
   }
 
   BatchOfMatrices query_;
@@ -159,12 +159,10 @@ class AttentionLayer {
   int64_t length_;
   RightMatrix keys_;
   RightMatrix values_;
-  ElementwiseLoop multiply_;
-  ElementwiseLoop add_;
-  RowLoop softmax_;
+  float scale_;
+  decltype(Kernels::weigh_scores) weigh_scores_;
   /// Null if the keys are packed.
   decltype(Kernels::dot_rows) dot_rows_;
-  std::array<float, kMostLanes> scale_{};
   int64_t parts_;
   int64_t tasks_;
   bool is_small_;
