@@ -1,5 +1,6 @@
 #include "engine/cpu/convolution/depthwise.h"
 
+#include "engine/cpu/products/product_tasks.h"
 #include "engine/cpu/system/pool.h"
 
 namespace tfgraft::native {
@@ -22,7 +23,8 @@ class Depthwise {
   /// Threads split what the products on either side split, so that each meets the data that it wrote.
   void run(const Context& context) const {
     const int64_t bytes = rows() * across_.output * channels_ * down_.window * image_.width();
-    if (rows() * across_.output > channels_) {
+    const int64_t pixels = rows() * across_.output;
+    if (pixels > channels_ || ProductTasks::has_rows_for_all(pixels, context.threads.count)) {
       parallel_ranges(context.threads, rows(), bytes / rows(),
                       [&](int64_t begin, int64_t end) { run_rows(context, {begin, end}); });
       return;

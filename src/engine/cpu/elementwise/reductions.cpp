@@ -128,10 +128,12 @@ void reduce_floats(Builder& builder, Operation operation, const View& x, Columns
   constexpr int64_t kFewestFoldedRows = 8;
   // Enough rows keep the threads busy without bands.
   constexpr int64_t kManyRows = 16;
+  // Beyond so many times its length, a tensor's threads have split its columns.
+  constexpr int64_t kWidestBand = 8;
   const bool is_long = BandReduction::band_count(columns) > 1;
   const int64_t fold = BandReduction::fold_of(columns);
   const bool has_bands = columns.inner == 1 ? is_long && columns.outer < kManyRows
-                                            : (is_long && columns.inner < columns.length) ||
+                                            : (is_long && columns.inner < kWidestBand * columns.length) ||
                                                   (fold > 1 && columns.length >= kFewestFoldedRows * fold);
   if (has_bands && operation != Operation::Prod) return reduce_in_bands(builder, operation, x, columns, result);
   if (columns.inner == 1) return reduce_rows(builder, operation, x, columns, result);

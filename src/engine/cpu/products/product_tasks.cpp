@@ -7,6 +7,8 @@ namespace {
 /// results there too.
 constexpr int64_t kBlockRowsForSmallWeights = 96;
 constexpr int64_t kLargestSmallWeights = int64_t{64} << 10;
+/// Up to so many weights, every thread can afford to read them all.
+constexpr int64_t kMostWeightsForEachThread = int64_t{3} << 20;
 /// A task of fewer multiply-adds is done before another core has heard of it.
 constexpr double kLeastTaskWork = 2e5;
 /// Tasks are small enough that a thread which is held up leaves its last ones to the others.
@@ -34,8 +36,8 @@ int64_t ProductTasks::usual_block_rows(int64_t rows) const {
   return has_small_weights && rows > kMostBlockRows ? kBlockRowsForSmallWeights : kMostBlockRows;
 }
 
-/// Threads split the larger operand, so that each reads its own part of that and all of the smaller one: the rows on a
-/// large image, and the columns where a few rows meet many weights.
+/// Threads split the rows if there are enough, so that each finds its own in its cache from the layer before. Where a
+/// few rows meet many weights they split the columns, and each reads only its part of the weights.
 void ProductTasks::cut(int threads) {
   // Under 4 rows, the time goes on reading the weights.
   const double work = static_cast<double>(std::max<int64_t>(rows_, 4)) * static_cast<double>(depth_ * shape_.columns) *
@@ -48,7 +50,14 @@ void ProductTasks::cut(int threads) {
   constexpr int64_t kFewestBlockRows = 12;
   const int64_t most_row_blocks = std::max<int64_t>(rows_ / kFewestBlockRows, 1);
   row_blocks_ = divide_up(rows_, usual_block_rows(rows_));
-  if (rows_ > shape_.columns) row_blocks_ = std::max(row_blocks_, std::min(wanted, most_row_blocks));
+  if (rows_ > shape_.columns) {
+    row_blocks_ = std::max(row_blocks_, std::min(wanted, most_row_blocks));
+  } else if (!is_small_ && shape_.batches == 1 && has_rows_for_all(rows_, threads) &&
+             depth_ * shape_.columns <= kMostWeightsForEachThread) {
+    row_blocks_ = divide_up(row_blocks_, threads) * threads;
+    column_groups_ = 1;
+    return;
+  }
   column_groups_ = std::min(divide_up(wanted, row_blocks_), panels_.count());
   // Groups have equal numbers of panels if they can, and the threads equal numbers of tasks.
   while (panels_.count() % column_groups_ != 0 && panels_.count() < 4 * column_groups_) ++column_groups_;

@@ -49,6 +49,8 @@ class ProductTasks {
   /// With fewer rows at a time, each pass through the weights does too little.
   static constexpr int64_t kFewestRowsAtOnce = 48;
 
+  static bool has_rows_for_all(int64_t rows, int threads) { return rows >= kFewestRowsAtOnce * threads; }
+
   ProductTasks(ProductShape shape, const Kernels& kernels, int threads);
 
   const ProductShape& shape() const { return shape_; }
