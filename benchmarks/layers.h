@@ -5,8 +5,8 @@
 #include <random>
 
 #include "engine/cpu/device.h"
-#include "engine/cpu/system/memory.h"
 #include "engine/run/loaded_program.h"
+#include "engine/system/memory.h"
 
 namespace tfgraft::native::layers {
 

@@ -10,7 +10,7 @@ LIBRARY = SOURCE / "tfgraft"
 # The last two know the engine, as the one backend that runs without TensorFlow.
 REGISTRIES = ("/registry.cpp", "program/stored_form.h", "standalone/loading.cpp")
 PLUGIN_FOLDERS = ("runtime/", "engine/", "program/", "kernels/")
-THREAD_COUNT = "engine/cpu/system/threads.h"
+THREAD_COUNT = "engine/system/threads.h"
 SERVER = "runtime/server/"
 FOR_THE_SERVER = ("tfgraft/support/", "tfgraft/formats/checksum.h")
 FOR_THE_CHECKER = ("runtime/standalone/model.h", "runtime/buffer.h", "runtime/profiling.h")
@@ -56,7 +56,9 @@ def include_fault(path: str, included: str) -> str | None:
         return "the plugin takes nothing from the compiler"
     if path.startswith(("engine/", "program/", "kernels/")) and included.startswith("runtime/"):
         return "the engine takes nothing from its hosts"
-    if path.startswith(("engine/plan/", "engine/run/")) and included.startswith(("engine/cpu/", "kernels/")):
+    if path.startswith(("engine/plan/", "engine/run/")) and included.startswith(
+        ("engine/cpu/", "engine/system/", "kernels/")
+    ):
         return "the planner knows no device"
     if own and included.startswith("engine/") and included != THREAD_COUNT and backend_of(path) is None:
         return "outside its backend, the compiler takes nothing from the engine but its count of threads"

@@ -4,7 +4,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "engine/cpu/system/threads.h"
+#include "engine/system/threads.h"
 #include "tfgraft/check/tensorflow.h"
 #include "tfgraft/support/error.h"
 #include "tfgraft/support/files.h"

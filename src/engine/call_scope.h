@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 
+#include "engine/size_limits.h"
 #include "program/errors.h"
 #include "program/type.h"
 
@@ -24,11 +25,12 @@ class CallScope {
     if (deadline_ && Clock::now() > *deadline_) throw CodedError(Code::DeadlineExceeded, "the call ran out of time");
   }
 
-  /// Room for the bytes of strings. Any thread may ask.
+  /// Room for the bytes of strings. Any thread may ask. None is freed before the call ends, even in a loop.
   char* allocate(size_t bytes) {
     constexpr size_t kBlockBytes = size_t{16} << 10;
     const std::scoped_lock lock(mutex_);
     if (bytes > room_) {
+      kCallTextLimit.check(held_ += static_cast<int64_t>(std::max(bytes, kBlockBytes)));
       room_ = std::max(bytes, kBlockBytes);
       next_ = blocks_.emplace_front(std::make_unique_for_overwrite<char[]>(room_)).get();
     }
@@ -49,6 +51,7 @@ class CallScope {
   std::forward_list<std::unique_ptr<char[]>> blocks_;
   char* next_ = nullptr;
   size_t room_ = 0;
+  int64_t held_ = 0;
 };
 
 }  // namespace tfgraft::native

@@ -42,6 +42,31 @@ struct NarrowFormat {
   }
 };
 
+constexpr uint32_t kFloat16Infinity = 0x7c00;
+
+/// Drops the low bits, rounding to the nearest, and a tie to even.
+constexpr uint32_t rounded_shift(uint32_t bits, uint32_t dropped) {
+  return (bits + (1U << (dropped - 1)) - 1 + ((bits >> dropped) & 1U)) >> dropped;
+}
+
+inline uint16_t bfloat16_bits_of(float number) {
+  constexpr uint32_t kQuiet = 0x40;
+  const auto bits = std::bit_cast<uint32_t>(number);
+  return static_cast<uint16_t>(number != number ? (bits >> 16U) | kQuiet : rounded_shift(bits, 16));
+}
+
+inline uint16_t float16_bits_of(float number) {
+  constexpr uint32_t kQuiet = 0x200;
+  constexpr uint32_t kDifferenceOfBiases = uint32_t{127 - 15} << 23U;
+  const uint32_t sign = (std::bit_cast<uint32_t>(number) >> 16U) & 0x8000U;
+  const float size = __builtin_fabsf(number);
+  // The last bit of a float near 0.5 is worth as much as that of a subnormal float16, so the addition rounds.
+  const uint32_t subnormal = std::bit_cast<uint32_t>(size + 0.5F) - std::bit_cast<uint32_t>(0.5F);
+  const uint32_t normal = rounded_shift(std::bit_cast<uint32_t>(size) - kDifferenceOfBiases, 13);
+  const uint32_t finite_or_not = size < 0x1p-14F ? subnormal : std::min(normal, kFloat16Infinity);
+  return static_cast<uint16_t>(sign | finite_or_not | (number != number ? kQuiet : 0));
+}
+
 /// For a finite number. It uses no subnormal float, since the engine reads those as zero.
 inline float from_float16(uint16_t bits) {
   constexpr uint32_t kSmallestNormal = 0x400;

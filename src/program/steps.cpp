@@ -87,6 +87,7 @@ std::string_view step::Reduce::name() const {
 
 std::string_view step::Pool::name() const {
   if (operation == Operation::Max) return "MaxPool";
+  // The compiler leaves AvgPool3D to a host op, but programs of format version 2 hold it as this step.
   return window.size() == 5 ? "AvgPool3D" : "AvgPool";
 }
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cmath>
 
-#include "engine/cpu/system/threads.h"
+#include "engine/system/threads.h"
 
 namespace tfgraft::runtime {
 namespace {

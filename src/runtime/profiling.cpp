@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <sstream>
 
-#include "engine/cpu/system/machine.h"
 #include "engine/run/profile.h"
+#include "engine/system/machine.h"
 #include "program/device_kind.h"
 
 namespace tfgraft::native {

@@ -1,7 +1,7 @@
 // Runs a batch as chunks of rows, for any backend.
 #pragma once
 
-#include "engine/cpu/system/threads.h"
+#include "engine/system/threads.h"
 #include "runtime/program.h"
 
 namespace tfgraft::runtime {

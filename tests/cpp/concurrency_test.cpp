@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "engine/cpu/system/pool.h"
+#include "engine/system/pool.h"
 #include "program/codec.h"
 #include "runtime/cluster_runner.h"
 #include "runtime/content_cache.h"

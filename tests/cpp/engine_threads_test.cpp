@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "../../benchmarks/layers.h"
-#include "engine/cpu/system/threads.h"
+#include "engine/system/threads.h"
 
 namespace tfgraft::native::layers {
 namespace {

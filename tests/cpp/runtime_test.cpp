@@ -5,8 +5,8 @@
 #include <future>
 #include <thread>
 
-#include "engine/cpu/system/threads.h"
 #include "engine/run/lru_cache.h"
+#include "engine/system/threads.h"
 
 namespace tfgraft::runtime {
 namespace {

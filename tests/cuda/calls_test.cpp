@@ -1,4 +1,4 @@
-// What happens around the kernels: stages on the CPU, bad requests, device memory, other callers and a lack of memory.
+// What happens around the kernels: legs on the CPU, bad requests, device memory, other callers and a lack of memory.
 #include <dlfcn.h>
 #include <gmock/gmock.h>
 #include <sys/wait.h>
@@ -28,9 +28,9 @@ constexpr std::string_view kTwoLayers = R"(x = input(f32)
                                            y = Dense(hidden,w,x) depth_axes=1 has_residual=1
                                            output(y))";
 
-/// The GPU takes no copy with seven axes that do not merge, so the stages are GPU, CPU, GPU, CPU. Each side reads
+/// The GPU takes no copy with seven axes that do not merge, so the legs are GPU, CPU, GPU, CPU. Each side reads
 /// what the other wrote, and both write parts of `joined`.
-constexpr std::string_view kFourStages = R"(x = input(f32)
+constexpr std::string_view kFourLegs = R"(x = input(f32)
                                             w = random(2,2)
                                             order = ints(6,5,4,3,2,1,0)
                                             first = int(0)
@@ -43,7 +43,7 @@ constexpr std::string_view kFourStages = R"(x = input(f32)
 const Sizes kSevenAxes{2, 2, 3, 2, 3, 2, 2};
 
 TEST(CudaCalls, TheCpuRunsWhatTheGpuDoesNotTake) {
-  Engines(program_for(kFourStages, {})).expect_agreement({random_floats(kSevenAxes)}, kFloat32Tolerance, 2);
+  Engines(program_for(kFourLegs, {})).expect_agreement({random_floats(kSevenAxes)}, kFloat32Tolerance, 2);
 }
 
 TEST(CudaCalls, LargeTensorsCrossInPieces) {
@@ -176,7 +176,7 @@ TEST(CudaCalls, TensorsMayLieInDeviceMemory) {
                                                y = Transpose(x,order)
                                                output(y))";
   for (const auto& [text, sizes] :
-       {std::pair(kTwoLayers, Sizes{5, 8}), {kFourStages, kSevenAxes}, {kAllOnTheCpu, kSevenAxes}}) {
+       {std::pair(kTwoLayers, Sizes{5, 8}), {kFourLegs, kSevenAxes}, {kAllOnTheCpu, kSevenAxes}}) {
     Engines engines(program_for(text, {}));
     const Tensors request{random_floats(sizes)};
     const std::unique_ptr<PlannedProgram> planned = engines.gpu.plan(request);
@@ -208,7 +208,7 @@ TEST(CudaCalls, CallersAtOnceGetTheBitsOfOneAlone) {
 }
 
 TEST(CudaCalls, AProfileHasTheTimeOfEachStep) {
-  Engines engines(program_for(kFourStages, {}));
+  Engines engines(program_for(kFourLegs, {}));
   const Tensors request{random_floats(kSevenAxes)};
   start_profile();
   const Tensors answer = engines.gpu.answer(request);
@@ -272,6 +272,33 @@ TEST_F(EmulatedCalls, AGraphIsBuiltForTheSecondCallAndKept) {
     EXPECT_EQ(counts().graphs_run - before.graphs_run, call);
     EXPECT_EQ(counts().graphs, std::min(call, 1));
   }
+}
+
+TEST_F(EmulatedCalls, SiblingLayersTakeOneKernelAndEachHasItsTime) {
+  Engines engines(program_for(R"(x = input(f32)
+                                 a = random(8,8)
+                                 b = random(8,8)
+                                 c = random(8,8)
+                                 q = Dense(x,a) depth_axes=1
+                                 k = Dense(x,b) depth_axes=1
+                                 v = Dense(x,c) depth_axes=1
+                                 output(q,k,v))",
+                              {}));
+  const Tensors request{random_floats({5, 8})};
+  const int64_t before = counts().kernels_run;
+  start_profile();
+  const Tensors answer = engines.gpu.answer(request);
+  EXPECT_EQ(std::ranges::count_if(finish_profile(), &StepTotal::is_on_gpu), 3);
+  EXPECT_EQ(counts().kernels_run - before, 1);
+  EXPECT_TRUE(are_near(answer, engines.cpu.answer(request), kFloat32Tolerance));
+}
+
+TEST_F(EmulatedCalls, WeightsTakeTheMemoryThatEarlierCallsLeftIdle) {
+  Engines first(program_for(kTwoLayers, {}));
+  first.expect_agreement({random_floats({200, 8})});
+  limit_memory(counts().device_bytes);
+  Engines(program_for(kTwoLayers, {})).expect_agreement({random_floats({2, 8})});
+  limit_memory(INT64_MAX);
 }
 
 TEST_F(EmulatedCalls, AThousandShapesHoldWhatTheLargestDoesAndAllIsGivenBack) {

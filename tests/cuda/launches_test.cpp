@@ -72,6 +72,23 @@ const LaunchCase kProductCases[] = {
         output(y))",
      {{f32({3, 1030})}},
      {{f32({4096, 1030})}}},
+    // The first four share a call, whose depth is split. The fifth is one too many, and the last needs its result.
+    {"SiblingLayers",
+     R"(x = input(f32)
+        a = random(520,12)
+        b = random(520,12)
+        turned = random(12,520)
+        bias = random(12)
+        q = Dense(x,a,bias) depth_axes=1 has_bias=1
+        k = Dense(x,b) depth_axes=1 formula=Relu(0)
+        unused = Dense(x,b,bias) depth_axes=1 has_bias=1
+        v = Dense(x,turned,bias) depth_axes=1 has_bias=1 transpose_b=1
+        fifth = Dense(x,a) depth_axes=1
+        sum = Dense(x,b,fifth) depth_axes=1 has_residual=1
+        y = Formula(q,k,sum) formula=Mul(0,1);Sub(3,2)
+        output(y,v))",
+     {{f32({1, 520})}, {f32({37, 520})}, {f32({0, 520})}},
+     {{f32({20000, 520})}}},
     {"BatchProducts",
      R"(a = input(f32)
         b = input(f32)

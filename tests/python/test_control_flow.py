@@ -153,6 +153,51 @@ def test_a_loop_that_never_ends_stops_at_the_deadline(cli, tmp_path):
     assert alone(x=np.full([1, 8], 3, "float32"))["y"][0, 0] == 3
 
 
+def test_a_loop_waits_for_the_assert_that_guards_it(cli, tmp_path):
+    def build(x, count):
+        with tf.control_dependencies([tf.debugging.assert_less(count, 100, "too many turns")]):
+            return loop(count, lambda _, h: [tf.tanh(dense(h, 8))], x)[0]
+
+    alone = compile_alone(cli, tmp_path, build, ROWS, COUNT)[2].with_timeout(20)
+    with pytest.raises(tfgraft_runtime.Error, match="too many turns"):
+        alone(x=normal(2, 8), count=np.int32(2**31 - 1))
+
+
+@pytest.mark.parametrize(
+    "grow",
+    [
+        lambda x, count: tf.cast(tf.range(count), tf.float32),
+        lambda x, count: tf.tile(x, [count // 8, 1]),
+        lambda x, count: tf.one_hot(count // 2, count),
+        lambda x, count: tf.raw_ops.TensorListStack(
+            input_handle=tf.raw_ops.TensorListReserve(element_shape=[count], num_elements=2, element_dtype=tf.float32),
+            element_shape=[count],
+            element_dtype=tf.float32,
+        ),
+    ],
+    ids=["range", "tile", "one_hot", "list"],
+)
+def test_a_number_in_a_request_cannot_ask_for_a_vast_tensor(cli, tmp_path, grow):
+    def build(x, count):
+        return dense(x, 8) + tf.reduce_sum(grow(x, count))
+
+    original, _, alone = compile_alone(cli, tmp_path, build, ROWS, COUNT, flags=["--no-verify"])
+    with pytest.raises(tfgraft_runtime.Error, match="at most 268435456 elements"):
+        alone(x=normal(2, 8), count=np.int32(2 * 10**9))
+    assert_close(alone(x=normal(2, 8), count=np.int32(24)), original(x=normal(2, 8), count=24))
+
+
+def test_the_strings_that_a_loop_makes_have_a_limit(cli, tmp_path):
+    def build(x, count):
+        text = loop(count, lambda _, text: [tf.strings.join([text, "word " * 200])], tf.constant(""))[0]
+        return dense(x, 8) + tf.cast(tf.strings.length(text), tf.float32)
+
+    original, _, alone = compile_alone(cli, tmp_path, build, ROWS, COUNT)
+    with pytest.raises(tfgraft_runtime.Error, match="bytes of text in one call"):
+        alone(x=normal(2, 8), count=np.int32(100_000))
+    assert_close(alone(x=normal(2, 8), count=np.int32(3)), original(x=normal(2, 8), count=3))
+
+
 @pytest.mark.parametrize(("build", "plans_a_token"), [(scattered_cache, 0), (growing_cache, 1)])
 def test_a_token_needs_a_plan_only_for_the_steps_that_read_a_longer_cache(cli, tmp_path, build, plans_a_token):
     _, in_tensorflow, _ = compile_alone(cli, tmp_path, build, ROWS, COUNT)

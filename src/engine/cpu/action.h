@@ -5,8 +5,8 @@
 #include <map>
 
 #include "engine/cpu/range_watch.h"
-#include "engine/cpu/system/pool.h"
 #include "engine/device.h"
+#include "engine/system/pool.h"
 
 namespace tfgraft::native {
 

@@ -4,7 +4,7 @@
 
 #include "engine/cpu/chains.h"
 #include "engine/cpu/packed_weights.h"
-#include "engine/cpu/system/machine.h"
+#include "engine/system/machine.h"
 
 namespace tfgraft::native {
 

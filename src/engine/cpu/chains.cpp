@@ -8,7 +8,7 @@
 
 #include <cstring>
 
-#include "engine/cpu/system/memory.h"
+#include "engine/system/memory.h"
 
 namespace tfgraft::native {
 namespace {

@@ -1,7 +1,7 @@
 #include "engine/cpu/device.h"
 
 #include "engine/cpu/launching.h"
-#include "engine/cpu/system/float_mode.h"
+#include "engine/system/float_mode.h"
 
 namespace tfgraft::native {
 namespace {

@@ -1,8 +1,8 @@
 // The engine's own kernels, on the cores of this process.
 #pragma once
 
-#include "engine/cpu/system/machine.h"
 #include "engine/device.h"
+#include "engine/system/machine.h"
 
 namespace tfgraft::native {
 

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "engine/cpu/system/mapped_file.h"
+#include "engine/system/mapped_file.h"
 #include "program/checksum.h"
 
 namespace tfgraft::native {

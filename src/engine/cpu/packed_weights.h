@@ -7,8 +7,8 @@
 #include <map>
 #include <mutex>
 
-#include "engine/cpu/system/memory.h"
 #include "engine/plan/plan.h"
+#include "engine/system/memory.h"
 #include "kernels/kernels.h"
 
 namespace tfgraft::native {

@@ -6,7 +6,7 @@
 #include "engine/cuda/driver/gpu.h"
 #include "engine/cuda/error.h"
 #include "engine/cuda/run/cpu_fallback.h"
-#include "engine/cuda/run/staged_plan.h"
+#include "engine/cuda/run/routed_plan.h"
 
 namespace tfgraft::native {
 namespace cuda {
@@ -14,17 +14,17 @@ namespace {
 
 class CudaPlan : public PreparedPlan {
  public:
-  /// `staged` is null if the GPU has no part in the plan.
-  CudaPlan(const Plan& plan, std::unique_ptr<StagedPlan> staged, Device& cpu, int threads,
+  /// `routed` is null if the GPU has no part in the plan.
+  CudaPlan(const Plan& plan, std::unique_ptr<RoutedPlan> routed, Device& cpu, int threads,
            const NoteFallback& note_fallback)
-      : staged_(std::move(staged)), fallback_(plan, cpu, threads), note_fallback_(note_fallback) {
-    if (!staged_) fallback_.prepared();
+      : routed_(std::move(routed)), fallback_(plan, cpu, threads), note_fallback_(note_fallback) {
+    if (!routed_) fallback_.prepared();
   }
 
   Outcome run(std::span<char* const> tensors, std::span<StepClock> clocks) const override {
-    if (!staged_) return fallback_.run(tensors, clocks);
+    if (!routed_) return fallback_.run(tensors, clocks);
     try {
-      return staged_->run(tensors, clocks);
+      return routed_->run(tensors, clocks);
     } catch (const BadValue&) {
       // A kernel reports only that it met one. The CPU finds the first, and words the complaint.
       return fallback_.run(tensors, {});
@@ -34,11 +34,11 @@ class CudaPlan : public PreparedPlan {
     }
   }
 
-  double weights_fetched() const override { return staged_ ? 0 : fallback_.prepared().weights_fetched(); }
-  bool runs_on_gpu(size_t step) const override { return staged_ && staged_->has_kernels_for(step); }
+  double weights_fetched() const override { return routed_ ? 0 : fallback_.prepared().weights_fetched(); }
+  bool runs_on_gpu(size_t step) const override { return routed_ && routed_->has_kernels_for(step); }
 
  private:
-  std::unique_ptr<StagedPlan> staged_;
+  std::unique_ptr<RoutedPlan> routed_;
   CpuFallback fallback_;
   const NoteFallback& note_fallback_;
 };
@@ -50,15 +50,15 @@ class CudaDevice : public Device {
       : cpu_(std::move(cpu)), weights_(constants), traits_(traits), note_fallback_(std::move(note_fallback)) {}
 
   std::unique_ptr<PreparedPlan> prepare(const Plan& plan, int threads) override {
-    std::unique_ptr<StagedPlan> staged;
+    std::unique_ptr<RoutedPlan> routed;
     try {
-      Schedule schedule = schedule_of(plan, traits_.value_or(Gpu::usable().traits()));
-      if (schedule.uses_gpu())
-        staged = std::make_unique<StagedPlan>(plan, std::move(schedule), *cpu_, weights_, *workspaces_, threads);
+      Route route = route_of(plan, traits_.value_or(Gpu::usable().traits()));
+      if (route.uses_gpu())
+        routed = std::make_unique<RoutedPlan>(plan, std::move(route), *cpu_, weights_, *workspaces_, threads);
     } catch (const GpuError& error) {
       note_fallback_(error.what());
     }
-    return std::make_unique<CudaPlan>(plan, std::move(staged), *cpu_, threads, note_fallback_);
+    return std::make_unique<CudaPlan>(plan, std::move(routed), *cpu_, threads, note_fallback_);
   }
 
   Device& host() override { return *cpu_; }

@@ -5,8 +5,8 @@
 #include <functional>
 
 #include "engine/call_scope.h"
-#include "engine/cpu/system/pool.h"
 #include "engine/host/host_tensor.h"
+#include "engine/system/pool.h"
 #include "program/attributes.h"
 
 namespace tfgraft::native {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "engine/plan/step_planning.h"
+#include "engine/size_limits.h"
 
 namespace tfgraft::native {
 namespace {
@@ -159,6 +160,15 @@ void Planner::add_step(const Step& step, const ValueRoles& roles) try {
   blame(step, error);
 }
 
+/// For the step that was just added. A Reshape or a Slice of a large input asks for nothing new.
+void Planner::limit_growth(const Step& step) const {
+  int64_t given = 0;
+  for (const ValueId input : step.inputs()) given += view(input).count();
+  for (const View& output : std::span(values_).last(step.output_count)) {
+    if (output.count() > given) kRequestedLimit.check(output.count());
+  }
+}
+
 View Planner::add_input(Type type, const Sizes& sizes, const Sizes& strides, int64_t position) {
   View input = add_buffer(type, sizes, Home::Caller, position);
   if (strides.empty() || input.count() == 0) return input;
@@ -205,6 +215,7 @@ Plan Planner::plan_program(const Program& program, const ValueRoles& roles, cons
     }
     runs_while_planning_ = roles.decides_sizes[i];
     add_step(program.steps[i], roles);
+    if (roles.has_requested_sizes[i]) limit_growth(program.steps[i]);
   }
   runs_while_planning_ = false;
   cost_.reset();

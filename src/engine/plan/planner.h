@@ -63,6 +63,7 @@ class Planner {
   /// Null unless the elements are at hand while the plan is made.
   char* elements_of(BufferId buffer) const;
   void add_step(const Step& step, const ValueRoles& roles);
+  void limit_growth(const Step& step) const;
   void run_now(std::span<const Launch> launches);
   int64_t bytes_moved_by(const Launch& launch) const;
   View add_input(Type type, const Sizes& sizes, const Sizes& strides, int64_t position);

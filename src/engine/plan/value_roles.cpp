@@ -9,10 +9,28 @@ bool takes_strided_views(const Step& step) {
                         Einsum, Attention>();
 }
 
+std::vector<bool> find_requested_sizes(const Program& program) {
+  std::vector<bool> has_requested_sizes;
+  std::vector<bool> is_data(program.inputs.size(), true);
+  for (const Step& step : program.steps) {
+    const std::vector<bool> size_operands = step.size_operands();
+    bool reads_data = false;
+    bool is_requested = false;
+    for (size_t slot = 0; const ValueId input : step.inputs()) {
+      reads_data |= is_data[input];
+      is_requested |= size_operands[slot++] && is_data[input];
+    }
+    has_requested_sizes.push_back(is_requested);
+    is_data.resize(is_data.size() + step.output_count, reads_data && !reads_only_shape(step));
+  }
+  return has_requested_sizes;
+}
+
 }  // namespace
 
 /// Walks back from each size operand. A Shape ends the walk, since it reads no elements.
-ValueRoles::ValueRoles(const Program& program) : decides_sizes(program.steps.size()) {
+ValueRoles::ValueRoles(const Program& program)
+    : decides_sizes(program.steps.size()), has_requested_sizes(find_requested_sizes(program)) {
   size_t end = program.inputs.size();
   for (const Step& step : program.steps) {
     end += step.output_count;

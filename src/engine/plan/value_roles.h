@@ -12,6 +12,8 @@ struct ValueRoles {
 
   /// By step: some output is needed as a size, so the step runs while the plan is made.
   std::vector<bool> decides_sizes;
+  /// By step: a size operand comes from the elements of an input, and not from sizes and constants alone.
+  std::vector<bool> has_requested_sizes;
   /// The program's inputs whose elements are needed so.
   std::vector<size_t> size_inputs;
   /// By value: its one reader takes any strides, so a slice or a transpose that gives it is not copied.

@@ -122,6 +122,7 @@ class StageCutter {
     require(depth <= kDeepestNesting, "loops and branches are nested more than 64 deep");
     std::vector<Item> items;
     std::map<ValueId, int> phases;
+    int phase_of_checks = 0;
     while (next_ < program_.steps.size()) {
       const Step& step = program_.steps[next_];
       const auto* flow = step.as<step::Flow>();
@@ -130,9 +131,13 @@ class StageCutter {
         ++next_;
         continue;
       }
+      const int64_t checks_before = checks_;
       Item& item = items.emplace_back(
           flow ? item_of(flow->mark == Mark::BeginWhile ? read_loop(depth) : read_branches(depth)) : read_step());
+      // An Assert gives no value, yet it may be what keeps a later loop from running for ever.
+      if (flow) item.phase = phase_of_checks;
       place(item, phases);
+      if (checks_ > checks_before) phase_of_checks = std::max(phase_of_checks, item.phase);
     }
     return items;
   }
@@ -148,6 +153,7 @@ class StageCutter {
     Item item{.step = &step, .inputs = step.inputs(), .outputs = outputs_of(next_++)};
     const bool is_append = appends_.contains(&step);
     if (!is_append && !step.as<step::Host>()) return item;
+    if (step.output_count == 0) ++checks_;
     const bool reads_unsteady =
         std::ranges::any_of(item.inputs, [&](ValueId each) { return values_[each].is_unsteady; });
     for (int i = 0; i < step.output_count; ++i)
@@ -299,6 +305,8 @@ class StageCutter {
   std::set<const Step*> appends_;
   size_t next_ = 0;
   size_t planned_count_ = 0;
+  /// The Asserts that have been read.
+  int64_t checks_ = 0;
   bool has_sizes_from_data_ = false;
 };
 

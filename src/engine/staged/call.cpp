@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "engine/cpu/system/float_mode.h"
 #include "engine/run/profile.h"
 #include "engine/staged/staged_program.h"
+#include "engine/system/float_mode.h"
 
 namespace tfgraft::native {
 namespace {

@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "engine/cpu/packed_weights.h"
-#include "engine/cpu/system/pool.h"
 #include "engine/cuda/memory.h"
 #include "engine/plan/layout.h"
+#include "engine/system/pool.h"
 #include "runtime/standalone/model.h"
 
 namespace tfgraft::standalone {

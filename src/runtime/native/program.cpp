@@ -1,9 +1,9 @@
 #include "runtime/native/program.h"
 
-#include "engine/cpu/system/pool.h"
 #include "engine/cuda/device.h"
 #include "engine/run/loaded_program.h"
 #include "engine/staged/staged_program.h"
+#include "engine/system/pool.h"
 #include "program/codec.h"
 #include "runtime/cluster_runner.h"
 #include "runtime/native/devices.h"

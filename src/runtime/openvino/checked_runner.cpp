@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdio>
 
-#include "engine/cpu/system/threads.h"
+#include "engine/system/threads.h"
 #include "runtime/openvino/counters.h"
 
 namespace tfgraft::runtime::openvino {

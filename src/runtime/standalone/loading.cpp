@@ -1,9 +1,9 @@
 // Opens a model's folder. Nothing in the index is trusted, so running it needs no further checks.
 #include <algorithm>
 
-#include "engine/cpu/system/machine.h"
-#include "engine/cpu/system/threads.h"
 #include "engine/plan/layout.h"
+#include "engine/system/machine.h"
+#include "engine/system/threads.h"
 #include "program/checksum.h"
 #include "program/stored_form.h"
 #include "runtime/native/devices.h"

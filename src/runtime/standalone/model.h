@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <mutex>
 
-#include "engine/cpu/system/mapped_file.h"
+#include "engine/system/mapped_file.h"
 #include "program/device_kind.h"
 #include "program/model_index.h"
 #include "runtime/runner.h"

@@ -3,8 +3,8 @@
 #include <chrono>
 #include <cstdio>
 
-#include "engine/cpu/system/threads.h"
 #include "engine/staged/staged_program.h"
+#include "engine/system/threads.h"
 #include "program/checksum.h"
 #include "program/stored_form.h"
 #include "runtime/content_cache.h"

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <future>
 
-#include "engine/cpu/system/threads.h"
+#include "engine/system/threads.h"
 #include "runtime/profiling.h"
 #include "runtime/standalone/model.h"
 #include "tfgraft/check/engine_tensors.h"

@@ -1,6 +1,6 @@
 #include "tfgraft/tuning/chooser.h"
 
-#include "engine/cpu/system/threads.h"
+#include "engine/system/threads.h"
 #include "tfgraft/offload/report.h"
 #include "tfgraft/precision/layers/int16_estimate.h"
 #include "tfgraft/support/error.h"

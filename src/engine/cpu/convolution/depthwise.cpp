@@ -1,7 +1,7 @@
 #include "engine/cpu/convolution/depthwise.h"
 
 #include "engine/cpu/products/product_tasks.h"
-#include "engine/cpu/system/pool.h"
+#include "engine/system/pool.h"
 
 namespace tfgraft::native {
 namespace {

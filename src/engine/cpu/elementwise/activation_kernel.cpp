@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/cpu/system/memory.h"
+#include "engine/system/memory.h"
 
 namespace tfgraft::native {
 

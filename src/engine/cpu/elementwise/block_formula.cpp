@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "engine/cpu/system/memory.h"
+#include "engine/system/memory.h"
 
 namespace tfgraft::native {
 namespace {

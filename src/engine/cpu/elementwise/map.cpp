@@ -5,7 +5,7 @@
 #include "engine/cpu/elementwise/block_formula.h"
 #include "engine/cpu/launching.h"
 #include "engine/cpu/movement/copying.h"
-#include "engine/cpu/system/pool.h"
+#include "engine/system/pool.h"
 
 namespace tfgraft::native {
 namespace {

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "engine/cpu/launching.h"
-#include "engine/cpu/system/pool.h"
+#include "engine/system/pool.h"
 
 namespace tfgraft::native {
 namespace {

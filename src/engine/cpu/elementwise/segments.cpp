@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "engine/cpu/launching.h"
-#include "engine/cpu/system/pool.h"
+#include "engine/system/pool.h"
 
 namespace tfgraft::native {
 namespace {

@@ -1,8 +1,8 @@
 // Cuts matrix products into panels, and into tasks of cache-sized blocks.
 #pragma once
 
-#include "engine/cpu/system/pool.h"
 #include "engine/plan/layout.h"
+#include "engine/system/pool.h"
 #include "kernels/kernels.h"
 
 namespace tfgraft::native {

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "engine/cpu/selection/top_k_collector.h"
-#include "engine/cpu/system/pool.h"
+#include "engine/system/pool.h"
 
 namespace tfgraft::native {
 

@@ -3,9 +3,11 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <optional>
 
-#include "engine/cpu/system/pool.h"
 #include "engine/cuda/driver/gpu.h"
+#include "engine/cuda/error.h"
+#include "engine/system/pool.h"
 
 namespace tfgraft::native::cuda {
 namespace {
@@ -14,6 +16,8 @@ struct LoadedKernel {
   /// Held while the kernel is compiled, so that other plans which need it wait and those which do not go on.
   std::mutex mutex;
   std::atomic<Handle> function = nullptr;
+  /// Why NVRTC refused it, which would take as long to find out for every new shape.
+  std::optional<GpuError> refusal;
 };
 
 LoadedKernel& kernel_for(const std::string& source) {
@@ -23,9 +27,17 @@ LoadedKernel& kernel_for(const std::string& source) {
   return (*kernels)[source];
 }
 
-Handle compile_and_load(const std::string& source) {
+std::string compile_once(const std::string& source, const Gpu& gpu, LoadedKernel& kernel) try {
+  if (kernel.refusal) throw GpuError(*kernel.refusal);
+  return gpu.compiler().compile(source, gpu.traits().capability);
+} catch (const GpuError& error) {
+  kernel.refusal = error;
+  throw;
+}
+
+Handle compile_and_load(const std::string& source, LoadedKernel& kernel) {
   const Gpu& gpu = Gpu::usable();
-  const std::string code = gpu.compiler().compile(source, gpu.traits().capability);
+  const std::string code = compile_once(source, gpu, kernel);
   const ContextScope scope;
   Handle module = nullptr;
   Handle function = nullptr;
@@ -46,7 +58,7 @@ std::vector<Handle> load_kernels(std::span<const std::string> sources, int threa
   parallel_for({threads}, std::ssize(missing), [&](int64_t task) {
     LoadedKernel& kernel = *kernels[missing[task]];
     const std::scoped_lock lock(kernel.mutex);
-    if (!kernel.function) kernel.function = compile_and_load(sources[missing[task]]);
+    if (!kernel.function) kernel.function = compile_and_load(sources[missing[task]], kernel);
   });
   std::vector<Handle> functions;
   for (const LoadedKernel* kernel : kernels) functions.push_back(kernel->function);

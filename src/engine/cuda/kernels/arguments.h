@@ -290,12 +290,21 @@ struct ProductTile {
 /// From the largest to the smallest.
 constexpr ProductTile kProductTiles[] = {{128, 128, 2, 4, 3}, {64, 64, 2, 2, 3}, {32, 32, 2, 2, 4}};
 
+constexpr int kMostSiblings = 4;
+
+/// What differs between sibling layers, which multiply one left operand in one call.
+struct Sibling {
+  const void* right;
+  LayerEnd end;
+};
+
 /// For each batch, result[row, column] is the sum over the depth of left[row, k] * right[k, column]. A row is a pixel
 /// of the window's output, and the depth runs over its taps and then over their channels.
 struct ProductArguments {
   const float* left;
-  const void* right;
-  LayerEnd end;
+  /// If there are several, each is a batch. Otherwise all batches share the first.
+  Sibling siblings[kMostSiblings];
+  bool has_siblings;
   /// [splits, batches, rows, columns]. Null unless several blocks share the depth.
   float* partial_sums;
   Window window;

@@ -32,10 +32,14 @@ class AttentionRow {
     return mask_ ? scaled + mask_[position * attention_.mask_column_stride] : scaled;
   }
 
-  /// One result as the separate ops make it, in ordinary float32.
-  TFGRAFT_INLINE float plain_result(int column) const {
+  TFGRAFT_INLINE float plain_highest() const {
     float highest = -infinity();
     for (int i = 0; i < attention_.length; ++i) highest = op::Maximum(highest, plain_score(i));
+    return highest;
+  }
+
+  /// One result as the separate ops make it, in ordinary float32.
+  TFGRAFT_INLINE float plain_result(int column, float highest) const {
     // Then every share is a NaN. A row that is all masked ends here.
     if (!is_finite(highest)) return highest - highest;
     float total = 0;
@@ -172,8 +176,12 @@ class AttentionKernel {
     }
   }
 
-  static TFGRAFT_OUT_OF_LINE float plain_result(const Arguments& attention, int batch, int row, int column) {
-    return AttentionRow(attention, {attention.batch_axes, batch}, row).plain_result(column);
+  static TFGRAFT_OUT_OF_LINE float plain_highest(const Arguments& attention, int batch, int row) {
+    return AttentionRow(attention, {attention.batch_axes, batch}, row).plain_highest();
+  }
+  static TFGRAFT_OUT_OF_LINE float plain_result(const Arguments& attention, int batch, int row, int column,
+                                                float highest) {
+    return AttentionRow(attention, {attention.batch_axes, batch}, row).plain_result(column, highest);
   }
 
   /// A result that is not finite is made again, so that NaN and infinities come out as the separate ops give them.
@@ -184,12 +192,18 @@ class AttentionKernel {
     if (row >= attention_.rows) return;
     float* const results = attention_.result + (row * attention_.result_row_stride) +
                            Coordinates(attention_.batch_axes, batch_).offset(attention_.result_batch_strides);
+    bool knows_highest = false;
+    float highest = 0;
     TFGRAFT_UNROLL
     for (int i = 0; i < 2 * kValueFragments; ++i) {
       const int column = first_column_ + (i / 2 * kFragmentColumns) + column_of_sum(i);
       if (column >= attention_.width) continue;
       const float result = sums_[i / 2].at[(2 * kRow) + (i % 2)] * scale;
-      results[column] = is_finite(result) ? result : plain_result(attention_, batch_, row, column);
+      if (!is_finite(result) && !knows_highest) {
+        highest = plain_highest(attention_, batch_, row);
+        knows_highest = true;
+      }
+      results[column] = is_finite(result) ? result : plain_result(attention_, batch_, row, column, highest);
     }
   }
 

@@ -31,14 +31,18 @@ struct OperandTile {
   }
 };
 
+TFGRAFT_INLINE const Sibling& sibling_of(const ProductArguments& product, int batch) {
+  return product.siblings[product.has_siblings ? batch : 0];
+}
+
 /// Finishes up to four neighbouring sums of a row. The batches of a layer are its groups, so a batch's offset in the
 /// result is also its first channel.
 template <class Activation>
-TFGRAFT_INLINE void finish_product(const ProductArguments& product, int batch_offset, int row, int column,
+TFGRAFT_INLINE void finish_product(const ProductArguments& product, int batch, int batch_offset, int row, int column,
                                    const Floats& sums) {
   const int channel = batch_offset + column;
   const int offset = output_pixel(product.window, row).result_offset + channel;
-  finish_layer<Activation>(product.end, offset, channel, product.columns - column, sums);
+  finish_layer<Activation>(sibling_of(product, batch).end, offset, channel, product.columns - column, sums);
 }
 
 TFGRAFT_INLINE float* partial_sums_at(const ProductArguments& product, int split, int batch, int row, int column) {
@@ -88,7 +92,7 @@ class ProductKernel {
     const auto [batch, split] = divide(slab, product.splits);
     const Coordinates place(product.batch_axes, batch);
     left_ = product.left + place.offset(product.left_strides);
-    right_ = static_cast<const Weight*>(product.right) + place.offset(product.right_strides);
+    right_ = static_cast<const Weight*>(sibling_of(product, batch).right) + place.offset(product.right_strides);
     result_offset_ = place.offset(product.result_strides);
     batch_ = batch;
     split_ = split;
@@ -245,7 +249,8 @@ class ProductKernel {
     const ProductKernel block(product);
     const Corner corner = output_pixel(product.window, row).corner;
     float sum = 0;
-    for (int k = block.first_k_; k < block.end_k_; ++k) {
+    // A NaN stays one, and in the layers after it nearly every sum meets one at once.
+    for (int k = block.first_k_; k < block.end_k_ && !op::IsNan(sum); ++k) {
       const auto [tap_number, channel] = divide(k, product.channels);
       const Tap tap = tap_of(product.window, tap_number);
       const bool is_read = is_inside(product.window, corner, tap);
@@ -273,7 +278,7 @@ class ProductKernel {
       if (product_.partial_sums) {
         store_floats(partial_sums_at(product_, split_, batch_, row, column), count, sums);
       } else {
-        finish_product<Activation>(product_, result_offset_, row, column, sums);
+        finish_product<Activation>(product_, batch_, result_offset_, row, column, sums);
       }
     }
   }
@@ -304,7 +309,7 @@ struct JoinSplitsKernel : KernelOf<ProductArguments> {
     for (int split = 0; split < product.splits.value; ++split)
       sums = sums + load_floats(partial_sums_at(product, split, batch, row, column), product.columns - column);
     const int batch_offset = Coordinates(product.batch_axes, batch).offset(product.result_strides);
-    finish_product<Activation>(product, batch_offset, row, column, sums);
+    finish_product<Activation>(product, batch, batch_offset, row, column, sums);
   }
 };
 

@@ -13,10 +13,15 @@ std::string Kernel::source() const {
 Builder::Builder(const Plan& plan, const GpuTraits& gpu)
     : plan_(plan), gpu_(gpu), resources_{.buffers = plan.buffers, .lifetimes = lifetimes_of(plan)} {}
 
-void Builder::start(size_t launch) {
-  launch_ = launch;
-  for (const auto [view, access] : operands_of(plan_.launches[launch])) {
-    if (access == LaunchOperand::Access::Read) keep_unpacked(*view);
+void Builder::start(std::span<const Launch> launches) {
+  launches_ = launches;
+  for (const Launch& launch : launches) {
+    for (const auto [view, access] : operands_of(launch)) {
+      if (access == LaunchOperand::Access::Read) keep_unpacked(*view);
+      // All their results are written at once, so none may take another's place.
+      Lifetime& lifetime = resources_.lifetimes[view->buffer];
+      lifetime.first = std::min(lifetime.first, now());
+    }
   }
 }
 
@@ -26,9 +31,8 @@ void Builder::keep_unpacked(const View& view) {
 }
 
 View Builder::add_buffer(Type type, Sizes sizes, Buffer::Home home) {
-  const auto now = static_cast<int64_t>(launch_);
   resources_.buffers.push_back({.home = home, .bytes = count_of(sizes) * width_of(type)});
-  resources_.lifetimes.push_back({now, now});
+  resources_.lifetimes.push_back({now(), now()});
   return {Layout::dense(std::move(sizes)), static_cast<BufferId>(resources_.buffers.size()) - 1, type};
 }
 

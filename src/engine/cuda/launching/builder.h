@@ -66,8 +66,8 @@ struct KernelCall {
   /// Its place among the sources.
   size_t kernel;
   Grid grid;
-  /// Its place among the plan's launches.
-  size_t launch;
+  /// Those of the plan that it works on.
+  std::span<const Launch> launches;
   std::function<void(const Addresses&, ArgumentWords&)> write_arguments;
 };
 
@@ -108,8 +108,9 @@ class Builder {
 
   const GpuTraits& gpu() const { return gpu_; }
 
-  /// Later calls belong to this launch. Its constants, but for its weights, are held as they are.
-  void start(size_t launch);
+  /// Later calls belong to these neighbouring launches, which run as one. Their constants, but for their weights, are
+  /// held as they are.
+  void start(std::span<const Launch> launches);
 
   /// `arguments` takes the Addresses, and gives the kernel's arguments. A call with no blocks is left out.
   template <class MakeArguments>
@@ -120,7 +121,7 @@ class Builder {
       static_assert(sizeof made <= sizeof words);
       std::memcpy(words.data(), &made, sizeof made);
     };
-    calls_.push_back({number_of(kernel), grid, launch_, write});
+    calls_.push_back({number_of(kernel), grid, launches_, write});
   }
 
   /// Memory that lasts as long as the launch.
@@ -136,11 +137,12 @@ class Builder {
 
  private:
   size_t number_of(const Kernel& kernel);
+  int64_t now() const { return launches_.data() - plan_.launches.data(); }
   View add_buffer(Type type, Sizes sizes, Buffer::Home home);
 
   const Plan& plan_;
   GpuTraits gpu_;
-  size_t launch_ = 0;
+  std::span<const Launch> launches_;
   std::vector<KernelCall> calls_;
   CallResources resources_;
 };

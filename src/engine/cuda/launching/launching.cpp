@@ -60,12 +60,20 @@ bool takes(const Launch& launch, const Plan& plan) {
   return std::visit(takes_kind, launch.kind) && has_constant_state_weights(launch, plan);
 }
 
-void add_calls(size_t launch, const Plan& plan, Builder& builder) {
-  builder.start(launch);
+void add_calls(std::span<const Launch> launches, Builder& builder) {
   const auto add_kind = [&]<class Kind>(const Kind& typed) {
     if constexpr (HasKernels<Kind>) add_calls(typed, builder);
   };
-  std::visit(add_kind, plan.launches[launch].kind);
+  while (!launches.empty()) {
+    const std::span<const Launch> together = launches.first(count_sibling_layers(launches));
+    builder.start(together);
+    if (together.size() > 1) {
+      add_sibling_layers(together, builder);
+    } else {
+      std::visit(add_kind, together.front().kind);
+    }
+    launches = launches.subspan(together.size());
+  }
 }
 
 }  // namespace tfgraft::native::cuda

@@ -11,8 +11,8 @@ namespace tfgraft::native::cuda {
 
 /// Checks what holds for all kinds, such as types and sizes, and then asks the launch's own `takes`.
 bool takes(const Launch& launch, const Plan& plan);
-/// For a launch that is taken.
-void add_calls(size_t launch, const Plan& plan, Builder& builder);
+/// For neighbouring launches of the builder's plan, all of which are taken.
+void add_calls(std::span<const Launch> launches, Builder& builder);
 
 // movement.cpp
 bool takes(const launch::Copy& copy);
@@ -49,6 +49,10 @@ bool takes(const launch::Product& product);
 bool takes(const launch::BatchProduct& product);
 void add_calls(const launch::Product& product, Builder& builder);
 void add_calls(const launch::BatchProduct& product, Builder& builder);
+/// How many of the first launches one call of the product kernel can run: dense layers of equal sizes on one input,
+/// such as attention's Q, K and V. At least 1.
+size_t count_sibling_layers(std::span<const Launch> launches);
+void add_sibling_layers(std::span<const Launch> siblings, Builder& builder);
 
 // attention.cpp
 bool takes(const launch::Attend& attend);

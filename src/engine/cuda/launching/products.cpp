@@ -66,14 +66,20 @@ bool has_aligned_runs(const Layout& layout) {
   return (layout.strides.back() == 1 || layout.sizes.back() == 1) && are_whole_vectors(steps);
 }
 
+/// A right operand, and where its products go.
+struct ProductSide {
+  /// [batches..., columns, depth]. Packed weights have a longer last axis, which ends in zeros.
+  View right;
+  LayerOutput output;
+};
+
 /// A product as the kernel sees it.
 struct GeneralProduct {
   Multiplier multiplier;
   ProductSizes sizes;
   View left;
-  /// [batches..., columns, depth]. Packed weights have a longer last axis, which ends in zeros.
-  View right;
-  LayerOutput output;
+  /// One, or else one for each batch, all with equal layouts and one activation but for its clamp.
+  std::vector<ProductSide> sides;
   Window window;
   /// Of each tap.
   int64_t channels;
@@ -84,9 +90,10 @@ struct GeneralProduct {
 /// All but the addresses.
 ProductArguments arguments_for(const GeneralProduct& product, const ProductTile& tile, const GpuTraits& gpu) {
   const ProductSizes& sizes = product.sizes;
-  const View& right = product.right;
+  const View& right = product.sides.front().right;
   const int64_t split_depth = depth_of_split(sizes.depth, sizes.blocks_for(tile), gpu);
-  return {.window = product.window,
+  return {.has_siblings = product.sides.size() > 1,
+          .window = product.window,
           .batches = to_int(sizes.batches),
           .batch_axes = product.batches.axes,
           .left_strides = product.batches.strides[0],
@@ -109,7 +116,8 @@ ProductArguments arguments_for(const GeneralProduct& product, const ProductTile&
 
 void add_general_product(const GeneralProduct& product, Builder& builder) {
   const ProductSizes& sizes = product.sizes;
-  if (product.output.result.count() == 0) return;
+  const LayerOutput& output = product.sides.front().output;
+  if (output.result.count() == 0) return;
   const size_t tile_number = tile_for(sizes, builder.gpu());
   const ProductTile& tile = kProductTiles[tile_number];
   const ProductArguments fixed = arguments_for(product, tile, builder.gpu());
@@ -117,23 +125,59 @@ void add_general_product(const GeneralProduct& product, Builder& builder) {
   std::optional<View> partial_sums;
   if (splits > 1) partial_sums = builder.allocate(Type::Float32, {splits, sizes.batches, sizes.rows, sizes.columns});
 
-  const auto arguments = [=, left = product.left, right = product.right, output = product.output](const Addresses& at) {
+  const auto arguments = [=, left = product.left, sides = product.sides](const Addresses& at) {
     ProductArguments all = fixed;
     all.left = at.of<float>(left);
-    all.right = at.of(right);
-    all.end = output.end(at);
+    for (size_t i = 0; i < sides.size(); ++i) all.siblings[i] = {at.of(sides[i].right), sides[i].output.end(at)};
     all.partial_sums = at.of<float>(partial_sums);
     return all;
   };
   // Partial sums have no activation, so that kernel is shared with other layers.
-  const LayerOutput& finished = partial_sums ? LayerOutput{} : product.output;
+  const LayerOutput& finished = partial_sums ? LayerOutput{} : output;
   const std::string opening =
       std::string("ProductKernel<") + name_of(product.multiplier) + ", " + std::to_string(tile_number) + ", ";
   builder.add(finished.kernel("product.cuh", opening),
               {splits * sizes.blocks_for(tile), tile.threads(), tile.shared_bytes()}, arguments);
   if (!partial_sums) return;
-  builder.add(product.output.kernel("product.cuh", "JoinSplitsKernel<"),
+  builder.add(output.kernel("product.cuh", "JoinSplitsKernel<"),
               grid_of_threads(sizes.batches * sizes.rows * fixed.vectors_of_row.value), arguments);
+}
+
+GeneralProduct with_packed_weights(const WindowProduct& product, Builder& builder) {
+  const auto& [x, weights, axes, arithmetic, output] = product;
+  const int64_t groups = weights.sizes[0];
+  const int64_t columns = weights.sizes[1];
+  const int64_t channels = weights.sizes.back();
+  const int64_t depth = count_of(part_of(weights.sizes, 2, weights.rank()));
+  const Multiplier multiplier = multiplier_for(arithmetic, builder.gpu());
+  const Encoding encoding = weight_encoding_of(multiplier);
+  const int64_t vector = kVectorBytes / width_of(encoding);
+  const int64_t pitch = divide_up(depth, vector) * vector;
+  const auto by_group = [&](int64_t stride) { return Layout{{groups}, {stride}}; };
+  return {.multiplier = multiplier,
+          .sizes = {groups, output.result.axes(0, output.result.rank() - 1).count(), columns, depth},
+          .left = x,
+          .sides = {{builder.packed(weights, {weights, weights.rank() - 2, pitch, encoding}), output}},
+          .window = window_of(axes, x, output.result),
+          .channels = channels,
+          .batches = *walk_of({by_group(channels), by_group(columns * pitch), by_group(columns)})};
+}
+
+WindowProduct as_window_product(const launch::Product& product) {
+  const View weights = product.kernel.with(product.kernel.transposed({1, 0}).with_new_axis(0));
+  return {product.x, weights, {}, product.arithmetic, output_of(product)};
+}
+
+/// A residual could be the other's result.
+bool are_siblings(const Launch& first, const Launch& second) {
+  const auto* a = std::get_if<launch::Product>(&first.kind);
+  const auto* b = std::get_if<launch::Product>(&second.kind);
+  const auto is_plain = [](const launch::Product* each) {
+    return each && !each->residual && each->activation.is_only_clamp();
+  };
+  return is_plain(a) && is_plain(b) && a->x.buffer == b->x.buffer && a->x.start == b->x.start &&
+         a->x.sizes == b->x.sizes && a->kernel.sizes == b->kernel.sizes &&
+         a->arithmetic.index() == b->arithmetic.index() && a->result.count() <= kMostElements / kMostSiblings;
 }
 
 std::optional<Walk> batches_of(const launch::BatchProduct& product) {
@@ -156,25 +200,7 @@ Multiplier multiplier_for(const Arithmetic& arithmetic, const GpuTraits& gpu) {
 }
 
 void add_product(const WindowProduct& product, Builder& builder) {
-  const auto& [x, weights, axes, arithmetic, output] = product;
-  const int64_t groups = weights.sizes[0];
-  const int64_t columns = weights.sizes[1];
-  const int64_t channels = weights.sizes.back();
-  const int64_t depth = count_of(part_of(weights.sizes, 2, weights.rank()));
-  const Multiplier multiplier = multiplier_for(arithmetic, builder.gpu());
-  const Encoding encoding = weight_encoding_of(multiplier);
-  const int64_t vector = kVectorBytes / width_of(encoding);
-  const int64_t pitch = divide_up(depth, vector) * vector;
-  const auto by_group = [&](int64_t stride) { return Layout{{groups}, {stride}}; };
-  add_general_product({.multiplier = multiplier,
-                       .sizes = {groups, output.result.axes(0, output.result.rank() - 1).count(), columns, depth},
-                       .left = x,
-                       .right = builder.packed(weights, {weights, weights.rank() - 2, pitch, encoding}),
-                       .output = output,
-                       .window = window_of(axes, x, output.result),
-                       .channels = channels,
-                       .batches = *walk_of({by_group(channels), by_group(columns * pitch), by_group(columns)})},
-                      builder);
+  add_general_product(with_packed_weights(product, builder), builder);
 }
 
 bool fits_packed(int64_t columns, int64_t depth) { return columns * (depth + kVectorBytes) <= kMostElements; }
@@ -183,9 +209,25 @@ bool takes(const launch::Product& product) {
   return takes_layer(product) && fits_packed(product.kernel.sizes[1], product.kernel.sizes[0]);
 }
 
-void add_calls(const launch::Product& product, Builder& builder) {
-  const View weights = product.kernel.with(product.kernel.transposed({1, 0}).with_new_axis(0));
-  add_product({product.x, weights, {}, product.arithmetic, output_of(product)}, builder);
+void add_calls(const launch::Product& product, Builder& builder) { add_product(as_window_product(product), builder); }
+
+size_t count_sibling_layers(std::span<const Launch> launches) {
+  size_t count = 1;
+  while (count < std::min<size_t>(launches.size(), kMostSiblings) && are_siblings(launches.front(), launches[count]))
+    ++count;
+  return count;
+}
+
+void add_sibling_layers(std::span<const Launch> siblings, Builder& builder) {
+  const auto product_of = [&](const Launch& launch) {
+    return with_packed_weights(as_window_product(std::get<launch::Product>(launch.kind)), builder);
+  };
+  GeneralProduct all = product_of(siblings.front());
+  for (const Launch& launch : siblings.subspan(1)) all.sides.push_back(product_of(launch).sides.front());
+  all.sizes.batches = std::ssize(siblings);
+  const Layout in_place{{all.sizes.batches}, {0}};
+  all.batches = *walk_of({in_place, in_place, in_place});
+  add_general_product(all, builder);
 }
 
 bool takes(const launch::BatchProduct& product) {
@@ -203,8 +245,7 @@ void add_calls(const launch::BatchProduct& product, Builder& builder) {
   add_general_product({.multiplier = multiplier_for(FloatArithmetic(), builder.gpu()),
                        .sizes = {result.axes(0, rank - 2).count(), result.sizes[rank - 2], result.sizes.back(), depth},
                        .left = left,
-                       .right = by_column,
-                       .output = {result},
+                       .sides = {{by_column, {result}}},
                        .window = window_of({}, left.axes(rank - 2, rank), result.axes(rank - 2, rank)),
                        .channels = depth,
                        .batches = *batches_of(product)},

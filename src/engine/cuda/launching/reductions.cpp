@@ -81,7 +81,11 @@ void add_calls(const launch::FindExtreme& find, Builder& builder) {
   add_reduction("FindExtremeKernel<" + arguments + '>', x, 1, 0, result, builder);
 }
 
-bool takes(const launch::Scan& scan) { return is_number_type(scan.x.type); }
+bool takes(const launch::Scan& scan) {
+  // One thread walks each column, far more slowly than a core would.
+  constexpr int64_t kLongestColumn = int64_t{1} << 16;
+  return is_number_type(scan.x.type) && scan.x.sizes[1] <= kLongestColumn;
+}
 
 void add_calls(const launch::Scan& scan, Builder& builder) {
   const auto& [x, result, is_exclusive, is_reversed] = scan;
@@ -96,8 +100,10 @@ void add_calls(const launch::Scan& scan, Builder& builder) {
 bool takes(const launch::ReduceSegments& reduce) {
   // Each warp reads all the ids, so the work of a row grows with their number.
   constexpr int64_t kMostWarps = int64_t{1} << 15;
-  return reduce.x.type == Type::Float32 && reduce.result.count() > 0 &&
-         reduce.result.sizes[0] * warps_of_segment(reduce) <= kMostWarps;
+  constexpr int64_t kMostIdsRead = int64_t{1} << 30;
+  const int64_t warps = reduce.result.sizes[0] * warps_of_segment(reduce);
+  return reduce.x.type == Type::Float32 && warps > 0 && warps <= kMostWarps &&
+         warps * reduce.ids.count() <= kMostIdsRead;
 }
 
 void add_calls(const launch::ReduceSegments& reduce, Builder& builder) {

@@ -45,7 +45,7 @@ std::shared_ptr<const KernelGraph> KernelSequence::start(const CallAddresses& ad
   return graph;
 }
 
-void KernelSequence::run_timed(const CallAddresses& addresses, const Stream& stream, const Plan& plan,
+void KernelSequence::run_timed(const CallAddresses& addresses, const Stream& stream,
                                std::span<StepClock> clocks) const {
   std::vector<Moment> moments;
   moments.emplace_back(stream);
@@ -55,9 +55,11 @@ void KernelSequence::run_timed(const CallAddresses& addresses, const Stream& str
   }
   stream.await();
   for (size_t i = 0; i < calls_.size(); ++i) {
-    // A clock at 0 means that its step has not run.
-    if (const std::optional<size_t> step = plan.launches[calls_[i].launch].step)
-      clocks[*step] += std::max<int64_t>(moments[i + 1].nanoseconds_since(moments[i]), 1);
+    const int64_t each = moments[i + 1].nanoseconds_since(moments[i]) / std::ssize(calls_[i].launches);
+    for (const Launch& launch : calls_[i].launches) {
+      // A clock at 0 means that its step has not run.
+      if (launch.step) clocks[*launch.step] += std::max<int64_t>(each, 1);
+    }
   }
 }
 

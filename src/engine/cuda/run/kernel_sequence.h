@@ -20,7 +20,7 @@ struct CallAddresses {
   bool operator==(const CallAddresses&) const = default;
 };
 
-/// The kernels of one stage. Any number of threads may use it at once, each with its own stream and memory.
+/// The kernels of one leg. Any number of threads may use it at once, each with its own stream and memory.
 class KernelSequence {
  public:
   /// Both must outlive this. `functions` has one for each of the calls' sources.
@@ -32,8 +32,7 @@ class KernelSequence {
   [[nodiscard]] std::shared_ptr<const KernelGraph> start(const CallAddresses& addresses, const Stream& stream) const;
 
   /// Waits for the kernels, and adds the time of each to the clock of its launch's step.
-  void run_timed(const CallAddresses& addresses, const Stream& stream, const Plan& plan,
-                 std::span<StepClock> clocks) const;
+  void run_timed(const CallAddresses& addresses, const Stream& stream, std::span<StepClock> clocks) const;
 
  private:
   struct Meeting {

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "engine/cpu/system/pool.h"
 #include "engine/cuda/driver/resources.h"
+#include "engine/system/pool.h"
 
 namespace tfgraft::native::cuda {
 

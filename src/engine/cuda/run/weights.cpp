@@ -1,6 +1,5 @@
 #include "engine/cuda/run/weights.h"
 
-#include <bit>
 #include <cmath>
 #include <string_view>
 #include <vector>
@@ -11,31 +10,16 @@
 namespace tfgraft::native::cuda {
 namespace {
 
-/// Drops the lowest bits, rounding to the nearest and a tie to the even neighbour.
-uint32_t rounded_off(uint32_t bits, unsigned dropped) {
-  return (bits + ((1U << (dropped - 1)) - 1) + ((bits >> dropped) & 1U)) >> dropped;
-}
-
 uint16_t to_bfloat16(float x) {
-  constexpr uint16_t kNan = 0x7fc0;
-  if (std::isnan(x)) return kNan;
-  const auto bits = static_cast<uint16_t>(rounded_off(std::bit_cast<uint32_t>(x), 16));
+  const uint16_t bits = bfloat16_bits_of(x);
   if (std::isinf(from_bfloat16(bits)) && !std::isinf(x)) throw GpuError("a weight is too large for bfloat16");
   return bits;
 }
 
 uint16_t to_float16(float x) {
-  constexpr uint32_t kInfinity = 0x7c00;
-  constexpr uint32_t kNan = 0x7e00;
-  constexpr uint32_t kDifferenceOfBiases = uint32_t{127 - 15} << 23U;
-  constexpr float kSmallestNormal = 0x1p-14F;
-  const uint32_t sign = std::signbit(x) ? 0x8000 : 0;
-  const float size = std::abs(x);
-  if (!std::isfinite(x)) return sign | (std::isnan(x) ? kNan : kInfinity);
-  if (size < kSmallestNormal) return sign | static_cast<uint32_t>(std::nearbyint(size * 0x1p24F));
-  const uint32_t bits = rounded_off(std::bit_cast<uint32_t>(size) - kDifferenceOfBiases, 13);
-  if (bits >= kInfinity) throw GpuError("a weight is too large for float16");
-  return sign | bits;
+  if (std::isfinite(x) && float16_bits_of(std::abs(x)) == kFloat16Infinity)
+    throw GpuError("a weight is too large for float16");
+  return float16_bits_of(x);
 }
 
 Allocation upload(std::string_view bytes) {

@@ -21,6 +21,8 @@ class WorkspacePool {
   /// All programs share one pool, which goes with the last of them.
   static std::shared_ptr<WorkspacePool> shared();
 
+  void free_idle();
+
   /// A workspace for as long as this lives, on a thread that has a ContextScope.
   class Lease {
    public:
@@ -41,7 +43,6 @@ class WorkspacePool {
   using Workspaces = std::vector<std::unique_ptr<Workspace>>;
 
   std::unique_ptr<Workspace> take_idle_or_new();
-  void free_idle();
   void grow(Allocation& memory, int64_t bytes, Allocation (*allocate)(int64_t));
 
   std::mutex mutex_;

@@ -1,7 +1,7 @@
 // Ops that count how often each value occurs, in a whole tensor or in each row.
 
 #include "engine/host/data/families.h"
-#include "engine/host/data/tensors.h"
+#include "engine/host/tensors.h"
 
 namespace tfgraft::native {
 namespace {

@@ -8,8 +8,8 @@
 #include <map>
 
 #include "engine/host/data/families.h"
-#include "engine/host/data/tensors.h"
-#include "engine/host/readers/rows.h"
+#include "engine/host/rows.h"
+#include "engine/host/tensors.h"
 
 namespace tfgraft::native {
 namespace {

@@ -1,8 +1,8 @@
 // Division of integers by a divisor that is data, and so may be 0. And the shape that two shapes broadcast to.
 
+#include "engine/host/broadcasting.h"
 #include "engine/host/data/families.h"
-#include "engine/host/data/tensors.h"
-#include "engine/host/numbers/broadcasting.h"
+#include "engine/host/tensors.h"
 
 namespace tfgraft::native {
 namespace {

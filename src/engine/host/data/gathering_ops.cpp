@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "engine/host/data/families.h"
-#include "engine/host/data/tensors.h"
+#include "engine/host/tensors.h"
 
 namespace tfgraft::native {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "engine/cpu/selection/top_k.h"
 #include "engine/host/data/families.h"
-#include "engine/host/data/tensors.h"
+#include "engine/host/tensors.h"
 
 namespace tfgraft::native {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "engine/host/data/families.h"
-#include "engine/host/data/tensors.h"
+#include "engine/host/tensors.h"
 
 namespace tfgraft::native {
 namespace {

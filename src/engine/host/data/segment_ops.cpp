@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "engine/host/data/families.h"
-#include "engine/host/data/tensors.h"
+#include "engine/host/tensors.h"
 
 namespace tfgraft::native {
 namespace {
@@ -48,8 +48,8 @@ HostTensor reduce_segments(SegmentReduction reduction, const HostTensor& data, c
   require(rows.size() == ids.size(), "there must be one segment id for each row");
   require(ids.empty() || ids.front() >= 0, "segment ids must be >= 0");
   require(std::ranges::is_sorted(ids), "segment ids are not increasing");
+  require(ids.empty() || ids.back() < count.value_or(INT64_MAX), "segment ids must be < num_segments");
   const int64_t used = ids.empty() ? 0 : ids.back() + 1;
-  require(used <= count.value_or(used), "segment ids must be < num_segments");
   HostTensor result = HostTensor::allocate(data.type, requested(joined({{count.value_or(used)}, sizes_from(data, 1)})));
   if (result.count() == 0) return result;
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "engine/host/data/families.h"
-#include "engine/host/data/tensors.h"
+#include "engine/host/tensors.h"
 
 namespace tfgraft::native {
 namespace {
@@ -72,7 +72,7 @@ HostTensors make_ragged_range(HostCall& call, Type splits_type) {
     for (size_t row = 0; row < starts.size(); ++row) {
       const bool is_empty = deltas[row] != 0 && runs_away(starts[row], limits[row], deltas[row]);
       const int64_t length = is_empty ? 0 : range_length(starts[row], limits[row], deltas[row]);
-      splits.push_back(splits.back() + std::min(length, kMostRequestedElements + 1));
+      splits.push_back(splits.back() + std::min(length, kRequestedLimit.most + 1));
     }
     HostTensor values = HostTensor::allocate(type_for<Number>(), requested({splits.back()}));
     Number* out = values.elements<Number>().data();

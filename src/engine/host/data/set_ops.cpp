@@ -5,7 +5,8 @@
 #include <random>
 
 #include "engine/host/data/families.h"
-#include "engine/host/data/tensors.h"
+#include "engine/host/tensors.h"
+#include "program/checksum.h"
 
 namespace tfgraft::native {
 namespace {
@@ -65,7 +66,7 @@ uint64_t hash_of(Element element) {
   static const uint64_t kSeed = std::random_device()();
   uint64_t bits = 0;
   if constexpr (std::is_same_v<Element, Text>) {
-    bits = std::hash<std::string_view>()(element.view());
+    bits = stored_form::checksum_after(kSeed, element.view());
   } else if constexpr (std::is_floating_point_v<Element>) {
     bits = element == 0 ? 0 : std::bit_cast<uint64_t>(static_cast<double>(element));
   } else {

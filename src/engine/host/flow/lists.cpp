@@ -10,7 +10,7 @@ namespace {
 using PartialShape = std::optional<Sizes>;
 
 /// A client may ask for any length, and each item takes memory even while it is unset.
-constexpr int64_t kLongestList = int64_t{1} << 24;
+constexpr Limit kListLimit{int64_t{1} << 24, "items in a list"};
 
 struct TensorList {
   Type type;
@@ -22,7 +22,7 @@ struct TensorList {
   int64_t length() const { return std::ssize(items); }
   void resize(int64_t length) {
     require(length >= 0, "the length of a list is negative");
-    if (length > kLongestList) throw CodedError(Code::ResourceExhausted, "a list would have more than 2^24 items");
+    kListLimit.check(length);
     items.resize(length);
   }
 };
@@ -83,6 +83,8 @@ Sizes shape_of_items(const TensorList& list, const PartialShape& asked,
 HostTensor stacked(const TensorList& list, const PartialShape& asked,
                    std::span<const std::optional<HostTensor>> items) {
   const Sizes shape = shape_of_items(list, asked, items);
+  const int64_t unset = std::ranges::count_if(items, [](const auto& item) { return !item; });
+  kRequestedLimit.product(unset, count_of(shape));
   const HostTensor result = HostTensor::allocate(list.type, joined({{std::ssize(items)}, shape}));
   const int64_t bytes = count_of(shape) * result.width();
   for (int64_t i = 0; i < std::ssize(items); ++i) {
@@ -182,7 +184,7 @@ HostTensors pop_back(HostCall& call, Type type) {
   require(!list.items.empty(), "the list is empty");
   const HostTensor item = list.items.back()
                               ? *list.items.back()
-                              : HostTensor::zeros(type, shape_of_items(list, shape_in(call.input(1)), {}));
+                              : HostTensor::zeros(type, requested(shape_of_items(list, shape_in(call.input(1)), {})));
   list.items.pop_back();
   return {call.input(0), item};
 }
@@ -192,7 +194,7 @@ HostTensors get_item(HostCall& call, Type type) {
   const int64_t index = scalar_index(call.input(1));
   require(index >= 0 && index < list.length(), "an index is not within the list");
   if (list.items[index]) return {*list.items[index]};
-  return {HostTensor::zeros(type, shape_of_items(list, shape_in(call.input(2)), list.items))};
+  return {HostTensor::zeros(type, requested(shape_of_items(list, shape_in(call.input(2)), list.items)))};
 }
 
 HostTensors gather_items(HostCall& call, Type type) {

@@ -10,7 +10,6 @@ namespace tfgraft::native {
 namespace {
 
 constexpr uint32_t kFloatInfinity = 0x7f800000;
-constexpr uint32_t kFloat16Infinity = 0x7c00;
 
 float widened(BFloat16 number) { return from_bfloat16(static_cast<uint16_t>(number)); }
 
@@ -21,28 +20,8 @@ float widened(Float16 number) {
   return is_finite ? finite : std::bit_cast<float>(std::bit_cast<uint32_t>(finite) | kFloatInfinity);
 }
 
-/// Drops the low bits, rounding to the nearest, and a tie to even.
-constexpr uint32_t rounded_shift(uint32_t bits, uint32_t dropped) {
-  return (bits + (1U << (dropped - 1)) - 1 + ((bits >> dropped) & 1U)) >> dropped;
-}
-
-BFloat16 to_bfloat16(float number) {
-  constexpr uint32_t kQuiet = 0x40;
-  const auto bits = std::bit_cast<uint32_t>(number);
-  return static_cast<BFloat16>(number != number ? (bits >> 16U) | kQuiet : rounded_shift(bits, 16));
-}
-
-Float16 to_float16(float number) {
-  constexpr uint32_t kQuiet = 0x200;
-  constexpr uint32_t kDifferenceOfBiases = uint32_t{127 - 15} << 23U;
-  const uint32_t sign = (std::bit_cast<uint32_t>(number) >> 16U) & 0x8000U;
-  const float size = __builtin_fabsf(number);
-  // The last bit of a float near 0.5 is worth as much as that of a subnormal float16, so the addition rounds.
-  const uint32_t subnormal = std::bit_cast<uint32_t>(size + 0.5F) - std::bit_cast<uint32_t>(0.5F);
-  const uint32_t normal = rounded_shift(std::bit_cast<uint32_t>(size) - kDifferenceOfBiases, 13);
-  const uint32_t finite_or_not = size < 0x1p-14F ? subnormal : std::min(normal, kFloat16Infinity);
-  return static_cast<Float16>(sign | finite_or_not | (number != number ? kQuiet : 0));
-}
+BFloat16 to_bfloat16(float number) { return static_cast<BFloat16>(bfloat16_bits_of(number)); }
+Float16 to_float16(float number) { return static_cast<Float16>(float16_bits_of(number)); }
 
 /// TensorFlow leaves a number out of range undefined. This is what its vector code gives on x86: the lowest integer
 /// for a NaN or beyond the range of int32 or int64, and within that range the nearest end of a smaller type.

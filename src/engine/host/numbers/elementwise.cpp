@@ -1,10 +1,10 @@
-// Elementwise ops on float64 and on small integers, and Select on any type.
+// Elementwise ops on float64 and on small integers, and SelectV2 on any type.
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
 
-#include "engine/host/numbers/broadcasting.h"
+#include "engine/host/broadcasting.h"
 #include "engine/host/numbers/number_ops.h"
 #include "kernels/kernels.h"
 
@@ -214,22 +214,9 @@ HostTensors select_broadcasting(HostCall& call) {
   return {result};
 }
 
-/// The condition is a scalar, or has the shape of the values, or picks their rows.
-HostTensors select_elements_or_rows(HostCall& call) {
-  const Sizes sizes = call.input(1).sizes;
-  Sizes condition = call.input(0).sizes;
-  const bool picks_rows = condition.size() == 1 && !sizes.empty() && condition.front() == sizes.front();
-  require(call.input(2).sizes == sizes && (condition.empty() || picks_rows || condition == sizes),
-          "Select: the shapes do not agree");
-  condition.resize(sizes.size(), 1);
-  call.inputs[0] = call.input(0).reshaped(condition);
-  return select_broadcasting(call);
-}
-
-template <HostTensors (*Run)(HostCall&)>
 HostKernel prepare_selection(const HostNode& node) {
   require(node.attributes.type("T") != Type::List, "it selects among lists");
-  return Run;
+  return select_broadcasting;
 }
 
 }  // namespace
@@ -253,8 +240,7 @@ std::vector<HostOp> unplanned_elementwise_ops() {
       {"OnesLike", any_unary<kAlwaysOne>},
       {"BiasAdd", prepare_unplanned_bias},
       {"ClipByValue", prepare_unplanned_clip},
-      {"Select", prepare_selection<select_elements_or_rows>},
-      {"SelectV2", prepare_selection<select_broadcasting>},
+      {"SelectV2", prepare_selection},
 
       {"AddN", for_float64<add_all_doubles>},
       {"LeakyRelu", prepare_float64_leaky_relu},

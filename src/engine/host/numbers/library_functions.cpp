@@ -2,7 +2,7 @@
 // tensor, so the compiler takes these in place of the kernels' approximations where a last bit could decide something.
 #include <cmath>
 
-#include "engine/host/numbers/broadcasting.h"
+#include "engine/host/broadcasting.h"
 #include "engine/host/numbers/number_ops.h"
 
 namespace tfgraft::native {

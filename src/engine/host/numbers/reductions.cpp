@@ -4,7 +4,7 @@
 #include <limits>
 #include <numeric>
 
-#include "engine/host/numbers/broadcasting.h"
+#include "engine/host/broadcasting.h"
 #include "engine/host/numbers/number_ops.h"
 
 namespace tfgraft::native {
@@ -206,7 +206,6 @@ std::vector<HostOp> unplanned_reduction_ops() {
           {"ArgMax", prepare_unplanned_search<1>},
           {"ArgMin", prepare_unplanned_search<-1>},
           {"Cumsum", prepare_float64_scan<0, std::plus<>{}>},
-          {"Cumprod", prepare_float64_scan<1, std::multiplies<>{}>},
           {"Softmax", for_float64<softmax_of_doubles<false>>},
           {"LogSoftmax", for_float64<softmax_of_doubles<true>>}};
 }

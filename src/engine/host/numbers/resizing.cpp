@@ -4,9 +4,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "engine/host/data/tensors.h"
 #include "engine/host/numbers/number_ops.h"
 #include "engine/host/numbers/sampling_kernels.h"
+#include "engine/host/tensors.h"
 #include "program/errors.h"
 
 namespace tfgraft::native {

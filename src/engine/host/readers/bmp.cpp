@@ -2,15 +2,15 @@
 
 #include <cstdlib>
 
-#include "engine/host/readers/byte_reader.h"
+#include "engine/host/readers/file_reader.h"
 #include "engine/host/readers/pictures.h"
-#include "engine/host/readers/size_limits.h"
+#include "engine/size_limits.h"
 
 namespace tfgraft::native {
 
 HostTensor decode_bmp(std::string_view file, int channels) {
   require(channels != 1, "a BMP is decoded into 3 or 4 channels, or its own number");
-  ByteReader header(file);
+  FileReader header(file);
   header.take(10);
   const int64_t first_pixel = header.number<int32_t>();
   header.take(4);

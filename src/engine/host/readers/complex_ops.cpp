@@ -3,7 +3,7 @@
 #include <cmath>
 #include <complex>
 
-#include "engine/host/numbers/broadcasting.h"
+#include "engine/host/broadcasting.h"
 #include "engine/host/readers/reader_ops.h"
 
 namespace tfgraft::native {

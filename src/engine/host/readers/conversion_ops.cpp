@@ -7,10 +7,10 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "engine/host/numbers/broadcasting.h"
+#include "engine/host/broadcasting.h"
 #include "engine/host/readers/reader_ops.h"
-#include "engine/host/readers/size_limits.h"
 #include "engine/host/readers/texts.h"
+#include "engine/size_limits.h"
 
 namespace tfgraft::native {
 namespace {

@@ -1,3 +1,5 @@
+// Eigen transforms lengths with small factors, and the others are reduced to those. pocketfft would do both, but Debian
+// 12 does not package it.
 #pragma once
 
 #include <algorithm>
@@ -7,8 +9,8 @@
 #include <unsupported/Eigen/FFT>
 #include <vector>
 
-#include "engine/cpu/system/pool.h"
 #include "engine/plan/layout.h"
+#include "engine/system/pool.h"
 
 namespace tfgraft::native {
 

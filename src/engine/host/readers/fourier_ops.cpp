@@ -3,7 +3,7 @@
 #include "engine/host/readers/four_row_fourier.h"
 #include "engine/host/readers/fourier.h"
 #include "engine/host/readers/reader_ops.h"
-#include "engine/host/readers/size_limits.h"
+#include "engine/size_limits.h"
 
 namespace tfgraft::native {
 namespace {

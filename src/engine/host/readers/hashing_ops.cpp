@@ -6,9 +6,9 @@
 
 #include "engine/host/readers/key_index.h"
 #include "engine/host/readers/reader_ops.h"
-#include "engine/host/readers/rows.h"
-#include "engine/host/readers/size_limits.h"
 #include "engine/host/readers/texts.h"
+#include "engine/host/rows.h"
+#include "engine/size_limits.h"
 
 namespace tfgraft::native {
 namespace {

@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "engine/host/readers/pictures.h"
-#include "engine/host/readers/size_limits.h"
+#include "engine/size_limits.h"
 
 namespace tfgraft::native {
 namespace {

@@ -1,10 +1,10 @@
 // The ops that decode pictures. As in TensorFlow, the first bytes of a file choose its decoder, and not the op.
 
-#include "engine/host/numbers/broadcasting.h"
+#include "engine/host/broadcasting.h"
 #include "engine/host/readers/pictures.h"
 #include "engine/host/readers/reader_ops.h"
-#include "engine/host/readers/rows.h"
 #include "engine/host/readers/texts.h"
+#include "engine/host/rows.h"
 
 namespace tfgraft::native {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "engine/call_scope.h"
-#include "engine/cpu/system/pool.h"
 #include "engine/host/host_tensor.h"
+#include "engine/system/pool.h"
 
 namespace tfgraft::native {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "engine/host/readers/byte_reader.h"
+#include "engine/host/readers/file_reader.h"
 #include "engine/host/readers/pictures.h"
-#include "engine/host/readers/size_limits.h"
+#include "engine/size_limits.h"
 
 namespace tfgraft::native {
 namespace {
@@ -52,7 +52,7 @@ class PngFile {
   }
 
   static void copy_bytes(png_structp png, png_bytep out, size_t count) {
-    static_cast<ByteReader*>(png_get_io_ptr(png))->take(count).copy(reinterpret_cast<char*>(out), count);
+    static_cast<FileReader*>(png_get_io_ptr(png))->take(count).copy(reinterpret_cast<char*>(out), count);
   }
 
   bool has(int colour_mask) const { return (png_get_color_type(png_, info_) & colour_mask) != 0; }
@@ -85,7 +85,7 @@ class PngFile {
     if (is_wanted) png_set_gray_to_rgb(png_);
   }
 
-  ByteReader bytes_;
+  FileReader bytes_;
   png_structp png_;
   png_infop info_;
 };

@@ -4,11 +4,11 @@
 #include <cmath>
 #include <numeric>
 
-#include "engine/host/readers/byte_reader.h"
+#include "engine/host/readers/file_reader.h"
 #include "engine/host/readers/fourier.h"
 #include "engine/host/readers/reader_ops.h"
-#include "engine/host/readers/size_limits.h"
 #include "engine/host/readers/texts.h"
+#include "engine/size_limits.h"
 
 namespace tfgraft::native {
 namespace {
@@ -20,7 +20,7 @@ struct WavFile {
   std::string_view samples;
 };
 
-WavFile read_wav_format(ByteReader& reader) {
+WavFile read_wav_format(FileReader& reader) {
   constexpr std::string_view kChunksBeforeFormat[] = {"JUNK", "bext", "iXML", "qlty", "mext", "levl", "link", "axml"};
   for (std::string_view id = reader.take(4); id != "fmt "; id = reader.take(4)) {
     require(std::ranges::count(kChunksBeforeFormat, id) > 0, "a WAV file has an unknown chunk before its format");
@@ -28,7 +28,7 @@ WavFile read_wav_format(ByteReader& reader) {
   }
   const auto size = reader.number<uint32_t>();
   require(size == 16 || size == 18, "the format chunk of a WAV file must have 16 or 18 bytes");
-  ByteReader format(reader.take(size));
+  FileReader format(reader.take(size));
   const auto encoding = format.number<uint16_t>();
   const int64_t channels = format.number<uint16_t>();
   const auto rate = format.number<uint32_t>();
@@ -41,7 +41,7 @@ WavFile read_wav_format(ByteReader& reader) {
 }
 
 WavFile read_wav(std::string_view file) {
-  ByteReader reader(file);
+  FileReader reader(file);
   const std::string_view header = reader.take(12);
   require(header.starts_with("RIFF") && header.ends_with("WAVE"), "a file is not a WAV file");
   WavFile wav = read_wav_format(reader);
@@ -77,7 +77,7 @@ HostKernel prepare_decode_wav(const HostNode& node) {
     for (int64_t instant = 0; instant < std::min(instants, own_instants); ++instant) {
       for (int64_t channel = 0; channel < channels; ++channel) {
         const int64_t sample = (instant * wav.channels) + std::min(channel, wav.channels - 1);
-        *out++ = static_cast<float>(ByteReader(wav.samples.substr(2 * sample)).number<int16_t>()) / 32768;
+        *out++ = static_cast<float>(FileReader(wav.samples.substr(2 * sample)).number<int16_t>()) / 32768;
       }
     }
     return {sound, HostTensor::of<int32_t>({}, {static_cast<int32_t>(wav.rate)})};

@@ -1,6 +1,6 @@
-// Ops that compare, choose, trim, cut and join strings. A result that is part of an input shares its bytes.
+// Ops that compare, trim, cut and join strings. A result that is part of an input shares its bytes.
 
-#include "engine/host/numbers/broadcasting.h"
+#include "engine/host/broadcasting.h"
 #include "engine/host/readers/reader_ops.h"
 #include "engine/host/readers/texts.h"
 
@@ -26,39 +26,6 @@ HostKernel prepare_string_equality(const HostNode& node) {
       return {HostTensor::of<bool>({}, {!if_equal})};
     return {map_pairs<Text>(call.input(0), call.input(1), call.threads,
                             [=](Text a, Text b) { return (a.view() == b.view()) == if_equal; })};
-  };
-}
-
-/// Select's condition is a scalar, has the sizes of the choices, or has one element for each of their rows.
-Sizes sizes_of_old_condition(const HostTensor& condition, const Sizes& first, const Sizes& second) {
-  require(first == second, "the choices of a Select differ in shape");
-  const bool is_by_row = condition.rank() == 1 && !first.empty() && condition.sizes[0] == first[0];
-  require(is_by_row || condition.rank() == 0 || condition.sizes == first, "a Select's condition has the wrong shape");
-  Sizes sizes = condition.sizes;
-  sizes.resize(first.size(), 1);
-  return sizes;
-}
-
-HostKernel prepare_string_select(const HostNode& node) {
-  require_strings(node);
-  return [broadcasts = node.op == "SelectV2"](HostCall& call) -> HostTensors {
-    const HostTensor& condition = call.input(0);
-    const Sizes& first = call.input(1).sizes;
-    const Sizes& second = call.input(2).sizes;
-    const Broadcast broadcast(
-        {broadcasts ? condition.sizes : sizes_of_old_condition(condition, first, second), first, second});
-    const bool* holds = condition.elements<bool>().data();
-    const std::array<const Text*, 3> choices = {nullptr, call.input(1).elements<Text>().data(),
-                                                call.input(2).elements<Text>().data()};
-    const HostTensor result = HostTensor::allocate(Type::String, broadcast.sizes());
-    Text* out = result.elements<Text>().data();
-    broadcast.for_each_run(call.threads, 3 * sizeof(Text), [&](const Broadcast::Run& run) {
-      for (int64_t i = 0; i < run.count; ++i) {
-        const int chosen = holds[run.starts[0] + (i * run.steps[0])] ? 1 : 2;
-        out[run.first + i] = choices[chosen][run.starts[chosen] + (i * run.steps[chosen])];
-      }
-    });
-    return {result};
   };
 }
 
@@ -220,7 +187,6 @@ HostKernel prepare_reduce_join(const HostNode& node) {
 std::vector<HostOp> string_ops() {
   return {
       {"Equal NotEqual", prepare_string_equality},
-      {"Select SelectV2", prepare_string_select},
       {"StringLower StringUpper", prepare_change_of_case},
       {"StringStrip", as_it_is<strip_strings>},
       {"StringLength", prepare_string_length},

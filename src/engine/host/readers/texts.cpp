@@ -1,6 +1,6 @@
 #include "engine/host/readers/texts.h"
 
-#include "engine/host/readers/size_limits.h"
+#include "engine/size_limits.h"
 
 namespace tfgraft::native {
 

@@ -1,9 +1,9 @@
 // Splits strings into tokens, and joins tokens into n-grams.
 
 #include "engine/host/readers/reader_ops.h"
-#include "engine/host/readers/rows.h"
-#include "engine/host/readers/size_limits.h"
 #include "engine/host/readers/texts.h"
+#include "engine/host/rows.h"
+#include "engine/size_limits.h"
 
 namespace tfgraft::native {
 namespace {

@@ -1,10 +1,10 @@
 // Between UTF-8 and code points.
 
 #include "engine/host/readers/reader_ops.h"
-#include "engine/host/readers/rows.h"
-#include "engine/host/readers/size_limits.h"
 #include "engine/host/readers/texts.h"
 #include "engine/host/readers/utf8.h"
+#include "engine/host/rows.h"
+#include "engine/size_limits.h"
 
 namespace tfgraft::native {
 namespace {

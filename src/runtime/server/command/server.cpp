@@ -1,6 +1,6 @@
 #include "runtime/server/command/server.h"
 
-#include "engine/cpu/system/threads.h"
+#include "engine/system/threads.h"
 #include "runtime/server/core/text.h"
 #include "tfgraft/support/error.h"
 

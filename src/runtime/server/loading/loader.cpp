@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "engine/cpu/system/threads.h"
+#include "engine/system/threads.h"
 #include "runtime/server/core/text.h"
 #include "runtime/server/loading/engine_model.h"
 #include "runtime/server/protocol/saved_model.h"

@@ -2,10 +2,10 @@
 
 #include <list>
 
-#include "engine/cpu/system/threads.h"
 #include "engine/cuda/device.h"
 #include "engine/host/flow/observation.h"
 #include "engine/run/profile.h"
+#include "engine/system/threads.h"
 #include "kernels/kernels.h"
 #include "runtime/native/program.h"
 #include "tfgraft/backends/native/lower/assembly.h"

@@ -7,9 +7,9 @@
 namespace tfgraft::native {
 
 /// Reads a little-endian file from start to end. Each method throws std::invalid_argument if the file is too short.
-class ByteReader {
+class FileReader {
  public:
-  explicit ByteReader(std::string_view bytes) : rest_(bytes) {}
+  explicit FileReader(std::string_view bytes) : rest_(bytes) {}
 
   size_t bytes_left() const { return rest_.size(); }
 

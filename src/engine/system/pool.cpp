@@ -1,13 +1,13 @@
-#include "engine/cpu/system/pool.h"
+#include "engine/system/pool.h"
 
 #include <pthread.h>
 
 #include <chrono>
 #include <mutex>
 
-#include "engine/cpu/system/float_mode.h"
-#include "engine/cpu/system/memory.h"
-#include "engine/cpu/system/threads.h"
+#include "engine/system/float_mode.h"
+#include "engine/system/memory.h"
+#include "engine/system/threads.h"
 
 namespace tfgraft::native {
 

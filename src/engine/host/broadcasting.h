@@ -4,8 +4,8 @@
 #include <array>
 #include <functional>
 
-#include "engine/cpu/system/pool.h"
 #include "engine/host/host_tensor.h"
+#include "engine/system/pool.h"
 
 namespace tfgraft::native {
 

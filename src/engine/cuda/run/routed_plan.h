@@ -1,4 +1,4 @@
-// A schedule that is ready to run: its kernels are loaded, its weights uploaded and its CPU stages prepared.
+// A route that is ready to run: its kernels are loaded, its weights uploaded and its CPU legs prepared.
 #pragma once
 
 #include <exception>
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/cuda/run/kernel_sequence.h"
-#include "engine/cuda/run/schedule.h"
+#include "engine/cuda/run/route.h"
 #include "engine/cuda/run/weights.h"
 #include "engine/cuda/run/workspace.h"
 #include "engine/device.h"
@@ -17,11 +17,10 @@ namespace tfgraft::native::cuda {
 /// A kernel has met a value that TensorFlow would refuse.
 struct BadValue : std::exception {};
 
-class StagedPlan {
+class RoutedPlan {
  public:
-  /// All that it refers to must outlive this. Throws GpuError, and what the CPU throws for its stages.
-  StagedPlan(const Plan& plan, Schedule schedule, Device& cpu, Weights& weights, WorkspacePool& workspaces,
-             int threads);
+  /// All that it refers to must outlive this. Throws GpuError, and what the CPU throws for its legs.
+  RoutedPlan(const Plan& plan, Route route, Device& cpu, Weights& weights, WorkspacePool& workspaces, int threads);
 
   /// As PreparedPlan::run. It also throws GpuError and BadValue.
   PreparedPlan::Outcome run(std::span<char* const> tensors, std::span<StepClock> clocks) const;
@@ -32,18 +31,18 @@ class StagedPlan {
   class Call;
 
   /// One of the two is null.
-  struct ReadyStage {
+  struct ReadyLeg {
     std::unique_ptr<KernelSequence> kernels;
     std::unique_ptr<PreparedPlan> on_cpu;
   };
 
   const Plan& plan_;
-  Schedule schedule_;
+  Route route_;
   int threads_;
   std::vector<Handle> functions_;
   /// By buffer. Null for all but weights.
   std::vector<char*> weight_addresses_;
-  std::vector<ReadyStage> stages_;
+  std::vector<ReadyLeg> legs_;
   std::vector<bool> steps_with_kernels_;
   WorkspacePool& workspaces_;
 };

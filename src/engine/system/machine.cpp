@@ -1,4 +1,4 @@
-#include "engine/cpu/system/machine.h"
+#include "engine/system/machine.h"
 
 #include <unistd.h>
 

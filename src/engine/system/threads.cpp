@@ -1,4 +1,4 @@
-#include "engine/cpu/system/threads.h"
+#include "engine/system/threads.h"
 
 #include <pthread.h>
 #include <sched.h>

@@ -1,8 +1,6 @@
-#include "engine/host/data/tensors.h"
+#include "engine/host/tensors.h"
 
 #include <cstring>
-
-#include "program/errors.h"
 
 namespace tfgraft::native {
 namespace {
@@ -16,19 +14,6 @@ void with_row_bytes(int64_t bytes, const auto& move) {
 }
 
 }  // namespace
-
-Sizes requested(Sizes sizes) {
-  double count = 1;
-  for (const int64_t size : sizes) {
-    require(size >= 0, "a size is negative");
-    count *= static_cast<double>(std::max<int64_t>(size, 1));
-  }
-  if (count > kMostRequestedElements) {
-    throw CodedError(Code::ResourceExhausted, "the values of an input ask for a tensor of more than " +
-                                                  std::to_string(kMostRequestedElements) + " elements");
-  }
-  return sizes;
-}
 
 const HostTensor& of_rank(const HostTensor& tensor, int rank, const char* name) {
   // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): it is given a call's inputs, which outlive the op.

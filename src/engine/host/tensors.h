@@ -1,16 +1,11 @@
 // Checking, making and rearranging host tensors. A *row* is a run of elements that move together, whatever their type.
 #pragma once
 
-#include "engine/cpu/system/pool.h"
 #include "engine/host/host_tensor.h"
+#include "engine/size_limits.h"
+#include "engine/system/pool.h"
 
 namespace tfgraft::native {
-
-/// The most elements that the values in a request can ask for, as a segment id or a dense shape does.
-constexpr int64_t kMostRequestedElements = int64_t{1} << 28;
-/// Returns sizes that came from the values of an input. Throws CodedError if they, or the ones that are not 0, multiply
-/// to more than kMostRequestedElements.
-Sizes requested(Sizes sizes);
 
 // These throw std::invalid_argument, and say `name` in it.
 const HostTensor& of_rank(const HostTensor& tensor, int rank, const char* name);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/cpu/system/pool.h"
+#include "engine/system/pool.h"
 #include "kernels/kernels.h"
 
 namespace tfgraft::native {

@@ -1,4 +1,4 @@
-#include "engine/host/numbers/broadcasting.h"
+#include "engine/host/broadcasting.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-// A plan cut into stages, each for the GPU or for the CPU, with a place for every buffer. It is plain data, made
+// A plan cut into legs, each for the GPU or for the CPU, with a place for every buffer. It is plain data, made
 // without the driver.
 #pragma once
 
@@ -9,8 +9,8 @@
 
 namespace tfgraft::native::cuda {
 
-/// A buffer that is not the GPU's alone, nor one CPU stage's alone: a tensor of the caller, a known value, or one that
-/// passes between stages. Copies between the host and the GPU go through its place in pinned memory.
+/// A buffer that is not the GPU's alone, nor one CPU leg's alone: a tensor of the caller, a known value, or one that
+/// passes between legs. Copies between the host and the GPU go through its place in pinned memory.
 struct SharedBuffer {
   BufferId id;
   int64_t pinned_offset;
@@ -21,7 +21,7 @@ struct SharedBuffer {
 };
 
 /// Neighbouring launches that one side runs.
-struct Stage {
+struct Leg {
   struct Use {
     /// Its place among the shared buffers.
     size_t shared;
@@ -29,16 +29,16 @@ struct Stage {
   };
 
   std::vector<Use> uses;
-  /// Of a stage for the GPU.
+  /// Of a leg for the GPU.
   std::vector<KernelCall> calls;
-  /// Of a stage for the CPU.
+  /// Of a leg for the CPU.
   std::optional<PlanPart> part;
 };
 
-struct Schedule {
+struct Route {
   bool uses_gpu() const;
 
-  std::vector<Stage> stages;
+  std::vector<Leg> legs;
   /// The position of each scratch buffer is its offset in the arena.
   CallResources resources;
   std::vector<SharedBuffer> shared;
@@ -48,6 +48,6 @@ struct Schedule {
 };
 
 /// Throws GpuError for a plan that only the CPU can run.
-Schedule schedule_of(const Plan& plan, const GpuTraits& gpu);
+Route route_of(const Plan& plan, const GpuTraits& gpu);
 
 }  // namespace tfgraft::native::cuda

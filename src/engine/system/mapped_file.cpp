@@ -1,4 +1,4 @@
-#include "engine/cpu/system/mapped_file.h"
+#include "engine/system/mapped_file.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

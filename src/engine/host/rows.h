@@ -1,7 +1,7 @@
 // Rows of different lengths, as splits: [0, 2, 2, 3] gives row 0 two values, row 1 none and row 2 one.
 #pragma once
 
-#include "engine/host/data/tensors.h"
+#include "engine/host/tensors.h"
 
 namespace tfgraft::native {
 

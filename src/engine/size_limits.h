@@ -1,9 +1,11 @@
 // A small request can ask for a huge result: a header that claims a vast picture, or a cross of long lists.
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include "program/errors.h"
+#include "program/sizes.h"
 
 namespace tfgraft::native {
 
@@ -28,7 +30,20 @@ struct Limit {
 
 constexpr Limit kValuesLimit{int64_t{1} << 27, "values in one tensor that is parsed, split or crossed"};
 constexpr Limit kTextLimit{int64_t{1} << 30, "bytes of text from one op"};
+constexpr Limit kCallTextLimit{int64_t{1} << 31, "bytes of text in one call"};
 constexpr Limit kPixelsLimit{int64_t{1} << 27, "pixels in a picture"};
 constexpr Limit kTransformLimit{int64_t{1} << 24, "points in a Fourier transform"};
+constexpr Limit kRequestedLimit{int64_t{1} << 28, "elements in a tensor whose sizes are values in the request"};
+
+/// Returns sizes that came from the values of an input, as a segment id or a dense shape does. A size of 0 excuses no
+/// other, since a loop may still walk along that one.
+inline Sizes requested(Sizes sizes) {
+  int64_t count = 1;
+  for (const int64_t size : sizes) {
+    require(size >= 0, "a size is negative");
+    count = kRequestedLimit.product(count, std::max<int64_t>(size, 1));
+  }
+  return sizes;
+}
 
 }  // namespace tfgraft::native

@@ -1,4 +1,4 @@
-#include "engine/cpu/system/memory.h"
+#include "engine/system/memory.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
@@ -13,7 +13,7 @@
 #include <optional>
 #include <thread>
 
-#include "engine/cpu/system/threads.h"
+#include "engine/system/threads.h"
 
 namespace tfgraft::native {
 namespace {

@@ -1,4 +1,4 @@
-#include "engine/cuda/run/schedule.h"
+#include "engine/cuda/run/route.h"
 
 #include <algorithm>
 #include <map>
@@ -17,7 +17,7 @@ using Access = LaunchOperand::Access;
 /// As the driver aligns an allocation.
 constexpr int64_t kBufferAlignment = 256;
 
-/// The launches of one stage.
+/// The launches of one leg.
 struct Run {
   int64_t first;
   int64_t end;
@@ -36,9 +36,9 @@ std::vector<Run> runs_of(const Plan& plan) {
 
 /// How the launches use one buffer.
 struct Usage {
-  /// From the start of the first stage that uses it to the end of the last, since copies happen between stages.
-  Lifetime stages;
-  /// By stage, whether that writes it.
+  /// From the start of the first leg that uses it to the end of the last, since copies happen between legs.
+  Lifetime legs;
+  /// By leg, whether that writes it.
   std::map<size_t, bool> is_written_in;
   bool is_used_by_cpu = false;
   bool is_used_by_gpu = false;
@@ -47,7 +47,7 @@ struct Usage {
   bool is_revisited = false;
 
   bool is_written() const {
-    return std::ranges::any_of(is_written_in, [](const auto& stage) { return stage.second; });
+    return std::ranges::any_of(is_written_in, [](const auto& leg) { return leg.second; });
   }
   bool is_shared(const Buffer& buffer) const {
     if (is_written_in.empty() || buffer.home == Home::Constant) return false;
@@ -63,13 +63,13 @@ bool revisits(const Launch& launch, Access access) {
 
 std::vector<Usage> usages_of(const Plan& plan, const std::vector<Run>& runs) {
   std::vector<Usage> usages(plan.buffers.size());
-  for (size_t stage = 0; stage < runs.size(); ++stage) {
-    const Run& run = runs[stage];
+  for (size_t leg = 0; leg < runs.size(); ++leg) {
+    const Run& run = runs[leg];
     for (int64_t i = run.first; i < run.end; ++i) {
       for (const auto [view, access] : operands_of(plan.launches[i])) {
         Usage& usage = usages[view->buffer];
-        usage.stages = {std::min(usage.stages.first, run.first), run.end - 1};
-        usage.is_written_in[stage] |= access == Access::Write;
+        usage.legs = {std::min(usage.legs.first, run.first), run.end - 1};
+        usage.is_written_in[leg] |= access == Access::Write;
         (run.is_for_gpu ? usage.is_used_by_gpu : usage.is_used_by_cpu) = true;
         if (!run.is_for_gpu) continue;
         usage.gpu_reads += access == Access::Write ? 0 : 1;
@@ -87,7 +87,7 @@ bool stays_in_pinned_memory(const Buffer& buffer, const Usage& usage) {
   return buffer.bytes <= kSmallBytes && !usage.is_revisited && usage.gpu_reads <= (usage.is_written() ? 0 : 1);
 }
 
-/// The part's launches keep their steps, for errors and profiles. What only this stage uses is the CPU's to place.
+/// The part's launches keep their steps, for errors and profiles. What only this leg uses is the CPU's to place.
 PlanPart part_for_cpu(const Plan& plan, const Run& run, const std::vector<Usage>& usages) {
   const auto launches = std::span(plan.launches).subspan(run.first, run.end - run.first);
   PlanPart part = cut_out(plan, launches);
@@ -109,10 +109,10 @@ bool is_given(const Plan& plan, BufferId buffer, const Usage& usage) {
 }
 
 /// Lists the shared buffers, and gives every buffer its offsets.
-void place_buffers(const Plan& plan, const std::vector<Usage>& usages, Schedule& schedule) {
+void place_buffers(const Plan& plan, const std::vector<Usage>& usages, Route& route) {
   // Each block of memory is planned as the scratch of its own list of buffers. One with no lifetime takes no room.
-  std::vector<Buffer> in_arena = schedule.resources.buffers;
-  std::vector<Lifetime> arena_lifetimes = schedule.resources.lifetimes;
+  std::vector<Buffer> in_arena = route.resources.buffers;
+  std::vector<Lifetime> arena_lifetimes = route.resources.lifetimes;
   std::vector<Buffer> in_pinned(plan.buffers.size(), {Home::Scratch});
   std::vector<Lifetime> pinned_lifetimes(plan.buffers.size());
   for (BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
@@ -121,53 +121,52 @@ void place_buffers(const Plan& plan, const std::vector<Usage>& usages, Schedule&
     if (usage.is_shared(buffer)) {
       const Lifetime whole_call{0, std::ssize(plan.launches)};
       in_arena[id] = in_pinned[id] = {Home::Scratch, 0, buffer.bytes};
-      pinned_lifetimes[id] = buffer.home == Home::Scratch ? usage.stages : whole_call;
+      pinned_lifetimes[id] = buffer.home == Home::Scratch ? usage.legs : whole_call;
       arena_lifetimes[id] = stays_in_pinned_memory(buffer, usage) ? Lifetime() : pinned_lifetimes[id];
-      schedule.shared.push_back({.id = id, .is_given = is_given(plan, id, usage)});
+      route.shared.push_back({.id = id, .is_given = is_given(plan, id, usage)});
     }
     if (!usage.is_used_by_gpu) arena_lifetimes[id] = {};
   }
-  schedule.arena_bytes = place_scratch(in_arena, arena_lifetimes, kBufferAlignment);
-  schedule.pinned_bytes = kBufferAlignment + place_scratch(in_pinned, pinned_lifetimes, kBufferAlignment);
+  route.arena_bytes = place_scratch(in_arena, arena_lifetimes, kBufferAlignment);
+  route.pinned_bytes = kBufferAlignment + place_scratch(in_pinned, pinned_lifetimes, kBufferAlignment);
 
   for (size_t id = 0; id < in_arena.size(); ++id) {
-    Buffer& buffer = schedule.resources.buffers[id];
+    Buffer& buffer = route.resources.buffers[id];
     if (buffer.home == Home::Scratch) buffer.position = in_arena[id].position;
   }
-  for (size_t i = 0; i < schedule.shared.size(); ++i) {
-    SharedBuffer& shared = schedule.shared[i];
+  for (size_t i = 0; i < route.shared.size(); ++i) {
+    SharedBuffer& shared = route.shared[i];
     shared.pinned_offset = kBufferAlignment + in_pinned[shared.id].position;
     if (arena_lifetimes[shared.id].last >= 0) shared.arena_offset = in_arena[shared.id].position;
-    for (const auto& [stage, writes] : usages[shared.id].is_written_in)
-      schedule.stages[stage].uses.push_back({i, writes});
+    for (const auto& [leg, writes] : usages[shared.id].is_written_in) route.legs[leg].uses.push_back({i, writes});
   }
 }
 
 }  // namespace
 
-bool Schedule::uses_gpu() const {
-  return std::ranges::any_of(stages, [](const Stage& stage) { return !stage.calls.empty(); });
+bool Route::uses_gpu() const {
+  return std::ranges::any_of(legs, [](const Leg& leg) { return !leg.calls.empty(); });
 }
 
-Schedule schedule_of(const Plan& plan, const GpuTraits& gpu) {
+Route route_of(const Plan& plan, const GpuTraits& gpu) {
   // A calibrated program is nearly all integer layers, and must be judged by its ranges as a whole.
   if (!plan.trusted_ranges.empty()) throw GpuError("the GPU has no kernels for int8 arithmetic");
   const std::vector<Run> runs = runs_of(plan);
   const std::vector<Usage> usages = usages_of(plan, runs);
-  Schedule schedule;
+  Route route;
   Builder builder(plan, gpu);
   for (const Run& run : runs) {
-    Stage& stage = schedule.stages.emplace_back();
+    Leg& leg = route.legs.emplace_back();
     if (!run.is_for_gpu) {
-      stage.part = part_for_cpu(plan, run, usages);
+      leg.part = part_for_cpu(plan, run, usages);
       continue;
     }
-    for (int64_t launch = run.first; launch < run.end; ++launch) add_calls(launch, plan, builder);
-    stage.calls = builder.take_calls();
+    add_calls(std::span(plan.launches).subspan(run.first, run.end - run.first), builder);
+    leg.calls = builder.take_calls();
   }
-  schedule.resources = std::move(builder).finish();
-  place_buffers(plan, usages, schedule);
-  return schedule;
+  route.resources = std::move(builder).finish();
+  place_buffers(plan, usages, route);
+  return route;
 }
 
 }  // namespace tfgraft::native::cuda

@@ -1,4 +1,4 @@
-#include "engine/host/readers/rows.h"
+#include "engine/host/rows.h"
 
 #include <algorithm>
 
