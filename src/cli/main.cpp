@@ -120,6 +120,7 @@ int run(const Invocation& invocation) {
   if (report_file) report_file->publish();
   if (page_file) page_file->publish();
   fmt::print("{}", invocation.json ? to_json_text(report, 1) + '\n' : summarize(report));
+  if (std::fflush(stdout) != 0) throw Failure("cannot write to the standard output: {}", std::strerror(errno));
   const bool differs = report["command"] == "verify" && report["check"]["status"] != "passed";
   const bool blames = report.contains("bisect") && !report["bisect"]["culprit"].is_null();
   if (!differs && !blames) return 0;

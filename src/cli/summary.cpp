@@ -178,7 +178,9 @@ class Summary {
          nothing_offloaded ? "; no backend made the model faster, so it is written without offload" : "");
     if (choice["busy"]) line("The machine is busy, so no other variant is chosen, and the figures are rough");
     if (!choice["speedup"].is_null()) line("Speed: {:.2f}x the original", choice["speedup"].get<double>());
-    if (choice.contains("int16_speedup")) {
+    if (choice.value("int16_speedup", INFINITY) <= 1) {
+      line("With --precision int16: smaller weights, but no more speed");
+    } else if (choice.contains("int16_speedup")) {
       line("With --precision int16: up to {:.2f}x the engine's speed, within an L2 error of 0.001",
            choice["int16_speedup"].get<double>());
     }
@@ -310,7 +312,8 @@ class Summary {
     if (standalone["runs_alone"]) return line("Runs without TensorFlow too, with tfgraft_runtime");
     const std::string ops = commonest(standalone["ops_left"], kMostListed);
     if (standalone["entry_points"].empty()) return line("Needs TensorFlow to run, for {}", ops);
-    line("Runs without TensorFlow too, but for {}, which need it for {}", some_of(standalone["needs_tensorflow"]), ops);
+    line("Runs without TensorFlow too, except {}. TensorFlow is needed there for {}",
+         some_of(standalone["needs_tensorflow"]), ops);
   }
 
   void serving(const Report& serving) {

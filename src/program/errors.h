@@ -11,6 +11,7 @@ namespace tfgraft::native {
 /// Numbered as in TensorFlow and gRPC.
 enum class Code : uint8_t {
   Ok = 0,
+  Cancelled = 1,
   InvalidArgument = 3,
   DeadlineExceeded = 4,
   NotFound = 5,
@@ -20,6 +21,8 @@ enum class Code : uint8_t {
   OutOfRange = 11,
   Unimplemented = 12,
   Internal = 13,
+  /// Worth another try.
+  Unavailable = 14,
   DataLoss = 15,
 };
 

@@ -21,8 +21,8 @@ class StandInMeter : public LayerMeter {
   double weights_seconds = 1;
   std::vector<Verdict::Output> outputs;
 
-  LayerSearchResult search(SearchLimits limits = {}) {
-    const std::vector<LayerChoices> layers(int8_errors.size(), {1000, {Float32, Int8Weights, Int8}});
+  LayerSearchResult search(SearchLimits limits = {}, const LayerTypes& types = {Float32, Int8Weights, Int8}) {
+    const std::vector<LayerChoices> layers(int8_errors.size(), {1000, types});
     return search_layer_types(layers, *this, limits, [](const std::string&) {});
   }
 
@@ -75,6 +75,13 @@ TEST(LayerSearch, ASearchThatIsCutShortNarrowsNothing) {
   const LayerSearchResult result = meter.search({.runs = 1});
   EXPECT_EQ(result.precisions.types, LayerTypes(2));
   EXPECT_THAT(std::string(result.reasons.front()), testing::HasSubstr("the search ended"));
+}
+
+TEST(LayerSearch, ASearchThatIsCutShortTriesInt16Last) {
+  StandInMeter meter;
+  meter.int8_errors = {0.01, 0.2};
+  meter.weights_seconds = 0.6;
+  EXPECT_EQ(meter.search({.runs = 1}, {Float32, Int16, Int8}).precisions.types, LayerTypes(2, Int16));
 }
 
 TEST(LayerSearch, AnOutputThatCannotBeJudgedKeepsEverythingWide) {

@@ -73,6 +73,15 @@ TEST(NativeLowering, TheTransposesOfAttentionAreOnlyAddressing) {
   EXPECT_EQ(kinds_of(lower(kAttention)), "BatchProduct Formula ");
 }
 
+TEST(NativeLowering, ALayerOnEdgesMovesToTheNodesOnlyIfThoseAreMultipliedAnyway) {
+  const auto kinds_with_nodes = [](const std::string& nodes) {
+    return kinds_of(lower("graph(x: f32[?,2], ids: i32[?]) { messages = MatMul(GatherV2(" + nodes +
+                          ", ids, 0), f32[2,1]{1, 2}) return UnsortedSegmentSum(Tanh(messages), ids, 5) }"));
+  };
+  EXPECT_EQ(kinds_with_nodes("x"), "GatherV2 Dense UnsortedSegmentSum ");
+  EXPECT_EQ(kinds_with_nodes("MatMul(x, f32[2,2]{1, 2, 3, 4})"), "Dense Dense GatherV2 Formula UnsortedSegmentSum ");
+}
+
 TEST(NativeLowering, RowsOfAnotherLengthStayOutOfAFormula) {
   EXPECT_EQ(kinds_of(lower("graph(a: f32[?,5], b: f32[?,7]) { return Mul(Sum(a, -1) {keep_dims=true}, b) }")),
             "Formula Formula ");

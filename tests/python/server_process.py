@@ -91,8 +91,8 @@ class Server:
     def has_loaded_tensorflow(self):
         return "libtensorflow" in Path(f"/proc/{self.process.pid}/maps").read_text()
 
-    def resident_mib(self):
-        return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) / 1024
+    def resident_mib(self, field="VmRSS"):
+        return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) / 1024
 
 
 @contextlib.contextmanager

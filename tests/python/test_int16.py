@@ -106,7 +106,7 @@ def test_plain_compile_stays_float32_and_says_what_int16_would_give(cli, tmp_pat
     _, theirs = write_model(tmp_path, lambda x: dense(x, 256), [64, 384])
     flags = ["--outputs=y", "--format=savedmodel", "--for=standalone"]
     done = cli.attempt("compile", theirs, "-o", tmp_path / "out", *flags)
-    assert "With --precision int16: up to " in done.stdout, done.stderr
+    assert "With --precision int16: " in done.stdout, done.stderr
     assert "Layers:" not in done.stdout
 
 
@@ -139,3 +139,11 @@ def test_int4_keeps_to_the_budget(cli, tmp_path, budget, kind):
     ours, theirs = write_model(tmp_path, lambda x: x @ weights(256, 128), [1, 256])
     report = cli("compile", theirs, "-o", ours, "--outputs=y", "--precision=int4", f"--max-error={budget}")
     assert [layer["type"] for layer in report["precision"]["layers"]] == [kind]
+
+
+@pytest.mark.parametrize("precision", ["int16", "int4"])
+def test_what_is_only_for_the_cpu_is_refused_for_a_gpu(cli, tmp_path, precision):
+    with graph_file(tmp_path / "in.pb"):
+        dense(v1.placeholder(tf.float32, [None, 4], "x"), 4)
+    flags = f"--precision={precision}", "--device=cuda"
+    assert "is for the CPU" in cli.error("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", *flags)

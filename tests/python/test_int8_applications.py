@@ -7,6 +7,8 @@ import tensorflow as tf
 from native import conv, l2, with_types
 from stock import dense, graph_file, load_signature, normal, run, v1
 
+import tfgraft
+
 
 def layers_in_loops_and_branches(x):
     def network(image):
@@ -111,3 +113,48 @@ def test_when_nothing_is_narrowed_the_summary_names_a_budget_that_does(cli, tmp_
     assert f"--max-error {budget} would narrow the model" in summary
     assert cli(*words, f"--max-error={budget}")["precision"]["nodes_narrowed"] == 1
     assert "--keep-float32 names it" in cli.attempt(*words, "--keep-float32=MatMul").stdout
+
+
+def test_a_plan_keeps_its_budget_and_fails_if_it_misses_it(cli, tmp_path):
+    with graph_file(tmp_path / "in.pb"):
+        tf.identity(tf.sin(4 * dense(v1.placeholder(tf.float32, [None, 256], "x"), 256, name="layer")), "y")
+    np.savez(tmp_path / "x.npz", x=normal(32, 256))
+    words = ["compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--force", "--precision=int4"]
+    words += ["--samples", tmp_path / "x.npz"]
+    plan = cli(*words, "--backend=native", "--max-error=0.9")
+
+    def follow():
+        (tmp_path / "plan.json").write_text(json.dumps(plan))
+        return cli.attempt(*words, "--plan", tmp_path / "plan.json")
+
+    assert plan["check"]["error"] > 0.05
+    assert "of 0.9 allowed" in follow().stdout
+    plan["precision"]["budget"] = 0.01
+    assert "where 0.01 is allowed, so nothing was written" in follow().stderr
+    plan["precision"]["layers"][0]["name"] = "lair"
+    assert "the model has no layer 'lair'" in follow().stderr
+
+
+def test_an_entry_point_without_samples_is_named_if_it_holds_back_shared_nodes(cli, tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None, 256], "x")
+        y = dense(x, 256)
+        z = tf.sin(v1.placeholder(tf.float32, [], "pace") * 0 + 30 * tf.tanh(y))
+        pace = session.graph.get_tensor_by_name("pace:0")
+        signatures = {
+            "serving_default": v1.saved_model.predict_signature_def({"x": x}, {"y": y}),
+            "other": v1.saved_model.predict_signature_def({"x": x, "pace": pace}, {"z": z}),
+        }
+        builder = v1.saved_model.Builder(str(tmp_path / "in"))
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures)
+        builder.save()
+    np.savez(tmp_path / "x.npz", x=normal(32, 256))
+    flags = "--precision=int8", "--samples", tmp_path / "x.npz", "--backend=native"
+    assert "'other' has no samples" in cli.attempt("compile", tmp_path / "in", "-o", tmp_path / "out", *flags).stderr
+
+
+def test_a_bound_on_the_users_own_metric_is_no_bound_for_an_entry_point_without_samples(tmp_path):
+    save_with_second_signature(tmp_path, lambda y: tf.sin(30 * tf.tanh(y)))
+    options = {"precision": "int8", "samples": tmp_path / "x.npz", "backend": "native"}
+    report = tfgraft.compile(tmp_path / "in", tmp_path / "out", metric=lambda *_: 1, max_error=20, **options)
+    assert report["precision"]["unsampled"]["entry_points"] == ["other"]

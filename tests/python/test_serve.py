@@ -1,6 +1,7 @@
 """`tfgraft serve`, through TensorFlow Serving's own client. tests/server has the rules of JSON and versions."""
 
 import contextlib
+import functools
 import gzip
 import json
 import os
@@ -327,6 +328,49 @@ def test_only_independent_rows_are_batched_and_a_bad_request_fails_alone(native,
         assert_close(np.float32(replies[3][1]["outputs"]), TABLE[[3]] @ WEIGHTS.T)
         assert b"wrapped_run_count{} 2\n" in server.http("/metrics")[1]
         assert re.search(r"requests for 'centred' run singly: .*\(Mean\)", server.log())
+
+
+def test_in_tensorflow_requests_of_another_rank_are_not_mixed(tmp_path):
+    save(tmp_path / "m/1", serving_default=(lambda x: {"y": tf.nn.softmax(x)}, tf.TensorSpec([None, 2], name="x")))
+    batching = text_file(tmp_path / "batching", "max_batch_size { value: 4 }\nbatch_timeout_micros { value: 20000000 }")
+    flags = "--enable_batching", f"--batching_parameters_file={batching}"
+    with serving(*flags, base_path=tmp_path / "m") as server, ThreadPoolExecutor(2) as callers:
+        replies = callers.map(lambda x: server.rest(":predict", {"inputs": x})[1], [[0, 0], [5, 5]])
+        assert list(replies) == 2 * [{"outputs": [0.5, 0.5]}]
+        assert "requests for 'serving_default' are batched" in server.log()
+        assert "cannot run on the engine alone" in server.log()
+
+
+def test_a_clusters_loop_inside_tensorflow_ends_at_the_longest_timeout(cli, tmp_path):
+    def spin_and_multiply(x, steps):
+        y = tf.while_loop(lambda i, _: i < steps, lambda i, x: [i + 1, tf.tanh(x @ WEIGHTS @ WEIGHTS.T)], [0, x])[1]
+        return {"y": tf.linalg.svd(y, compute_uv=False)}
+
+    save(tmp_path / "in", serving_default=(spin_and_multiply, ROWS, tf.TensorSpec([], "int32", name="steps")))
+    (tmp_path / "m").mkdir()
+    cli("compile", tmp_path / "in", "-o", tmp_path / "m/1", "--backend=native", "--no-verify")
+    with serving("--rest_api_timeout_in_ms=1000", "--grpc_timeout_in_ms=1000", base_path=tmp_path / "m") as server:
+        assert server.rest(":predict", {"inputs": {"x": normal(64, 8).tolist(), "steps": 2**31 - 1}})[0] == 504
+        assert server.has_loaded_tensorflow()
+
+
+@pytest.mark.parametrize("flags", [[], ["--grpc_accept_compression"]])
+def test_compressed_messages_are_inflated_only_with_a_flag(native, flags):
+    with serving(*flags, "--max_request_bytes=1000000", base_path=native) as server:
+        predict = functools.partial(server.prediction().Predict, compression=grpc.Compression.Gzip)
+        if flags:
+            assert outputs_of(predict(predict_request({"x": np.zeros([99, 8], "float32")})))["y"].shape == (99, 4)
+            return
+        assert refusal_of(predict, predict_request({"x": np.zeros([2**22, 8], "float32")}))[0] == "UNIMPLEMENTED"
+        assert server.resident_mib("VmHWM") < 100
+
+
+def test_a_watch_on_the_health_does_not_hold_up_the_end(native):
+    with serving(base_path=native) as server:
+        watch = server.channel().unary_stream("/grpc.health.v1.Health/Watch")(b"")
+        assert next(watch) == b"\x08\x01"
+        server.process.terminate()
+        assert server.process.wait(60) == 0
 
 
 def test_models_labels_and_policies_follow_the_config(native, tmp_path):

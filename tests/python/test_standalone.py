@@ -470,7 +470,7 @@ def test_the_ops_that_need_tensorflow_are_named(cli, tmp_path):
     assert "Needs TensorFlow to run, for 1 Svd" in output_of(*cli.words(*words, "--signature=singular"))
     assert "needs TensorFlow" in cli.error("verify", original, out, "--standalone")
     assert "needs TensorFlow" in cli.error("bench", out, "--standalone")
-    assert "but for singular, which need it for 1 Svd" in output_of(*cli.words(*words))
+    assert "except singular. TensorFlow is needed there for 1 Svd" in output_of(*cli.words(*words))
     assert list(tfgraft_runtime.load(out).signatures) == ["plain"]
     assert "needs TensorFlow" in cli.attempt("verify", original, out, "--standalone").stdout
     assert cli(*words, "--for=standalone", "--signature=plain")["standalone"]["runs_alone"]

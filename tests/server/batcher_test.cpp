@@ -107,7 +107,7 @@ TEST_F(Batching, RefusesWhatTheQueueCannotHold) {
   busy.reset();
   std::vector<Code> codes;
   for (auto& each : answers) codes.push_back(code_thrown_by([&] { each.get(); }));
-  EXPECT_THAT(codes, UnorderedElementsAre(Code::Ok, Code::Ok, kUnavailable));
+  EXPECT_THAT(codes, UnorderedElementsAre(Code::Ok, Code::Ok, Code::Unavailable));
 }
 
 TEST_F(Batching, GivesEachOfManyCallersItsOwnRows) {
@@ -124,8 +124,34 @@ TEST_F(Batching, GivesEachOfManyCallersItsOwnRows) {
   }
 }
 
+TEST_F(Batching, ARequestOfAnotherShapeThanTheProofsRunsAlone) {
+  signature.inputs.front().proved_sizes = Sizes{-1, 2};
+  start(8);
+  EXPECT_EQ(send(floats({2}, {1, 2})).get(), floats({2}, {1, 2}));
+  EXPECT_EQ(send(floats({1, 3}, {1, 2, 3})).get(), floats({1, 3}, {1, 2, 3}));
+}
+
+TEST_F(Batching, ABatchStopsWaitingForTheSakeOfItsFirstDeadline) {
+  start(8);
+  std::future<Tensor> patient = send(floats({1}, {1}));
+  while (patient.wait_for(std::chrono::milliseconds(1)) == std::future_status::timeout)
+    EXPECT_EQ(send(floats({1}, {2}), Clock::now() + std::chrono::milliseconds(20)).get(), floats({1}, {2}));
+  EXPECT_EQ(patient.get(), floats({1}, {1}));
+}
+
+TEST(ServerGate, LargeRequestsTakeThePlacesOfSeveral) {
+  Gate gate(8, 0, 800);
+  const auto take_turn = [&](int64_t bytes) {
+    return code_thrown_by([&] { const Gate::Turn turn(gate, kNoDeadline, bytes); });
+  };
+  EXPECT_EQ(take_turn(5000), Code::Ok);
+  const Gate::Turn large(gate, kNoDeadline, 550);
+  EXPECT_EQ(take_turn(150), Code::Ok);
+  EXPECT_EQ(take_turn(250), Code::Unavailable);
+}
+
 TEST(ServerGate, RefusesPastItsQueueOrTheDeadline) {
-  for (const auto& [places, code] : {std::pair{0, kUnavailable}, {1, Code::DeadlineExceeded}}) {
+  for (const auto& [places, code] : {std::pair{0, Code::Unavailable}, {1, Code::DeadlineExceeded}}) {
     Gate gate(1, places);
     const auto take_turn = [&] { const Gate::Turn turn(gate, Clock::now()); };
     std::optional<Gate::Turn> first(std::in_place, gate, kNoDeadline);

@@ -31,7 +31,8 @@ void try_request(uint8_t reader, const std::string& bytes) {
   if (reader == 'C') return try_rest(kRest, {"POST", "/v1/models/m:classify", bytes});
   if (reader == 'R') return try_rest(kRest, {"POST", "/v1/models/m:regress", bytes});
   try {
-    kRpc.answer(static_cast<RpcApi::Method>(reader % std::size(RpcApi::kPaths)), bytes, kNoDeadline);
+    kRpc.answer(static_cast<RpcApi::Method>(reader % std::size(RpcApi::kPaths)), bytes, kNoDeadline,
+                [] { return false; });
   } catch (const CodedError& error) {
     if (error.code() == Code::Internal) std::abort();
   }

@@ -35,8 +35,8 @@ void require_index_in(const fs::path& folder) {
   if (fs::exists(folder / native::kIndexFile, unreadable) || unreadable) return;
   if (!fs::exists(folder / native::kGraphFile, unreadable))
     throw CodedError(Code::NotFound, folder.string() + " is not the folder of a SavedModel");
-  throw CodedError(Code::FailedPrecondition, folder.string() + " needs TensorFlow, since it has no " +
-                                                 native::kIndexFile + "; compile it with --for standalone");
+  throw IndexIsOfNoUse(folder.string() + " needs TensorFlow, since it has no " + native::kIndexFile +
+                       "; compile it with --for standalone");
 }
 
 /// TensorFlow leaves the index where it is when it saves another model into the folder. A folder may also have no
@@ -44,8 +44,10 @@ void require_index_in(const fs::path& folder) {
 void require_same_graph(const fs::path& graph_file, int64_t checksum) {
   std::error_code unreadable;
   if (!fs::exists(graph_file, unreadable)) return;
-  if (static_cast<int64_t>(stored_form::checksum_after(0, native::MappedFile(graph_file).bytes())) == checksum) return;
-  throw CodedError(Code::FailedPrecondition, "it has changed since the index was written; compile the model again");
+  uint64_t own = 0;
+  naming_the_file(graph_file, [&] { own = stored_form::checksum_after(0, native::MappedFile(graph_file).bytes()); });
+  if (static_cast<int64_t>(own) == checksum) return;
+  throw IndexIsOfNoUse(graph_file.string() + ": it has changed since the index was written; compile the model again");
 }
 
 const auto& item_at(const auto& items, int64_t position) {
@@ -55,19 +57,24 @@ const auto& item_at(const auto& items, int64_t position) {
 
 }  // namespace
 
+native::ModelIndex read_index(const fs::path& folder) {
+  require_index_in(folder);
+  const fs::path file = folder / native::kIndexFile;
+  native::ModelIndex index;
+  naming_the_file(file, [&] { index = native::decode_index(native::MappedFile(file).bytes()); });
+  require_same_graph(folder / native::kGraphFile, index.graph_checksum);
+  return index;
+}
+
 Model::Model(const fs::path& folder, const Options& options) {
   // A bad setting in the environment throws here, where no file is blamed for it.
   const int threads = options.threads > 0 ? options.threads : native::thread_count();
   const std::optional<native::DeviceKind> device = options.device ? options.device : native::device_of_environment();
   native::this_machine();
-  require_index_in(folder);
-  const fs::path index_file = folder / native::kIndexFile;
-  naming_the_file(index_file, [&] { index_ = native::decode_index(native::MappedFile(index_file).bytes()); });
-  const fs::path graph_file = folder / native::kGraphFile;
-  naming_the_file(graph_file, [&] { require_same_graph(graph_file, index_.graph_checksum); });
+  index_ = read_index(folder);
   const fs::path data_file = folder / native::kCheckpointDataFile;
   naming_the_file(data_file, [&] { map_blobs(data_file); });
-  naming_the_file(index_file, [&] {
+  naming_the_file(folder / native::kIndexFile, [&] {
     for (const native::IndexedTensor& each : index_.constants) constants_.push_back(load_tensor(each));
     for (const native::IndexedTensor& each : index_.variables) variables_.push_back(load_tensor(each));
     for (const native::IndexedCluster& each : index_.clusters)

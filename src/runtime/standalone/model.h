@@ -23,6 +23,14 @@ struct Options {
   std::optional<native::DeviceKind> device;
 };
 
+/// The folder has no index, or one of another model. TensorFlow may still run it.
+struct IndexIsOfNoUse : native::CodedError {
+  explicit IndexIsOfNoUse(const std::string& message) : CodedError(native::Code::FailedPrecondition, message) {}
+};
+
+/// Throws CodedError, with a message that names the file at fault.
+native::ModelIndex read_index(const std::filesystem::path& folder);
+
 /// Any number of threads may run a model at once. Calls that use its variables take turns.
 class Model {
  public:

@@ -162,6 +162,9 @@ std::shared_ptr<Runner> shared_runner(const Settings& settings, std::vector<Tens
   });
 }
 
+/// TensorFlow's C API does not tell a kernel of the call's deadline, so a host may set one for all. 0 for none.
+std::atomic<std::chrono::milliseconds> longest_call;
+
 class Kernel {
  public:
   explicit Kernel(const AttrReader& attrs) {
@@ -188,8 +191,8 @@ class Kernel {
     const auto allocate = [&](size_t output, const Sizes& sizes) {
       return tensors.allocate_output(static_cast<int>(output), sizes);
     };
-    // TensorFlow's C API does not tell a kernel of the call's deadline.
-    native::CallScope scope;
+    const std::chrono::milliseconds limit = longest_call;
+    native::CallScope scope(limit.count() > 0 ? std::optional(native::CallScope::Clock::now() + limit) : std::nullopt);
     runner->run(inputs, allocate, scope);
     tensors.copy_strings_out();
   }
@@ -293,11 +296,15 @@ void register_op() {
 }  // namespace
 }  // namespace tfgraft::runtime
 
-// For monitoring and tests. docs/reference/plugin.md describes them.
+// For hosts, monitoring and tests. docs/reference/plugin.md describes them.
 extern "C" {
 [[gnu::visibility("default")]] int64_t tfgraft_compilations() {
   return tfgraft::runtime::compilation_count + tfgraft::native::stage_plan_count;
 }
 [[gnu::visibility("default")]] int64_t tfgraft_nanoseconds() { return tfgraft::runtime::cluster_nanoseconds; }
 [[gnu::visibility("default")]] int64_t tfgraft_threads() { return tfgraft::runtime::last_thread_count; }
+[[gnu::visibility("default")]] void tfgraft_set_longest_call(int64_t milliseconds) {
+  constexpr std::chrono::milliseconds kYear = std::chrono::years(1);
+  tfgraft::runtime::longest_call = std::min(std::chrono::milliseconds(milliseconds), kYear);
+}
 }

@@ -54,6 +54,13 @@ BatchVerdict try_split(const Model& model, const Function& function, std::vector
 
 }  // namespace
 
+Shape assumed_shape(const Graph& graph, const Port& input) {
+  const Node& node = *graph.find_value(input.tensors.front()).node;
+  const Attr* attr = has_trait(node, Trait::Placeholder) ? node.attrs.find("shape") : nullptr;
+  const Shape* declared = attr ? attr->get_if<Shape>() : nullptr;
+  return declared && declared->dims ? *declared : input.shape;
+}
+
 std::string judge_signature(const Model& model, const Signature& signature) {
   // Only what this signature runs may count against it.
   const Graph graph = graph_of_signature(model, signature);
@@ -62,10 +69,7 @@ std::string judge_signature(const Model& model, const Signature& signature) {
   for (const Port& port : signature.inputs) {
     const Value input = port.tensors.size() == 1 ? graph.find_value(port.tensors[0]) : Value();
     if (!input) return fmt::format("input '{}' is not a dense tensor", port.key);
-    const Attr* declared = has_trait(*input.node, Trait::Placeholder) ? input.node->attrs.find("shape") : nullptr;
-    Fact fact =
-        Fact::of(declared && declared->get_if<Shape>() && declared->get_if<Shape>()->dims ? *declared->get_if<Shape>()
-                                                                                          : port.shape);
+    Fact fact = Fact::of(assumed_shape(graph, port));
     if (!fact.dims) return fmt::format("input '{}' has an unknown rank", port.key);
     if (fact.dims->empty() || fact.dims->front().is_number())
       return fmt::format("input '{}' has no free first dimension", port.key);

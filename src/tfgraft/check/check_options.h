@@ -32,6 +32,10 @@ struct CheckOptions {
   std::optional<double> max_error;
   /// If absent, the largest error; for integers, L2.
   std::optional<Metric> metric;
+  /// What the plan that is followed was made with. It takes the place of the default, and is no request for a check.
+  std::optional<double> planned_max_error;
+  /// The signatures whose layers an earlier compile checked on samples.
+  std::set<std::string> checked_earlier;
   /// If set, it measures the samples, and `metric` only what it leaves.
   OwnMetric own_metric;
   /// Ops to run once after loading each model, such as a GraphDef's initialiser.
@@ -55,11 +59,16 @@ struct CheckOptions {
     constexpr double kDefaultInt8Error = 0.05;
     const bool quantizes = rounding >= ExpectedRounding::Int8Weights;
     const bool reports_only = rounding == ExpectedRounding::SixteenBitsUnbounded;
-    const double usual = quantizes ? kDefaultInt8Error : kDefaultMaxError;
+    const double usual = planned_max_error.value_or(quantizes ? kDefaultInt8Error : kDefaultMaxError);
     const Metric used = metric.value_or(rounding >= ExpectedRounding::Int16 ? Metric::L2 : Metric::Max);
     const bool is_given = max_error || own_metric;
-    return {max_error.value_or(reports_only ? INFINITY : usual), !is_given && !quantizes && used == Metric::Max, used,
-            !is_given, static_cast<bool>(own_metric)};
+    return {max_error.value_or(reports_only ? INFINITY : usual),
+            !is_given && !quantizes && used == Metric::Max,
+            used,
+            !is_given,
+            static_cast<bool>(own_metric),
+            usual,
+            checked_earlier};
   }
 };
 

@@ -20,8 +20,6 @@ namespace {
 /// Smaller constants are settings, such as a scale of exactly 1.
 constexpr int64_t kFewestWeights = 8;
 
-constexpr std::string_view kByOwnMetric = "by your metric";
-
 /// For the made-up examples of one signature, in a check that was not asked for.
 constexpr Seconds kMadeUpBudget{4};
 
@@ -200,10 +198,8 @@ Measurements Checker::measure(const Example& example, const std::vector<Tensor>&
   return choices_.measure(example, actual, expected, tolerance());
 }
 
-void Checker::rely_on_earlier_check() {
-  if (options_.max_error) return;
-  options_.max_error = INFINITY;
-  relies_on_earlier_check_ = true;
+void Checker::rely_on_earlier_check(const std::set<std::string>& signatures) {
+  if (!options_.max_error) options_.checked_earlier = signatures;
 }
 
 Verdict Checker::judge_with(ModelRunner& runner, Callable rewritten) {
@@ -213,9 +209,10 @@ Verdict Checker::judge_with(ModelRunner& runner, Callable rewritten) {
   rewritten.file.as_object |= calls_result_as_object_ && rewritten.has_signature_defs;
   Verdict verdict = tfgraft::judge(runner, *reference_, with_setup(std::move(rewritten)), tolerance(),
                                    std::bind_front(&Checker::measure, this));
-  if (relies_on_earlier_check_) {
+  if (!options_.checked_earlier.empty()) {
     verdict.notes.emplace_back(
-        "the clusters are the very ones that the plan's samples checked, so made-up inputs are held to no bound");
+        "the clusters are the very ones that the plan's samples checked, so where those reached, made-up inputs are "
+        "held to no bound");
   }
   return verdict;
 }
@@ -257,7 +254,7 @@ std::vector<Example> Checker::samples_cut_to(const Ints& row_counts, const Calla
 }
 
 void Checker::require_same_answers(const Verdict& verdict) const {
-  if (verdict.status == Verdict::Status::Unchecked && options_.was_asked_for() && !relies_on_earlier_check_) {
+  if (verdict.status == Verdict::Status::Unchecked && options_.was_asked_for() && options_.checked_earlier.empty()) {
     throw Failure("the check that was asked for cannot be made, so nothing was written: {}",
                   verdict.unchecked.empty() ? "the model has no outputs to compare" : verdict.unchecked.front());
   }

@@ -23,9 +23,9 @@ class Checker {
   Verdict judge_result(Callable rewritten);
   /// As `judge_result`, but through the model's index. Unless `wholly`, TensorFlow runs what that cannot.
   Verdict judge_standalone(Callable rewritten, bool wholly);
-  /// For a result whose narrow layers an earlier compile checked on samples. Made-up inputs say little of those, so
+  /// For signatures whose narrow layers an earlier compile checked on samples. Made-up inputs say little of those, so
   /// their error is then only reported, unless --max-error was given.
-  void rely_on_earlier_check();
+  void rely_on_earlier_check(const std::set<std::string>& signatures);
   /// The samples, each cut to each of these counts of rows, or whole if no cut runs. The result has run them all.
   /// Throws Failure if the result cannot run a sample in any form.
   std::vector<Example> samples_cut_to(const Ints& row_counts, const Callable& result);
@@ -60,7 +60,6 @@ class Checker {
   ChoiceJudge choices_;
   std::optional<Reference> reference_;
   bool calls_result_as_object_ = false;
-  bool relies_on_earlier_check_ = false;
   /// All the samples, if they were split, and the part of them that calibrates.
   std::vector<Example> split_samples_;
   std::vector<Example> calibration_;

@@ -3,6 +3,7 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <set>
 
 #include "tfgraft/ir/tensor.h"
 
@@ -58,9 +59,15 @@ struct Tolerance {
 
   /// A function of the user's measures the samples, in place of `metric`.
   bool has_own_metric = false;
+  /// `max_error` is then in the units of that function, and this bounds what it does not measure.
+  double max_built_in_error = kDefaultMaxError;
+  /// Samples of these signatures have checked the very same layers before, so their error is now only reported.
+  std::set<std::string> checked_earlier;
 
   std::string_view metric_name() const { return has_own_metric ? "own" : kMetricNames.at(static_cast<size_t>(metric)); }
 };
+
+constexpr std::string_view kByOwnMetric = "by your metric";
 
 /// An error that is not that of the elements in their places.
 struct Measurement {

@@ -22,9 +22,9 @@ bool has_same_form(const Tensor& a, const Tensor& b) { return a.dtype() == b.dty
 class Judge {
  public:
   Judge(ModelRunner& runner, Reference& reference, Tolerance tolerance, const OutputMeasure& measure)
-      : runner_(runner), reference_(reference), tolerance_(tolerance), measure_(measure) {
+      : runner_(runner), reference_(reference), tolerance_(std::move(tolerance)), measure_(measure) {
     verdict_ = {
-        .bound = tolerance.max_error, .examples = reference.examples().size(), .metric = tolerance.metric_name()};
+        .bound = tolerance_.max_error, .examples = reference.examples().size(), .metric = tolerance_.metric_name()};
     for (const UnusedExamples& unused : reference.unused()) {
       verdict_.unchecked.push_back(unused.reason);
       verdict_.samples_may_help |= unused.made_up;
@@ -148,11 +148,18 @@ class Judge {
     verdict_.detail = fmt::format("the rewritten model fails{}: {}", served ? " with Grappler on" : "", error.what());
   }
 
-  Assessment assess_at(size_t example, size_t tensor, double error) {
-    const Assessment by_inputs = assess(error, tolerance_, [&] { return reference_.movement(example, tensor, false); });
+  double bound_for(size_t example, const std::optional<Measurement>& measured) const {
+    if (tolerance_.checked_earlier.contains(reference_.examples()[example].signature)) return INFINITY;
+    const bool is_built_in = !measured || measured->how != kByOwnMetric;
+    return tolerance_.has_own_metric && is_built_in ? tolerance_.max_built_in_error : tolerance_.max_error;
+  }
+
+  Assessment assess_at(size_t example, size_t tensor, double error, double bound) {
+    const Tolerance tolerance{bound, tolerance_.may_widen};
+    const Assessment by_inputs = assess(error, tolerance, [&] { return reference_.movement(example, tensor, false); });
     if (by_inputs.grade != Grade::Beyond) return by_inputs;
     // Pixels and tokens have no last bit to move, and a step early in the model swallows that of a float.
-    return assess(error, tolerance_, [&] { return reference_.movement(example, tensor, true); });
+    return assess(error, tolerance, [&] { return reference_.movement(example, tensor, true); });
   }
 
   double error_of(const Answer& own, const Answer& right, Slot slot) const {
@@ -166,7 +173,8 @@ class Judge {
     const Answers* unrounded = tolerance_.allows_original_rounding ? reference_.unrounded_answers() : nullptr;
     if (!unrounded) return false;
     const double error = error_of(actual, (*unrounded)[example][tensor], slot);
-    return assess_at(example, tensor, error - rounding_step_of(actual.first.dtype())).grade <= Grade::WithinWidened;
+    return assess_at(example, tensor, error - rounding_step_of(actual.first.dtype()), tolerance_.max_error).grade <=
+           Grade::WithinWidened;
   }
 
   /// Records a difference that the rounding of the original's 16-bit layers explains.
@@ -237,7 +245,8 @@ class Judge {
     const auto error_between = [&](const Answer& own, const Answer& right) { return error_of(own, right, slot); };
     const double error = measured ? measured->error : error_between(actual, expected);
     if (measured) output.how = measured->how;
-    if (error <= tolerance_.max_error && !reference_.tells_something(example, tensor)) {
+    const double bound = bound_for(example, measured);
+    if (error <= bound && !reference_.tells_something(example, tensor)) {
       told_nothing_.emplace(slot.output, example);
       return;
     }
@@ -245,19 +254,19 @@ class Judge {
       if (!measured) add_to_figures(actual.first, expected.first, slot.smallest_peak);
       if (measured && verdict_.metric == "l2") verdict_.l2_error = std::max(verdict_.l2_error, error);
     }
-    Assessment assessment = assess(error, {tolerance_.max_error, false}, nullptr);
+    Assessment assessment = assess(error, {bound, false}, nullptr);
     if (assessment.grade != Grade::Within && is_unrounded_answer(actual, example, tensor, slot))
       return allow_for_rounding(error, example, output, where);
     if (const Answers* own = served && assessment.grade != Grade::Within ? reference_.served_answers() : nullptr) {
       // Grappler changes some models' answers. What it does to the original too is not the rewrite's fault.
       const Answer& as_served = (*own)[example][tensor];
-      if (error_between(actual, as_served) <= tolerance_.max_error) return;
+      if (error_between(actual, as_served) <= bound) return;
       const double grapplers = error_between(as_served, expected);
       const bool is_explained = assess(error, {.max_error = 0}, [&] { return grapplers; }).grade != Grade::Beyond;
-      if (is_explained && assess_at(example, tensor, grapplers).grade == Grade::Beyond)
+      if (is_explained && assess_at(example, tensor, grapplers, bound).grade == Grade::Beyond)
         return leave_unchecked(example, where + ", with Grappler on: it changes the original's answer too");
     }
-    if (assessment.grade != Grade::Within) assessment = assess_at(example, tensor, error);
+    if (assessment.grade != Grade::Within) assessment = assess_at(example, tensor, error, bound);
     if (assessment.grade == Grade::TooSensitive) {
       output.too_sensitive = true;
       return leave_unchecked(example,
@@ -292,7 +301,7 @@ class Judge {
 
   /// Records a difference that no sensitivity excuses. With no bound at all, the difference is only reported.
   void fail_outright(size_t example, Verdict::Output& output, const std::string& detail) {
-    const Assessment assessment = assess(kOutright, {tolerance_.max_error, false}, nullptr);
+    const Assessment assessment = assess(kOutright, {bound_for(example, {}), false}, nullptr);
     record(assessment, output);
     if (!record(assessment, verdict_)) return;
     verdict_.example = example;

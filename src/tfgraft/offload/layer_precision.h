@@ -36,6 +36,7 @@ enum class LayerType : uint8_t {
 constexpr std::array<std::string_view, 11> kLayerTypeNames{
     "float32",      "tf32", "float16 weights", "float16",     "int16", "bfloat16 weights", "bfloat16",
     "int8 weights", "int8", "coarse int8",     "int4 weights"};
+inline std::string_view name_of(LayerType type) { return kLayerTypeNames.at(static_cast<size_t>(type)); }
 
 constexpr double bytes_of_a_weight(LayerType type) {
   if (type <= LayerType::Tf32Products) return 4;

@@ -60,6 +60,9 @@ void RecordedPlan::read_precision(const Json& precision) {
   widens_at_load_ = precision.at("widens_at_load");
   sampled_ = precision.value("sampled", sampled_);
   fingerprint_ = precision.value("fingerprint", "");
+  const auto* const metric = std::ranges::find(kMetricNames, precision.value("metric", ""));
+  if (metric != kMetricNames.end() && precision.at("budget").is_number())
+    budget_ = {static_cast<Metric>(metric - kMetricNames.begin()), precision["budget"]};
   for (const Json& layer : precision.at("layers")) {
     const std::string name = layer.at("type");
     const auto* const found = std::ranges::find(kLayerTypeNames, name);
@@ -79,6 +82,16 @@ void RecordedPlan::read_precision(const Json& precision) {
 RecordedPlan::Layer RecordedPlan::layer_of(std::string_view function, const std::string& node, size_t position) const {
   const auto found = layers_.find({std::string(function), node});
   return found != layers_.end() && position < found->second.size() ? found->second[position] : Layer();
+}
+
+void RecordedPlan::require_layers_among(const std::set<std::pair<std::string, std::string>>& layers) const {
+  for (const auto& [place, planned] : layers_) {
+    const bool is_wide =
+        std::ranges::all_of(planned, [](const Layer& each) { return each.type == LayerType::Float32; });
+    if (is_wide || layers.contains(place)) continue;
+    throw BadInput("--plan {}: the model has no layer '{}'; a plan fits the model and the flags that made it",
+                   file_.string(), place.second);
+  }
 }
 
 std::set<std::string> RecordedPlan::backends() const {

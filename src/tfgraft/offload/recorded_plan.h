@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "tfgraft/check/comparison.h"
 #include "tfgraft/offload/selection.h"
 #include "tfgraft/support/json.h"
 
@@ -30,6 +31,14 @@ class RecordedPlan {
   };
   /// One of a node's layers, by its position among them. A layer that the plan does not list is float32.
   Layer layer_of(std::string_view function, const std::string& node, size_t position) const;
+  /// Throws BadInput if the plan has a layer that is not among these, each of which is a function and a node.
+  void require_layers_among(const std::set<std::pair<std::string, std::string>>& layers) const;
+  /// What the search was held to. Nothing if there was none, or it had a metric of the user's own.
+  struct Budget {
+    Metric metric;
+    double max_error;
+  };
+  const std::optional<Budget>& budget() const { return budget_; }
   /// The entry points that had samples.
   const std::set<std::string>& sampled_entry_points() const { return sampled_; }
   /// The fingerprint of the narrowed clusters that those samples checked, or an empty text.
@@ -58,6 +67,7 @@ class RecordedPlan {
   std::map<std::pair<std::string, std::string>, std::vector<Layer>> layers_;
   std::set<std::string> sampled_;
   std::string fingerprint_;
+  std::optional<Budget> budget_;
   bool narrows_graph_ = false;
   bool widens_at_load_ = false;
   bool exact_passes_ = false;

@@ -66,6 +66,8 @@ enum class Trait : uint8_t {
   Quantization,
   /// Reduces the rows of its first input that its second input names, by segment.
   SparseSegmentReduction,
+  /// Picks the best of some boxes that overlap.
+  Suppression,
   TensorList,
   /// Declares a lookup table.
   HashTable,

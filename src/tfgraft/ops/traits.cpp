@@ -13,6 +13,9 @@ constexpr std::pair<Trait, std::string_view> kOpsByTrait[] = {
     {Trait::SparseSegmentReduction,
      "SparseSegmentMean SparseSegmentMeanWithNumSegments SparseSegmentSqrtN SparseSegmentSqrtNWithNumSegments "
      "SparseSegmentSum SparseSegmentSumWithNumSegments"},
+    {Trait::Suppression,
+     "CombinedNonMaxSuppression NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 "
+     "NonMaxSuppressionV5 NonMaxSuppressionWithOverlaps"},
     {Trait::TensorList,
      "TensorListConcat TensorListConcatLists TensorListConcatV2 TensorListElementShape TensorListFromTensor "
      "TensorListGather TensorListGetItem TensorListLength TensorListPopBack TensorListPushBack TensorListPushBackBatch "

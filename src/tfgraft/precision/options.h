@@ -46,6 +46,7 @@ struct NarrowingOptions {
   bool allows_int8() const { return to == TargetPrecision::Int8 || allows_int4(); }
   bool computes_in_int8() const { return allows_int8() && to != TargetPrecision::Int4 && !weights_only; }
   bool is_only_for_layers() const { return allows_int8() || to == TargetPrecision::Int16; }
+  bool is_only_for_cpu() const { return to == TargetPrecision::Int16 || to == TargetPrecision::Int4; }
   /// Only for a target of 16 bits.
   DType graph_type() const { return to == TargetPrecision::Float16 ? DType::F16 : DType::BF16; }
   std::string_view target_name() const { return kTargetPrecisionNames.at(static_cast<size_t>(to)); }

@@ -178,6 +178,7 @@ DeviceChoice Chooser::pick_device(const Model& model, const Selection& clusters,
   if (options_.device) return {*options_.device};
   if (timed_examples_.empty()) return {.reason = "nothing is timed"};
   if (options_.narrowing.options.to == TargetPrecision::Int8) return {.reason = "int8 is for the CPU"};
+  if (options_.narrowing.options.is_only_for_cpu()) return {.reason = "int16 and int4 are for the CPU"};
   const auto start = std::chrono::steady_clock::now();
   TensorFlowRacer racer = racer_for(model, nullptr, {}, start + tuning_budget_);
   DeviceChoice choice = choose_device(clusters, {[this] { return tensorflow().gpu_obstacle(); }, judge, racer});
@@ -209,7 +210,7 @@ Selection Chooser::choose_by_timing(const Model& model, const Model* plain, cons
   explain(result);
   chose_plain_graph_ = result.best.graph == Contestant::Graph::Plain;
   choice_ = describe_tuning(result, options_.tuning.goal);
-  if (scope_ == NarrowingScope::Nothing) {
+  if (scope_ == NarrowingScope::Nothing && !result.ran_out_of_time) {
     if (const std::optional<double> speedup = estimate_int16_speedup(model, result.best.clusters, *trials_))
       choice_["int16_speedup"] = *speedup;
   }
@@ -222,7 +223,7 @@ Selection Chooser::with_narrow_layers(const Model& model, const Selection& clust
   if (scope_ != NarrowingScope::Layers) return clusters;
   const LayerTypeChooser::Means means{checker_, trials_ ? &*trials_ : nullptr, plan_ ? &*plan_ : nullptr};
   const LayerTypeChooser& layers = layers_.emplace(options_.narrowing, model, clusters, means, judge, console_);
-  if (checker_ && layers.repeats_checked_plan()) checker_->rely_on_earlier_check();
+  if (checker_ && layers.repeats_checked_plan()) checker_->rely_on_earlier_check(plan_->sampled_entry_points());
   return layers.narrowed_clusters();
 }
 

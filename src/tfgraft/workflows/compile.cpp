@@ -91,15 +91,15 @@ Model plain_form(const Model& source, const PipelineOptions& passes) {
 }
 
 /// Throws BadInput if the flags do not go together.
-NarrowingScope narrowing_scope(const CompileOptions& options) {
+NarrowingScope narrowing_scope(const CompileOptions& options, const std::optional<RecordedPlan>& plan) {
   const NarrowingOptions& narrowing = options.narrowing.options;
-  std::optional<RecordedPlan> plan;
-  if (!options.plan.empty()) plan.emplace(options.plan, all_backends());
   if (!narrowing.narrows() && plan && plan->narrows_layers())
     throw BadInput("--plan {} narrows layers, so give the --precision that it was made with", options.plan.string());
   if (!narrowing.narrows()) return NarrowingScope::Nothing;
   if (narrowing.to == TargetPrecision::Tf32 && !options.insists_on_gpu())
     throw BadInput("--precision tf32 is for a GPU's tensor cores, so give --device cuda");
+  if (narrowing.is_only_for_cpu() && options.insists_on_gpu())
+    throw BadInput("--precision {} is for the CPU, so leave out --device cuda", narrowing.target_name());
   const bool is_for_cpu = narrowing.device == NarrowingOptions::Device::Cpu;
   const bool has_layers =
       backend_named(options.backend).narrows_layers && is_for_cpu && !(plan && plan->narrows_graph());
@@ -124,8 +124,13 @@ ExpectedRounding rounding_of(const NarrowingOptions& narrowing) {
   return narrowing.narrows() ? ExpectedRounding::SixteenBits : ExpectedRounding::None;
 }
 
-std::optional<Checker> compile_checker_for(const CompileOptions& options) {
+std::optional<Checker> compile_checker_for(const CompileOptions& options, const std::optional<RecordedPlan>& plan) {
   CheckOptions check = options.optimize.check;
+  if (plan && plan->budget() && !check.own_metric &&
+      check.metric.value_or(plan->budget()->metric) == plan->budget()->metric) {
+    check.metric = plan->budget()->metric;
+    check.planned_max_error = plan->budget()->max_error;
+  }
   check.rounding = rounding_of(options.narrowing.options);
   check.needs_session = options.for_serving();
   return checker_for(check);
@@ -139,9 +144,10 @@ class Compilation {
         optimize_(options.optimize),
         console_(console),
         backend_(backend_named(options.backend)),
-        scope_(narrowing_scope(options)),
+        plan_(options.plan.empty() ? std::nullopt : std::optional(RecordedPlan(options.plan, all_backends()))),
+        scope_(narrowing_scope(options, plan_)),
         output_(optimize_.output, optimize_.source.path),
-        checker_(compile_checker_for(options)),
+        checker_(compile_checker_for(options, plan_)),
         chooser_(options, scope_, checker(), console),
         exact_(exact || chooser_.plans_exact_passes()),
         source_(load_source(output_.limit_interface(optimize_.source), console)),
@@ -255,6 +261,8 @@ class Compilation {
       chooser_.measure(result_);
       return CheckedSelection{clusters, verdict};
     }
+    // The planned types are the user's own, and to send their clusters back to TensorFlow would only hide that.
+    if (plan_ && plan_->narrows_layers()) checker_->require_same_answers(verdict);
     CheckedSelection kept{.verdict = clusters.empty() ? verdict : assembler.write_and_check({})};
     if (!kept.verdict.upholds_every_output() && !exact_ && scope_ != NarrowingScope::Graph) return std::nullopt;
     checker_->require_same_answers(kept.verdict);
@@ -285,6 +293,7 @@ class Compilation {
   const OptimizeOptions& optimize_;
   const Console& console_;
   const BackendEntry& backend_;
+  std::optional<RecordedPlan> plan_;
   NarrowingScope scope_;
   Output output_;
   std::optional<Checker> checker_;
@@ -299,6 +308,8 @@ class Compilation {
 }  // namespace
 
 Report compile(const CompileOptions& options, const Console& console) {
+  if (options.narrowing.options.weights_only && !options.narrowing.options.narrows())
+    console.warn("--weights-only has no effect without --precision");
   if (auto report = Compilation(options, false, console).run()) return std::move(*report);
   console.warn("the model is sensitive to last bits, so it is compiled again without the passes that move them");
   return Compilation(options, true, console).run().value();

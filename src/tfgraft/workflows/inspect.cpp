@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tfgraft/analysis/signature_graph.h"
 #include "tfgraft/analysis/signature_rows.h"
 #include "tfgraft/check/method_calls.h"
 #include "tfgraft/interface/twins.h"
@@ -120,7 +121,12 @@ Report inspect(const InspectOptions& options, const Console& console) {
   report["batch"] = {{"splittable", batch.splittable}, {"reason", batch.reason}};
   for (const Signature& signature : model.signatures) {
     if (signature.is_method) continue;
-    report["batch"]["objections"][signature.name] = batch.splittable ? "" : judge_signature(model, signature);
+    const std::string objection = batch.splittable ? "" : judge_signature(model, signature);
+    report["batch"]["objections"][signature.name] = objection;
+    if (!objection.empty()) continue;
+    const Graph graph = graph_of_signature(model, signature);
+    for (const Port& input : signature.inputs)
+      report["batch"]["proved_shapes"][signature.name][input.key] = assumed_shape(graph, input).dims.value();
   }
   set_twins_aside(model);
   if (!options.backend.empty()) run_passes(model, passes_before(backend_named(options.backend), {}));

@@ -78,6 +78,8 @@ std::vector<Flag> flags_of(Flags& to) {
       {"idle_timeout_seconds", &to.idle_timeout_seconds, "A connection that is idle for this long is closed", 1,
        kSecondsInAWeek},
       {"max_request_bytes", &to.max_request_bytes, "Limit on a body or a message", 1},
+      {"grpc_accept_compression", &to.grpc_accept_compression,
+       "Take compressed messages, which gRPC inflates with no limit"},
       {"max_connections", &to.max_connections, "Limit on the connections to each port", 1},
       {"max_queued_requests", &to.max_queued_requests, "Limit on the requests that wait, for each protocol", 0,
        kMostThreads},

@@ -18,6 +18,7 @@ struct Flags {
   std::vector<std::string> grpc_channel_arguments;
   bool rest_api_enable_cors_support = false;
   bool enable_grpc_healthcheck_service = true;
+  bool grpc_accept_compression = false;
   bool enable_serialization_as_tensor_content = false;
   std::string monitoring_config_file;
 

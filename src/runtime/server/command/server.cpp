@@ -10,6 +10,9 @@ namespace {
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
+/// The bytes of the requests in work are limited too, since JSON can take 17 times its size once it is parsed.
+constexpr int64_t kLargestRequestsInWork = 4;
+
 /// A request that waits in a batch keeps its turn, so with batching there must be turns enough to fill one.
 int64_t requests_in_work(const Flags& flags, int64_t given) {
   constexpr int kLeastWithBatching = 256;
@@ -22,7 +25,8 @@ Loader::Options loader_options(const Flags& flags) {
   };
   Loader::Options options{
       .session = {flags.saved_model_tags, threads(flags.tensorflow_intra_op_parallelism),
-                  threads(flags.tensorflow_inter_op_parallelism), flags.op_library},
+                  threads(flags.tensorflow_inter_op_parallelism), flags.op_library,
+                  milliseconds(std::max(flags.rest_api_timeout_in_ms, flags.grpc_timeout_in_ms))},
       .warm_up_repeats = flags.enable_model_warmup ? std::max<int64_t>(flags.num_request_iterations_for_warmup, 1) : 0,
       .checks_methods = flags.enable_signature_method_name_check,
       .reads_own_batching = flags.enable_per_model_batching_parameters};
@@ -40,6 +44,7 @@ GrpcOptions grpc_options(const Flags& flags) {
           .timeout = milliseconds(flags.grpc_timeout_in_ms),
           .longest_idle = seconds(flags.idle_timeout_seconds),
           .answers_health_checks = flags.enable_grpc_healthcheck_service,
+          .accepts_compression = flags.grpc_accept_compression,
           .channel_arguments = flags.grpc_channel_arguments};
 }
 
@@ -58,8 +63,10 @@ Server::Server(const Flags& flags)
       repository_(std::bind_front(&Loader::load, &loader_),
                   {flags.max_num_load_retries, std::chrono::microseconds(flags.load_retry_interval_micros),
                    flags.allow_version_labels_for_unavailable_models}),
-      rest_gate_(requests_in_work(flags, flags.rest_api_num_threads), flags.max_queued_requests),
-      rpc_gate_(requests_in_work(flags, flags.grpc_max_threads), flags.max_queued_requests),
+      rest_gate_(requests_in_work(flags, flags.rest_api_num_threads), flags.max_queued_requests,
+                 kLargestRequestsInWork * flags.max_request_bytes),
+      rpc_gate_(requests_in_work(flags, flags.grpc_max_threads), flags.max_queued_requests,
+                kLargestRequestsInWork * flags.max_request_bytes),
       rest_api_(repository_, rest_gate_,
                 flags.monitoring_config_file.empty() ? "" : read_metrics_path(flags.monitoring_config_file)),
       rpc_api_(repository_, rpc_gate_, {flags.allow_config_reload, flags.enable_serialization_as_tensor_content}),

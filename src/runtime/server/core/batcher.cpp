@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/buffer.h"
 #include "runtime/server/core/metrics.h"
 #include "runtime/server/core/text.h"
 
@@ -19,9 +20,14 @@ Batcher::Batcher(Model& model, BatchingOptions options, Gate& runs, std::string 
 bool Batcher::can_join(const Call& call) {
   if (!call.signature.has_independent_rows) return false;
   const int64_t rows = rows_of(call);
-  if (rows == 0 || std::ranges::any_of(call.inputs, [&](const Tensor& each) { return first_size(each) != rows; })) {
+  const auto is_as_proved = [&](const Tensor& input, const Port& port) {
+    return first_size(input) == rows && runtime::fits(port.proved_sizes, input.sizes);
+  };
+  if (rows == 0 || !std::ranges::equal(call.inputs, call.signature.inputs, is_as_proved)) {
     if (!has_logged_sizes_.exchange(true))
-      log("{}: a request runs singly if it has no rows, or its inputs differ in their first size", subject_);
+      log("{}: a request runs singly if it has no rows, or its inputs differ in their first size or from their "
+          "declared shapes",
+          subject_);
     return false;
   }
   if (rows > options_.most_rows && !has_logged_rows_.exchange(true))
@@ -52,7 +58,7 @@ std::shared_ptr<Batcher::Batch> Batcher::join(const Call& call) {
   const int64_t rows = rows_of(call);
   int64_t& waiting = waiting_rows_[&call.signature];
   if ((waiting + rows - 1) / options_.most_rows >= options_.most_waiting_batches)
-    refuse(kUnavailable, "the queue of batches is full; see max_enqueued_batches");
+    refuse(Code::Unavailable, "the queue of batches is full; see max_enqueued_batches");
 
   Kind kind{&call.signature, call.outputs};
   for (const Tensor& input : call.inputs) kind.other_sizes.emplace_back(input.sizes.begin() + 1, input.sizes.end());
@@ -62,7 +68,13 @@ std::shared_ptr<Batcher::Batch> Batcher::join(const Call& call) {
   if (!batch || !batch->is_open) {
     batch = std::make_shared<Batch>();
     batch->kind = kind;
+    batch->due = Clock::now() + options_.longest_wait;
     open_[kind] = batch;
+  }
+  // A call waits for others no more than half of the time that it has left.
+  if (const Deadline own = Clock::now() + ((call.deadline - Clock::now()) / 2); own < batch->due) {
+    batch->due = own;
+    batch->changed.notify_all();
   }
   batch->calls.push_back(&call);
   batch->arrivals.push_back(Clock::now());
@@ -80,7 +92,7 @@ void Batcher::close(Batch& batch) {
 }
 
 void Batcher::lead(Batch& batch, std::unique_lock<std::mutex>& lock) {
-  batch.changed.wait_for(lock, options_.longest_wait, [&] { return !batch.is_open; });
+  while (batch.is_open && Clock::now() < batch.due) batch.changed.wait_until(lock, Deadline(batch.due));
   const Deadline deadline = batch.calls.front()->deadline;
   lock.unlock();
   // The batch stays open until its turn, so batches grow with the load.

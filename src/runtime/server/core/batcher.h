@@ -45,6 +45,8 @@ class Batcher {
     std::vector<const Call*> calls;
     std::vector<Clock::time_point> arrivals;
     int64_t rows = 0;
+    /// When it stops waiting for more rows.
+    Deadline due;
     bool is_open = true;
     bool is_done = false;
     /// For each call. Empty if the run failed.

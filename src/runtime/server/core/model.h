@@ -18,6 +18,9 @@ struct Port {
   /// Its name in the graph. Empty for a sparse or ragged port, which Serving's protocol cannot carry.
   std::string tensor;
   std::optional<Tensor> default_value;
+  /// For an input: the sizes that the proof of independent rows rests on, with -1 for a free one. TensorFlow would take
+  /// others too, such as a vector for a matrix, whose first axis is then no batch.
+  std::optional<Sizes> proved_sizes;
 };
 
 struct Signature {

@@ -11,9 +11,6 @@ using native::code_of;
 using native::CodedError;
 using native::message_of;
 
-/// gRPC's code for a refusal that is worth another try.
-constexpr auto kUnavailable = static_cast<Code>(14);
-
 template <class... Args>
 [[noreturn]] void refuse(Code code, fmt::format_string<Args...> format, Args&&... args) {
   throw CodedError(code, fmt::format(format, std::forward<Args>(args)...));

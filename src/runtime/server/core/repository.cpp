@@ -115,6 +115,8 @@ void Repository::update() {
       if (!slot.is_current() && slot.tries_left > 0 && Clock::now() >= slot.next_try) load(name, slot);
     }
     retire_replaced(model);
+    // At once, or models that change together would all be held twice.
+    free_retired();
   }
   free_retired();
 }
@@ -132,7 +134,10 @@ void Repository::load(const std::string& name, Slot& slot) {
     slot.loaded_from = slot.wanted_from;
     slot.status = {number, State::Available};
   } catch (const std::exception& error) {
-    const int64_t tries_left = code_of(error) == Code::Unimplemented ? 0 : slot.tries_left - 1;
+    // At the start, waiting will not install TensorFlow. Later, a native version may only seem to need it, half copied.
+    const bool is_serving =
+        std::ranges::any_of(models_.at(name).slots, [](const auto& each) { return each.second.loaded != nullptr; });
+    const int64_t tries_left = code_of(error) == Code::Unimplemented && !is_serving ? 0 : slot.tries_left - 1;
     log("{} did not load, with {} tries left: {}", describe_version(name, number), tries_left, error.what());
     const std::scoped_lock state(state_mutex_);
     slot.tries_left = tries_left;
@@ -185,7 +190,7 @@ std::optional<Repository::Absence> Repository::first_absence() const {
     const VersionStatus& status = wanted->second.status;
     const std::string message =
         fmt::format("{} did not load: {}", describe_version(name, status.number), status.message);
-    return Absence{{status.code == Code::Ok ? kUnavailable : status.code, message},
+    return Absence{{status.code == Code::Ok ? Code::Unavailable : status.code, message},
                    false,
                    std::ranges::any_of(model.slots, [](const auto& each) { return each.second.tries_left > 0; })};
   }

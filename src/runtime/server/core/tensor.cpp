@@ -11,34 +11,32 @@ struct DTypeInfo {
 };
 
 DTypeInfo dtype_info(DType type) {
-  // By number.
-  constexpr DTypeInfo kAll[] = {
-      {},
-      {"float32", 4},
-      {"float64", 8},
-      {"int32", 4},
-      {"uint8", 1},
-      {"int16", 2},
-      {"int8", 1},
-      {"string", 0},
-      {"complex64", 8},
-      {"int64", 8},
-      {"bool", 1},
-      {"qint8", 1},
-      {"quint8", 1},
-      {"qint32", 4},
-      {"bfloat16", 2},
-      {"qint16", 2},
-      {"quint16", 2},
-      {"uint16", 2},
-      {"complex128", 16},
-      {"float16", 2},
-      {"resource", 0},
-      {"variant", 0},
-      {"uint32", 4},
-      {"uint64", 8},
-  };
-  return static_cast<size_t>(type) < std::size(kAll) ? kAll[static_cast<size_t>(type)] : DTypeInfo();
+  switch (type) {
+    case DType::Float32: return {"float32", 4};
+    case DType::Float64: return {"float64", 8};
+    case DType::Int32: return {"int32", 4};
+    case DType::UInt8: return {"uint8", 1};
+    case DType::Int16: return {"int16", 2};
+    case DType::Int8: return {"int8", 1};
+    case DType::String: return {"string", 0};
+    case DType::Complex64: return {"complex64", 8};
+    case DType::Int64: return {"int64", 8};
+    case DType::Bool: return {"bool", 1};
+    case DType::QInt8: return {"qint8", 1};
+    case DType::QUInt8: return {"quint8", 1};
+    case DType::QInt32: return {"qint32", 4};
+    case DType::BFloat16: return {"bfloat16", 2};
+    case DType::QInt16: return {"qint16", 2};
+    case DType::QUInt16: return {"quint16", 2};
+    case DType::UInt16: return {"uint16", 2};
+    case DType::Complex128: return {"complex128", 16};
+    case DType::Float16: return {"float16", 2};
+    case DType::Resource: return {"resource", 0};
+    case DType::Variant: return {"variant", 0};
+    case DType::UInt32: return {"uint32", 4};
+    case DType::UInt64: return {"uint64", 8};
+  }
+  return {};
 }
 
 }  // namespace

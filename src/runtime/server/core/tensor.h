@@ -33,6 +33,8 @@ enum class DType : uint8_t {
   UInt16 = 17,
   Complex128 = 18,
   Float16 = 19,
+  Resource = 20,
+  Variant = 21,
   UInt32 = 22,
   UInt64 = 23,
 };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "program/checksum.h"
 #include "runtime/standalone/model.h"
 
 namespace tfgraft::server {
@@ -36,17 +35,16 @@ std::optional<std::vector<size_t>> places_among(const auto& ports, const auto& o
   return places.size() == others.size() ? std::optional(places) : std::nullopt;
 }
 
-std::optional<Bindings> bindings_of(const Description& description,
-                                    const std::vector<native::EntryPoint>& entry_points) {
+Bindings bindings_of(const Description& description, const std::vector<native::EntryPoint>& entry_points) {
   Bindings bindings;
   for (const auto& [name, signature] : description.signatures) {
     const auto found = std::ranges::find_if(entry_points, [&name = name](const native::EntryPoint& each) {
       return each.name == name && each.method.empty();
     });
-    if (found == entry_points.end()) return std::nullopt;
+    if (found == entry_points.end()) throw NeedsTensorFlow("the signature '" + name + "' is not wholly native");
     const auto inputs = places_among(found->inputs, signature.inputs);
     const auto outputs = places_among(signature.outputs, found->outputs);
-    if (!inputs || !outputs) return std::nullopt;
+    if (!inputs || !outputs) throw NeedsTensorFlow("the signature '" + name + "' has other ports in the index");
     bindings[name] = {static_cast<size_t>(found - entry_points.begin()), *inputs, *outputs};
   }
   return bindings;
@@ -103,19 +101,15 @@ class EngineModel : public Model {
 }  // namespace
 
 std::unique_ptr<Model> load_on_engine(const fs::path& folder, const Description& description, int threads) {
-  const fs::path index_file = folder / native::kIndexFile;
-  if (!fs::exists(index_file) || !fs::exists(folder / native::kGraphFile)) return nullptr;
+  // Only the binary graph can show that the index is still this model's.
+  if (!fs::exists(folder / native::kGraphFile)) throw NeedsTensorFlow("its graph is text");
   native::ModelIndex index;
   try {
-    index = native::decode_index(native::MappedFile(index_file).bytes());
-  } catch (const std::exception& error) {
-    throw native::CodedError(native::code_of(error), index_file.string() + ": " + error.what());
+    index = standalone::read_index(folder);
+  } catch (const standalone::IndexIsOfNoUse& reason) {
+    throw NeedsTensorFlow(reason.what());
   }
-  // TensorFlow leaves the index where it is when it saves another model into the folder.
-  const uint64_t checksum = stored_form::checksum_after(0, native::MappedFile(folder / native::kGraphFile).bytes());
-  if (static_cast<int64_t>(checksum) != index.graph_checksum) return nullptr;
-  std::optional<Bindings> bindings = bindings_of(description, index.entry_points);
-  return bindings ? std::make_unique<EngineModel>(folder, threads, std::move(*bindings)) : nullptr;
+  return std::make_unique<EngineModel>(folder, threads, bindings_of(description, index.entry_points));
 }
 
 }  // namespace tfgraft::server

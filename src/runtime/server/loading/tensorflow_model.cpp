@@ -57,23 +57,25 @@ void load_op_library(const fs::path& file) {
     refuse(status.code(), "cannot load the ops of {}: {}", file.string(), status.message());
 }
 
-void load_plugin() {
+void load_plugin(std::chrono::milliseconds longest_call) {
   const fs::path plugin = own_package() / "lib/libtfgraft_plugin.so";
   load_op_library(plugin);
+  void* library = dlopen(plugin.c_str(), RTLD_NOW | RTLD_NOLOAD);
+  reinterpret_cast<void (*)(int64_t)>(dlsym(library, "tfgraft_set_longest_call"))(longest_call.count());
   // The plugin would look for OpenVINO beside itself, but that package may be anywhere.
-  void* set_folder = dlsym(dlopen(plugin.c_str(), RTLD_NOW | RTLD_NOLOAD), "tfgraft_set_openvino_folder");
+  void* set_folder = dlsym(library, "tfgraft_set_openvino_folder");
   const char* folder = std::getenv("TFGRAFT_OPENVINO_LIBS");
   if (set_folder && folder && *folder != '\0') reinterpret_cast<void (*)(const char*)>(set_folder)(folder);
 }
 
-void start_tensorflow_once(const std::vector<std::string>& op_libraries) {
+void start_tensorflow_once(const SessionOptions& options) {
   static std::mutex mutex;
   static bool is_started = false;
   const std::scoped_lock lock(mutex);
   if (is_started) return;
   open_tensorflow_library();
-  load_plugin();
-  for (const std::string& each : op_libraries) load_op_library(fs::absolute(each));
+  load_plugin(options.longest_call);
+  for (const std::string& each : options.op_libraries) load_op_library(fs::absolute(each));
   is_started = true;
 }
 
@@ -200,7 +202,7 @@ class TensorFlowModel : public Model {
 
 std::unique_ptr<Model> load_in_tensorflow(const fs::path& folder, const Description& description,
                                           const SessionOptions& options) {
-  start_tensorflow_once(options.op_libraries);
+  start_tensorflow_once(options);
   return std::make_unique<TensorFlowModel>(folder, description, options);
 }
 

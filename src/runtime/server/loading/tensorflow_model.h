@@ -14,6 +14,8 @@ struct SessionOptions {
   int inter_op_threads = 0;
   /// Libraries of custom ops.
   std::vector<std::string> op_libraries;
+  /// The limit on a run that learns of no client's deadline: a warm-up, or a cluster's loop inside TensorFlow.
+  std::chrono::milliseconds longest_call{0};
 };
 
 /// The first call opens TensorFlow's C library, the plugin and the op libraries. Throws Code::Unimplemented if

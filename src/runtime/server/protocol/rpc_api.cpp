@@ -61,11 +61,12 @@ RpcApi::RpcApi(Repository& repository, Gate& gate, Options options)
   google::protobuf::SetLogHandler(nullptr);
 }
 
-std::string RpcApi::answer(Method method, std::string_view request, Deadline deadline) const {
+std::string RpcApi::answer(Method method, std::string_view request, Deadline deadline,
+                           const IsCancelled& is_cancelled) const {
   if (method == Method::ReloadConfig) return reload(request);
   RequestRecord record{"GRPC", std::strrchr(kPaths[static_cast<size_t>(method)], '/') + 1};
   try {
-    std::string reply = act(method, request, deadline, record);
+    std::string reply = act(method, request, deadline, is_cancelled, record);
     record.finish(Code::Ok);
     return reply;
   } catch (const std::exception& error) {
@@ -74,7 +75,8 @@ std::string RpcApi::answer(Method method, std::string_view request, Deadline dea
   }
 }
 
-std::string RpcApi::act(Method method, std::string_view request, Deadline deadline, RequestRecord& record) const {
+std::string RpcApi::act(Method method, std::string_view request, Deadline deadline, const IsCancelled& is_cancelled,
+                        RequestRecord& record) const {
   const auto counted_choice = [&](const proto::ModelSpec& spec) {
     if (repository_.has_model(spec.name())) record.model = spec.name();
     return choice_in(spec);
@@ -86,7 +88,8 @@ std::string RpcApi::act(Method method, std::string_view request, Deadline deadli
     return encoded(status_message(repository_.statuses(counted_choice(message.model_spec()))));
   }
 
-  const Gate::Turn turn(gate_, deadline);
+  const Gate::Turn turn(gate_, deadline, std::ssize(request));
+  if (is_cancelled()) refuse(Code::Cancelled, "the client gave up while the request waited for its turn");
   if (method == Method::Predict) {
     auto message = parsed<proto::PredictRequest>(request);
     return encoded(predict(*version_for(message.model_spec()), message, options_.writes_tensor_content, deadline));

@@ -30,11 +30,15 @@ class RpcApi {
   /// Requests that run a model take a turn at `gate`.
   RpcApi(Repository& repository, Gate& gate, Options options);
 
+  /// Says whether the client has given up.
+  using IsCancelled = std::function<bool()>;
+
   /// From an encoded request to its encoded reply. What it throws has the call's status as its `code_of`.
-  std::string answer(Method method, std::string_view request, Deadline deadline) const;
+  std::string answer(Method method, std::string_view request, Deadline deadline, const IsCancelled& is_cancelled) const;
 
  private:
-  std::string act(Method method, std::string_view request, Deadline deadline, RequestRecord& record) const;
+  std::string act(Method method, std::string_view request, Deadline deadline, const IsCancelled& is_cancelled,
+                  RequestRecord& record) const;
   std::string reload(std::string_view request) const;
 
   Repository& repository_;

@@ -10,9 +10,6 @@ namespace tfgraft::server {
 /// The signatures of the meta graph that has exactly these tags. Throws with the name of the file at fault.
 Description read_description(const std::filesystem::path& folder, const std::vector<std::string>& tags);
 
-/// Runs each of the folder's warm-up requests this many times, and gives their number. Throws if one fails.
-int warm_up(Version& version, const std::filesystem::path& folder, int64_t repeats);
-
 /// An encoded ConfigProto. With 0 threads, TensorFlow chooses.
 std::string session_config(int intra_op_threads, int inter_op_threads);
 /// An encoded RunOptions.

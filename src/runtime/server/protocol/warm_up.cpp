@@ -1,6 +1,7 @@
+#include "runtime/server/protocol/warm_up.h"
+
 #include "runtime/server/core/metrics.h"
 #include "runtime/server/protocol/messages.h"
-#include "runtime/server/protocol/saved_model.h"
 #include "tfgraft/formats/checksum.h"
 #include "tfgraft/support/files.h"
 
@@ -24,17 +25,17 @@ std::string_view take_record(std::string_view& file) {
   return take_checked(length);
 }
 
-void replay(Version& version, std::string_view record) {
+void replay(Version& version, std::string_view record, Deadline deadline) {
   proto::PredictionLog entry;
   if (!entry.ParseFromArray(record.data(), static_cast<int>(record.size()))) reject("it is not a PredictionLog");
   if (entry.has_predict_log()) {
-    predict(version, *entry.mutable_predict_log()->mutable_request(), /*as_content=*/true, kNoDeadline);
+    predict(version, *entry.mutable_predict_log()->mutable_request(), /*as_content=*/true, deadline);
   } else if (entry.has_classify_log()) {
-    classify(version, entry.classify_log().request(), kNoDeadline);
+    classify(version, entry.classify_log().request(), deadline);
   } else if (entry.has_regress_log()) {
-    regress(version, entry.regress_log().request(), kNoDeadline);
+    regress(version, entry.regress_log().request(), deadline);
   } else if (entry.has_multi_inference_log()) {
-    infer(version, entry.multi_inference_log().request(), kNoDeadline);
+    infer(version, entry.multi_inference_log().request(), deadline);
   } else {
     reject("it is no request to predict, classify or regress");
   }
@@ -42,7 +43,7 @@ void replay(Version& version, std::string_view record) {
 
 }  // namespace
 
-int warm_up(Version& version, const fs::path& folder, int64_t repeats) {
+int warm_up(Version& version, const fs::path& folder, int64_t repeats, Clock::duration longest_call) {
   const fs::path file = folder / "assets.extra/tf_serving_warmup_requests";
   if (!fs::exists(file)) return 0;
   const std::string bytes = read_limited_file(file);
@@ -52,7 +53,7 @@ int warm_up(Version& version, const fs::path& folder, int64_t repeats) {
     for (std::string_view rest = bytes; !rest.empty();) {
       if (++count > kMostWarmUpRequests) reject("the limit is {} requests", kMostWarmUpRequests);
       const std::string_view record = take_record(rest);
-      for (int64_t i = 0; i < repeats; ++i) replay(version, record);
+      for (int64_t i = 0; i < repeats; ++i) replay(version, record, Clock::now() + longest_call);
     }
   } catch (const std::exception& error) {
     metrics().warm_up_latency.record_microseconds_since(start, {folder, info_of(code_of(error)).name});

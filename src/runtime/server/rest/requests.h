@@ -1,8 +1,8 @@
 // Reads the paths and the bodies of Serving's REST requests. Each function throws CodedError for what it refuses.
 #pragma once
 
+#include "runtime/server/core/json.h"
 #include "runtime/server/core/repository.h"
-#include "runtime/server/rest/json.h"
 
 namespace tfgraft::server {
 

@@ -34,7 +34,7 @@ std::string RestApi::act(HttpRequest request, RequestRecord& record) const {
   const std::shared_ptr<Version> version = repository_.find(route.version);
   if (route.action == Action::Metadata) return metadata_reply(*version);
 
-  const Gate::Turn turn(gate_, request.deadline);
+  const Gate::Turn turn(gate_, request.deadline, std::ssize(request.body));
   const JsonDocument document(std::move(request.body));
   const JsonValue& body = document.root();
   const std::string_view name = signature_name_in(body);

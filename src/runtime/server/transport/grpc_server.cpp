@@ -1,11 +1,14 @@
 #include "runtime/server/transport/grpc_server.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/support/method_handler.h>
+
+#include <future>
 
 #include "runtime/server/core/text.h"
 #include "tfgraft/support/error.h"
@@ -19,18 +22,41 @@ using std::chrono::milliseconds;
 class ByteService : public grpc::Service {
  public:
   ByteService(const RpcApi& api, milliseconds timeout) : api_(api), timeout_(timeout) {
-    using Handler = grpc::internal::RpcMethodHandler<ByteService, grpc::ByteBuffer, grpc::ByteBuffer>;
     for (size_t i = 0; i < std::size(RpcApi::kPaths); ++i) {
       const auto handle = [i](ByteService* service, grpc::ServerContext* context, const grpc::ByteBuffer* request,
                               grpc::ByteBuffer* reply) {
         return service->answer(static_cast<RpcApi::Method>(i), *context, *request, *reply);
       };
       AddMethod(new grpc::internal::RpcServiceMethod(RpcApi::kPaths[i], grpc::internal::RpcMethod::NORMAL_RPC,
-                                                     new Handler(handle, this)));
+                                                     new CountingHandler(handle, this)));
     }
   }
 
+  /// Whether no call is running, or has started or ended since the last time that this was asked.
+  bool has_been_idle() { return !was_active_.exchange(false) && running_ == 0; }
+
  private:
+  /// A call counts until its reply has been written.
+  class CountingHandler : public grpc::internal::MethodHandler {
+   public:
+    CountingHandler(const auto& handle, ByteService* service) : inner_(handle, service), service_(service) {}
+
+    void RunHandler(const HandlerParameter& parameter) override {
+      ++service_->running_;
+      inner_.RunHandler(parameter);
+      service_->was_active_ = true;
+      --service_->running_;
+    }
+
+    void* Deserialize(grpc_call* call, grpc_byte_buffer* request, grpc::Status* status, void** data) override {
+      return inner_.Deserialize(call, request, status, data);
+    }
+
+   private:
+    grpc::internal::RpcMethodHandler<ByteService, grpc::ByteBuffer, grpc::ByteBuffer> inner_;
+    ByteService* service_;
+  };
+
   grpc::Status answer(RpcApi::Method method, const grpc::ServerContext& context, const grpc::ByteBuffer& request,
                       grpc::ByteBuffer& reply) const {
     const Clock::duration left = context.deadline() - std::chrono::system_clock::now();
@@ -38,7 +64,8 @@ class ByteService : public grpc::Service {
     if (grpc::Status status = request.DumpToSingleSlice(&whole); !status.ok()) return status;
     try {
       const grpc::Slice bytes(api_.answer(method, {reinterpret_cast<const char*>(whole.begin()), whole.size()},
-                                          Clock::now() + std::min<Clock::duration>(left, timeout_)));
+                                          Clock::now() + std::min<Clock::duration>(left, timeout_),
+                                          [&] { return context.IsCancelled(); }));
       reply = grpc::ByteBuffer(&bytes, 1);
       return grpc::Status::OK;
     } catch (const std::exception& error) {
@@ -48,6 +75,8 @@ class ByteService : public grpc::Service {
 
   const RpcApi& api_;
   milliseconds timeout_;
+  std::atomic<int> running_ = 0;
+  std::atomic<bool> was_active_ = false;
 };
 
 std::shared_ptr<grpc::ServerCredentials> credentials_for(const std::optional<TlsConfig>& tls) {
@@ -73,6 +102,9 @@ void set_limits(grpc::ServerBuilder& builder, const GrpcOptions& options) {
   // With gRPC's default of 2, a busy server would start and end a thread for most calls.
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 4 * kSpareThreads);
   builder.SetMaxReceiveMessageSize(options.most_message_bytes);
+  // gRPC inflates a message whole before it looks at the size, and zeros shrink a thousandfold.
+  for (const grpc_compression_algorithm algorithm : {GRPC_COMPRESS_GZIP, GRPC_COMPRESS_DEFLATE})
+    builder.SetCompressionAlgorithmSupportStatus(algorithm, options.accepts_compression);
 
   std::map<std::string, std::string> arguments{
       {GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, std::to_string(kHandshakeMilliseconds)},
@@ -134,7 +166,13 @@ GrpcServer::GrpcServer(const RpcApi& api, Listener* listener, const GrpcOptions&
 GrpcServer::~GrpcServer() {
   if (parts_->listener) parts_->listener->stop();
   if (grpc::HealthCheckServiceInterface* health = parts_->server->GetHealthCheckService()) health->Shutdown();
-  parts_->server->Shutdown(std::chrono::system_clock::now() + parts_->timeout);
+  const std::future<void> drained = std::async(
+      std::launch::async, [this] { parts_->server->Shutdown(std::chrono::system_clock::now() + parts_->timeout); });
+  // A client's watch on the server's health never ends by itself. This leaves time for a request that is on its way.
+  constexpr std::chrono::seconds kLongestQuiet{3};
+  while (drained.wait_for(kLongestQuiet) == std::future_status::timeout) {
+    if (parts_->service.has_been_idle()) grpc_server_cancel_all_calls(parts_->server->c_server());
+  }
 }
 
 }  // namespace tfgraft::server

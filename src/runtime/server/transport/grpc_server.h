@@ -17,6 +17,7 @@ struct GrpcOptions {
   std::chrono::milliseconds timeout{0};
   std::chrono::seconds longest_idle{0};
   bool answers_health_checks = true;
+  bool accepts_compression = false;
   /// Each is NAME=VALUE, for gRPC's own settings.
   std::vector<std::string> channel_arguments;
 };
@@ -25,7 +26,7 @@ class GrpcServer {
  public:
   /// `listener` is null if there is no TCP port. Throws BadInput.
   GrpcServer(const RpcApi& api, Listener* listener, const GrpcOptions& options);
-  /// Stops the listener, and waits for the calls that have begun.
+  /// Stops the listener, and waits for the calls that have begun, but not for a stream that only watches its health.
   ~GrpcServer();
 
  private:

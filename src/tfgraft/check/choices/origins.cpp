@@ -70,8 +70,7 @@ OutputOrigin origin_of(const Model& model, Value output) {
   OutputOrigin origin;
   const std::vector<NestedValue> all = values_upstream(model, {output}, follows_all);
   origin.follows_tokens = has_node(all, is_arg_extreme);
-  origin.follows_suppression =
-      has_node(all, [](const Node& node) { return node.op().str().find("NonMaxSuppression") != std::string::npos; });
+  origin.follows_suppression = has_node(all, [](const Node& node) { return has_trait(node, Trait::Suppression); });
   origin.follows_picks = origin.follows_suppression;
   for (const NestedValue& each :
        values_upstream(model, {output}, [](const Node& node, Value) { return !mixes_items(node); })) {

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "tfgraft/support/error.h"
+
 namespace tfgraft {
 
-std::optional<double> estimate_int16_speedup(const Model& model, const Selection& clusters, Trials& trials) {
+std::optional<double> estimate_int16_speedup(const Model& model, const Selection& clusters, Trials& trials) try {
   constexpr int64_t kMostWeightBytes = int64_t{512} << 20;
   int64_t bytes = 0;
   for (const Choice& choice : clusters) {
@@ -22,6 +24,9 @@ std::optional<double> estimate_int16_speedup(const Model& model, const Selection
   layers.find_inputs(trials, /*calibration=*/{});
   const std::vector<LayerTimes> times = layers.time({wide, narrow}, /*lacking_samples=*/false);
   return times[1].seconds > 0 ? std::optional(times[0].seconds / times[1].seconds) : std::nullopt;
+} catch (const Failure&) {
+  // The estimate is only a hint, which is not worth the model.
+  return std::nullopt;
 }
 
 }  // namespace tfgraft

@@ -14,6 +14,8 @@ namespace {
 /// Timing cannot tell apart what differs by less.
 constexpr double kTimingNoise = 0.02;
 
+constexpr std::string_view kSearchEnded = "the search ended before it could be narrowed within the budget";
+
 class LayerSearch {
  public:
   LayerSearch(const std::vector<LayerChoices>& layers, LayerMeter& meter, SearchLimits limits,
@@ -148,12 +150,23 @@ class LayerSearch {
     }
   }
 
+  /// For one last try, with int16 or float16 wherever a coarser type was. False if that is nothing new and narrow.
+  bool retreat_to_finest_16_bits(LayerTypes& types) {
+    const LayerTypes before = types;
+    for (size_t i = 0; i < types.size(); ++i) {
+      if (types[i] >= LayerType::BFloat16) types[i] = best_type(i, LayerType::BFloat16);
+      if (types[i] != before[i]) result_.reasons[i] = kSearchEnded;
+    }
+    return std::exchange(may_retreat_, false) && types != float32_.types &&
+           (result_.variants.empty() || types != result_.variants.back().precisions.types);
+  }
+
   /// False if nothing narrow was found that fits.
   bool fit_to_budget(LayerPrecisions& precisions) {
     while (precisions.types != float32_.types) {
       const bool has_time = result_.variants.empty() || std::chrono::steady_clock::now() < deadline_;
-      if (!has_time || std::ssize(result_.variants) >= limits_.runs)
-        return give_up("the search ended before it could be narrowed within the budget");
+      if ((!has_time || std::ssize(result_.variants) >= limits_.runs) && !retreat_to_finest_16_bits(precisions.types))
+        return give_up(kSearchEnded);
       progress_(fmt::format("searching within the error budget: run {}", result_.variants.size() + 1));
       const Verdict verdict = meter_.judge(precisions);
       if (verdict.status != Verdict::Status::Failed && !verdict.covers_every_output())
@@ -182,6 +195,7 @@ class LayerSearch {
   const std::function<void(const std::string&)>& progress_;
   LayerPrecisions float32_;
   Deadline deadline_;
+  bool may_retreat_ = true;
   std::vector<std::map<LayerType, double>> gains_;
   std::map<std::pair<size_t, LayerType>, double> errors_;
   LayerSearchResult result_;

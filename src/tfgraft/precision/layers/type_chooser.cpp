@@ -1,7 +1,6 @@
 #include "tfgraft/precision/layers/type_chooser.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "program/checksum.h"
 #include "tfgraft/ir/name_patterns.h"
@@ -51,8 +50,18 @@ class ModelMeter : public LayerMeter {
     verdict.lacks_a_signature = std::ranges::any_of(entry_points_, [&](const std::string& name) {
       return std::ranges::count(verdict.outputs, name, &Verdict::Output::signature) == 0;
     });
+    for (const std::string& name : entry_points_) {
+      const auto has_passed = [&](const Verdict::Output& each) {
+        return each.signature == name && each.status == Verdict::Status::Passed;
+      };
+      const auto outputs = std::ranges::count(verdict.outputs, name, &Verdict::Output::signature);
+      if (outputs == 0 || std::ranges::count_if(verdict.outputs, has_passed) < outputs) objectors_.insert(name);
+    }
     return verdict;
   }
+
+  /// The entry points that have failed a variant, or could not judge it.
+  const EntryPoints& objectors() const { return objectors_; }
 
  private:
   ModelLayers& model_;
@@ -61,6 +70,7 @@ class ModelMeter : public LayerMeter {
   LayerPrecisions rest_;
   const SelectionJudge& judge_;
   EntryPoints entry_points_;
+  EntryPoints objectors_;
 };
 
 EntryPoints sampled_entry_points(LayerTypeChooser::Means means) {
@@ -74,8 +84,9 @@ RecordedPlan::Layer planned_for(const ModelLayers::Layer& layer, const RecordedP
   return plan.layer_of(first.cluster->region.name, first.node->name(), layer.position_in_node);
 }
 
-/// Covers each cluster's program and weights, in any order.
-std::string fingerprint_of(const Selection& clusters) {
+}  // namespace
+
+std::string LayerTypeChooser::fingerprint_of(const Selection& clusters) {
   uint64_t total = 0;
   for (const Choice& choice : clusters) {
     uint64_t checksum = stored_form::checksum_after(0, choice.artifact().program);
@@ -88,32 +99,6 @@ std::string fingerprint_of(const Selection& clusters) {
   }
   return fmt::format("{:016x}", total);
 }
-
-/// To two digits, and never less.
-double rounded_up(double number) {
-  const double scale = std::pow(10, 1 - std::floor(std::log10(number)));
-  return std::ceil(number * scale) / scale;
-}
-
-Report describe_node(const ModelLayers::Layer& layer) {
-  const ModelLayers::Layer::Copy& first = layer.copies.front();
-  return {{"name", first.node->name()}, {"op", first.node->op().str()}, {"function", first.cluster->region.name}};
-}
-
-std::string_view name_of(LayerType type) { return kLayerTypeNames.at(static_cast<size_t>(type)); }
-
-Report describe_variants(const std::vector<TriedVariant>& variants) {
-  Report described = Report::array();
-  for (const TriedVariant& variant : variants) {
-    Report counts = Report::object();
-    for (const LayerType type : variant.precisions.types) counts[name_of(type)] = counts.value(name_of(type), 0) + 1;
-    described.push_back(
-        {{"layers", counts}, {"error", variant.error}, {"speedup", variant.speedup}, {"kept", variant.is_kept}});
-  }
-  return described;
-}
-
-}  // namespace
 
 LayerTypeChooser::LayerTypeChooser(const NarrowingSearch& options, const Model& model, const Selection& clusters,
                                    Means means, const SelectionJudge& judge, const Console& console)
@@ -175,6 +160,13 @@ void LayerTypeChooser::search(bool lacking_samples, const Checker& checker, cons
   result_.precisions = meter.for_all_layers(found.precisions);
   for (size_t i = 0; i < searched.size(); ++i) result_.reasons[searched[i]] = found.reasons[i];
   if (lacking_samples) return;
+  for (const std::string& name : meter.objectors()) {
+    if (sampled_.empty() || sampled_.contains(name)) continue;
+    console.warn(
+        fmt::format("'{}' has no samples, and keeps wide some layers that it runs with other entry points; give "
+                    "--samples for it, or leave it out with --signature",
+                    name));
+  }
   for (size_t i = 0; i < searched.size(); ++i) result_.error_shares[searched[i]] = found.error_shares[i];
   result_.speedup = found.speedup;
   result_.variants = std::move(found.variants);
@@ -200,7 +192,8 @@ LayerTypes LayerTypeChooser::allowed_types(const ModelLayers::Layer& layer) cons
     if (options_.to == TargetPrecision::Int16) return with_float32_arithmetic(type) == LayerType::Float16;
     if (type == LayerType::Int16) return false;
     if (type == LayerType::Tf32Products) return options_.to == TargetPrecision::Tf32;
-    return options_.to == (type < LayerType::BFloat16 ? TargetPrecision::Float16 : TargetPrecision::BFloat16);
+    const bool is_float16 = with_float32_arithmetic(type) == LayerType::Float16;
+    return options_.to == (is_float16 ? TargetPrecision::Float16 : TargetPrecision::BFloat16);
   };
   LayerTypes types;
   std::ranges::copy_if(layer.types, std::back_inserter(types), is_allowed);
@@ -226,6 +219,10 @@ LayerTypes LayerTypeChooser::types_to_search(const ModelLayers::Layer& layer) co
 }
 
 void LayerTypeChooser::follow(const RecordedPlan& plan) {
+  std::set<std::pair<std::string, std::string>> places;
+  for (const ModelLayers::Layer& layer : model_.layers())
+    places.emplace(layer.copies.front().cluster->region.name, layer.copies.front().node->name());
+  plan.require_layers_among(places);
   if (std::ranges::none_of(model_.layers(),
                            [](const ModelLayers::Layer& layer) { return static_cast<bool>(layer.calibration); })) {
     std::vector<LayerCalibration> calibrations;
@@ -244,7 +241,9 @@ void LayerTypeChooser::follow(const RecordedPlan& plan) {
   }
   std::ranges::fill(result_.reasons, "the plan leaves it so");
   model_.share_weights(result_.precisions.types);
-  repeats_checked_plan_ = !has_samples_ && !plan.checked_fingerprint().empty() &&
+  const bool is_narrow =
+      std::ranges::any_of(result_.precisions.types, [](LayerType type) { return type != LayerType::Float32; });
+  repeats_checked_plan_ = is_narrow && !has_samples_ && !plan.checked_fingerprint().empty() &&
                           plan.checked_fingerprint() == fingerprint_of(narrowed_clusters());
 }
 
@@ -262,117 +261,6 @@ void LayerTypeChooser::follow_rule() {
     });
     result_.precisions.types[i++] = types.back();
   }
-}
-
-std::string_view LayerTypeChooser::reason_for(size_t layer) const {
-  if (result_.precisions.types[layer] != LayerType::Float32) return "its cluster was not kept";
-  if (is_kept_wide(model_.layers()[layer])) return "--keep-float32 names it";
-  if (options_.to == TargetPrecision::Tf32 && tolerance_ && lacks_tensor_cores())
-    return "no GPU here has tensor cores to check it on";
-  if (useful_types(model_.layers()[layer]).size() == 1)
-    return "its weights are narrow already, too few, or past the type's range";
-  return result_.reasons[layer];
-}
-
-Report LayerTypeChooser::describe_layers(const LayerTypes& types) const {
-  Report layers = Report::array();
-  std::map<std::string_view, Report> wide;
-  for (size_t i = 0; i < types.size(); ++i) {
-    const ModelLayers::Layer& layer = model_.layers()[i];
-    Report described = describe_node(layer);
-    if (types[i] == LayerType::Float32) wide[reason_for(i)].push_back(described);
-    described.update({{"type", name_of(types[i])}, {"weights", layer.weights}, {"copies", Report::array()}});
-    if (tolerance_ && types[i] != LayerType::Float32 && !layer.lacks_samples)
-      described["error_share"] = result_.error_shares[i];
-    for (const auto& copy : std::span(layer.copies).subspan(1)) described["copies"].push_back(copy.node->name());
-    if (layer.calibration) described["calibration"] = tfgraft::describe(layer.calibration);
-    layers.push_back(std::move(described));
-  }
-  Report in_float32 = Report::array();
-  for (auto& [reason, nodes] : wide) in_float32.push_back({{"reason", reason}, {"nodes", std::move(nodes)}});
-  return {{"in_float32", std::move(in_float32)}, {"layers", std::move(layers)}};
-}
-
-Report LayerTypeChooser::describe_weights(const LayerTypes& types) const {
-  int64_t float32_bytes = 0;
-  int64_t bytes = 0;
-  // The lenders whose weights the model also holds in float32, and the entry points that need them so.
-  std::map<size_t, int64_t> held_twice;
-  EntryPoints needing;
-  for (size_t i = 0; i < types.size(); ++i) {
-    const ModelLayers::Layer& layer = model_.layers()[i];
-    if (!layer.lender) {
-      float32_bytes += layer.values.dense_bytes();
-      bytes += std::llround(static_cast<double>(layer.weights) * bytes_of_a_weight(types[i]));
-    } else if (types[i] == LayerType::Float32 && with_float32_arithmetic(types[*layer.lender]) != LayerType::Float32 &&
-               useful_types(layer).size() > 1) {
-      held_twice[*layer.lender] = layer.values.dense_bytes();
-      needing.insert(layer.entry_points.begin(), layer.entry_points.end());
-    }
-  }
-  int64_t extra_bytes = 0;
-  for (const auto& [lender, own] : held_twice) extra_bytes += own;
-  Report report{{"weight_bytes", bytes + extra_bytes}, {"float32_weight_bytes", float32_bytes}};
-  if (extra_bytes > 0) report["unsampled"] = {{"entry_points", needing}, {"extra_bytes", extra_bytes}};
-  return report;
-}
-
-Report LayerTypeChooser::explain_why_nothing_is_narrow() const {
-  if (model_.layers().empty()) return {{"reason", "no layer runs on the native engine"}};
-  std::map<std::string_view, int64_t> weights;
-  for (size_t i = 0; i < model_.layers().size(); ++i) {
-    if (!model_.layers()[i].lacks_samples) weights[reason_for(i)] += model_.layers()[i].weights;
-  }
-  if (weights.empty()) return {{"reason", "no layer of an entry point with samples runs on the native engine"}};
-  const auto commonest = std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; });
-  Report explanation{{"reason", fmt::format("for most of the weights, {}", commonest->first)}};
-  if (!tolerance_ || result_.variants.empty() || std::ranges::any_of(result_.variants, &TriedVariant::is_kept))
-    return explanation;
-  const TriedVariant& closest = *std::ranges::min_element(result_.variants, {}, &TriedVariant::error);
-  const double allowed = kShareOfBudget * tolerance_->max_error;
-  if (closest.error <= allowed) return explanation;
-  explanation["reason"] =
-      fmt::format("the most exact model that was tried is off by {:.2g}, where it may use {:.2g}, in {}", closest.error,
-                  allowed, closest.where);
-  // A search starts with the same variant whatever its budget, so only that one can be promised.
-  const TriedVariant& first = result_.variants.front();
-  if (std::isfinite(first.error))
-    explanation.update({{"max_error", rounded_up(first.error / kShareOfBudget)}, {"speedup", first.speedup}});
-  return explanation;
-}
-
-Report LayerTypeChooser::describe(const Selection& written, const ModelFacts& facts) const {
-  std::set<const Cluster*> narrowed;
-  double all_work = 0;
-  for (const Choice& choice : written) {
-    if (choice.narrowed) narrowed.insert(&choice.cluster());
-    all_work += choice.cluster().work;
-  }
-  LayerTypes types = result_.precisions.types;
-  std::set<const Node*> narrow_nodes;
-  double narrow_work = 0;
-  for (size_t i = 0; i < types.size(); ++i) {
-    if (!narrowed.contains(model_.layers()[i].copies.front().cluster)) types[i] = LayerType::Float32;
-    for (const auto& [cluster, graph, node] : model_.layers()[i].copies) {
-      if (types[i] != LayerType::Float32 && narrow_nodes.insert(node).second)
-        narrow_work += facts.of(*graph).work(*node);
-    }
-  }
-  Report report{{"to", options_.target_name()},
-                {"work_share", all_work > 0 ? narrow_work / all_work : 0},
-                {"nodes_narrowed", narrow_nodes.size()},
-                {"casts", 0},
-                {"search_runs", result_.variants.size()},
-                {"widens_at_load", result_.precisions.widens_at_load},
-                {"sampled", sampled_},
-                {"variants", describe_variants(result_.variants)}};
-  report.update(describe_weights(types));
-  report.update(describe_layers(types));
-  if (narrow_nodes.empty()) report["nothing_narrowed"] = explain_why_nothing_is_narrow();
-  if (has_samples_ || repeats_checked_plan_) report["fingerprint"] = fingerprint_of(written);
-  if (tolerance_) report.update({{"metric", tolerance_->metric_name()}, {"budget", tolerance_->max_error}});
-  if (tolerance_ && !narrowed.empty()) report["speedup"] = result_.speedup;
-  return report;
 }
 
 }  // namespace tfgraft

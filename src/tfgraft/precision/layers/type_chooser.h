@@ -30,6 +30,8 @@ class LayerTypeChooser {
   Report describe(const Selection& written, const ModelFacts& facts) const;
 
  private:
+  /// Covers each cluster's program and weights, in any order.
+  static std::string fingerprint_of(const Selection& clusters);
   /// The layers are for a GPU's tensor cores, and this machine has none.
   bool lacks_tensor_cores() const;
   bool is_kept_wide(const ModelLayers::Layer& layer) const;
@@ -44,6 +46,8 @@ class LayerTypeChooser {
   /// Among the layers that lack samples, or the others. The rest keep their types.
   void search(bool lacking_samples, const Checker& checker, const SelectionJudge& judge, SearchLimits limits,
               const Console& console);
+
+  // These, and `describe`, are in layer_report.cpp.
   std::string_view reason_for(size_t layer) const;
   Report describe_layers(const LayerTypes& types) const;
   Report describe_weights(const LayerTypes& types) const;

@@ -17,11 +17,23 @@ ValueIds parts_of(ValueId x, StepId reader, const Draft& draft) {
   return joins_columns && draft.only_reader(x) == reader ? concat->parts : ValueIds{x};
 }
 
+/// A sampled subgraph may have far fewer edges than its table has rows. If a layer multiplies all of those anyway,
+/// another does not change the order of the cost.
+bool can_afford_all_nodes(const step::Gather& gather, const Draft& draft) {
+  const Dim& nodes = draft.values[gather.table].dims.front();
+  const Dim& edges = draft.values[gather.indices].dims.front();
+  if (nodes.is_number() && edges.is_number()) return nodes.number() <= edges.number();
+  return std::ranges::any_of(draft.steps(), [&](const DraftStep& step) {
+    const Dims* dims = step.as<step::Dense>() && !step.is_removed ? &draft.values[step.result()].dims : nullptr;
+    return dims && !dims->empty() && dims->front() == nodes;
+  });
+}
+
 /// Null unless the value is the rows of a graph's nodes, looked up for each edge. An embedding's table is no such
 /// thing: it may have far more rows than are looked up.
 const step::Gather* node_lookup_behind(ValueId value, const Draft& draft) {
   const step::Gather* gather = row_lookup_behind(value, draft);
-  return gather && !draft.values[gather->table].constant ? gather : nullptr;
+  return gather && !draft.values[gather->table].constant && can_afford_all_nodes(*gather, draft) ? gather : nullptr;
 }
 
 /// Then the indices are an end of each edge.
@@ -40,16 +52,11 @@ class EdgeLayerSplitter {
 
   /// The product of the next part with its rows of the weights.
   ValueId multiply(ValueId part) {
-    const int64_t depth = draft_.values[part].dims.back().number();
-    const int64_t columns = weights_.dims().back();
-    const size_t row_bytes = columns * sizeof(float);
-    const Tensor rows = Tensor::from_bytes(DType::F32, {depth, columns},
-                                           std::string(weights_.bytes().substr(done_ * row_bytes, depth * row_bytes)));
-    done_ += depth;
+    const ValueId rows = next_rows(draft_.values[part].dims.back().number());
     const step::Gather* found = node_lookup_behind(part, draft_);
     const std::optional<step::Gather> gather = found ? std::optional(*found) : std::nullopt;
     const ValueId x = gather ? gather->table : part;
-    const ValueId product = add(step::Dense{{.x = x, .weights = draft_.add_constant_value(Type::Float32, rows)}}, x);
+    const ValueId product = add(step::Dense{{.x = x, .weights = rows}}, x);
     return gather ? add(step::Gather{product, gather->indices}, part) : product;
   }
 
@@ -58,6 +65,16 @@ class EdgeLayerSplitter {
   }
 
  private:
+  /// A part of the weights is a copy within the program, which no precision narrows.
+  ValueId next_rows(int64_t count) {
+    if (count == weights_.dims().front()) return layer_.layer()->weights;
+    const int64_t columns = weights_.dims().back();
+    const size_t row_bytes = columns * sizeof(float);
+    const std::string bytes(weights_.bytes().substr(done_ * row_bytes, count * row_bytes));
+    done_ += count;
+    return draft_.add_constant_value(Type::Float32, Tensor::from_bytes(DType::F32, {count, columns}, bytes));
+  }
+
   /// The result has the rows of `like`.
   ValueId add(step::Kind kind, ValueId like) {
     DraftStep step = layer_;

@@ -4,6 +4,7 @@
 
 #include "tfgraft/backends/native/quantize/byte_flow.h"
 #include "tfgraft/backends/native/quantize/integer_layer.h"
+#include "tfgraft/ops/op.h"
 
 namespace tfgraft::lowering {
 namespace {
@@ -76,8 +77,7 @@ class LayerObserver {
 };
 
 bool suppresses_boxes(const DraftStep& step) {
-  return !step.is_removed && step.as<step::Host>() &&
-         step.as<step::Host>()->op.find("NonMaxSuppression") != std::string::npos;
+  return !step.is_removed && step.as<step::Host>() && trait_of(Symbol(step.as<step::Host>()->op)) == Trait::Suppression;
 }
 
 /// The inputs by which a step picks, if it does.

@@ -118,6 +118,8 @@ void TrialEngine::run(Draft draft, const std::vector<Tensors>& batches, const st
   last_ = loaded;
 } catch (const std::invalid_argument& error) {
   throw Failure("the native engine failed: {}", error.what());
+} catch (const native::CodedError& error) {
+  throw Failure("the native engine failed: {}", error.what());
 }
 
 std::vector<TrialEngine::Times> TrialEngine::time(const std::vector<Draft>& drafts, const Tensors& inputs) try {
@@ -132,6 +134,8 @@ std::vector<TrialEngine::Times> TrialEngine::time(const std::vector<Draft>& draf
   for (const auto& [planned, turns] : entries) times.push_back(turns.medians());
   return times;
 } catch (const std::invalid_argument& error) {
+  throw Failure("the native engine failed: {}", error.what());
+} catch (const native::CodedError& error) {
   throw Failure("the native engine failed: {}", error.what());
 }
 

@@ -1,4 +1,4 @@
-#include "runtime/server/rest/json.h"
+#include "runtime/server/core/json.h"
 
 #include <rapidjson/error/en.h>
 #include <rapidjson/reader.h>
