@@ -124,6 +124,8 @@ def main(kind: str, folder: Path) -> None:
         call = starters[kind](folder, request["x"])
     elif kind == "tfgraft alone":
         call = alone(folder, request)
+    elif kind.startswith("tfgraft in "):
+        call = in_session(folder / kind.removeprefix("tfgraft in "), request)
     else:
         call = in_session(folder / REWRITTEN.get(kind, "original"), request)
     np.save(folder / f"{kind}.npy", call())

@@ -11,7 +11,7 @@ from typing import Any
 
 import keras
 import numpy as np
-from common import MODELS, build, draw_inputs, export, freeze, tfgraft
+from common import build, draw_inputs, export, freeze, tfgraft
 from decoding import export_decoder
 from peers import race
 
@@ -53,11 +53,10 @@ def first_answer(host: str, folder: Path, model: str) -> tuple[float, Any]:
 
 
 def latency(scratch: Path) -> None:
-    print(f"| Model, batch 1, ms | {' | '.join(['TensorFlow', *PEERS, *OURS])} | Over the best peer |")
-    for name in ["MLP", *MODELS]:
-        row = race(prepare(name, scratch / name), ["TensorFlow", *PEERS, *OURS])
-        cells = " | ".join(f"{1e3 * seconds:.3g}" for seconds in row.values())
-        print(f"| {name} | {cells} | {min(row[peer] for peer in PEERS) / row[OURS[0]]:.2f}x |", flush=True)
+    row = race(prepare("MLP", scratch / "MLP"), ["TensorFlow", *PEERS, *OURS])
+    cells = " | ".join(f"{1e6 * seconds:.3g}" for seconds in row.values())
+    print(f"| {' | '.join(row)} | Over the best peer |")
+    print(f"| {cells} | {min(row[peer] for peer in PEERS) / row[OURS[0]]:.2f}x |", flush=True)
 
 
 def start(scratch: Path) -> None:

@@ -1,6 +1,6 @@
-"""distilgpt2's greedy `generate`, without TensorFlow, beside CTranslate2 on the same weights.
+"""distilgpt2's greedy `generate`, without TensorFlow, beside CTranslate2 and llama.cpp on the same weights.
 
-It needs what generation.py does, and `pip install ctranslate2`.
+It needs what generation.py does, and `pip install ctranslate2 gguf llama-cpp-python`.
 """
 
 import os
@@ -16,6 +16,7 @@ import numpy as np
 import tfgraft_runtime
 from common import tfgraft
 from generation import export_generate, load_network, request_for
+from llama_peer import in_llama, write_gguf
 
 NEW_TOKENS, TURNS = 64, 7
 Generate = Callable[[], list[int]]
@@ -75,14 +76,20 @@ def main(folder: Path) -> None:
     # Every run takes the same number of steps, whatever it says.
     export_generate(network, x, folder / "original", max_new_tokens=NEW_TOKENS, min_length=x.size + NEW_TOKENS)
     write_for_ctranslate2(network, folder / "peer")
-    print("| Weights | CTranslate2 | tfgraft alone | Over CTranslate2 |")
-    for kind in ("float32", "int8"):
-        contenders = in_ctranslate2(folder / "peer", kind, x), alone(folder, kind, x)
-        theirs, ours = (generate() for generate in contenders)
-        assert kind != "float32" or ours == theirs, (ours, theirs)
-        turns = [[tokens_a_second(generate) for generate in contenders] for _ in range(TURNS)]
-        peer, own = (median(column) for column in zip(*turns, strict=True))
-        print(f"| {kind} | {peer:.0f} | {own:.0f} | {own / peer:.2f}x |", flush=True)
+    write_gguf(network, folder / "original.gguf")
+    print("| Weights | CTranslate2 | llama.cpp | tfgraft alone | Over the best peer |")
+    for kind in ("float32", "int8", "int4"):
+        contenders = {"llama.cpp": in_llama(folder / "original.gguf", kind, x[0].tolist(), NEW_TOKENS)}
+        if kind != "int4":
+            contenders["CTranslate2"] = in_ctranslate2(folder / "peer", kind, x)
+        contenders["tfgraft"] = alone(folder, kind, x)
+        answers = {name: tuple(generate()) for name, generate in contenders.items()}
+        assert kind != "float32" or len(set(answers.values())) == 1, answers
+        turns = [{name: tokens_a_second(generate) for name, generate in contenders.items()} for _ in range(TURNS)]
+        speeds = {name: median(turn[name] for turn in turns) for name in contenders}
+        cells = [f"{speeds[name]:.0f}" if name in speeds else "" for name in ("CTranslate2", "llama.cpp", "tfgraft")]
+        own = speeds.pop("tfgraft")
+        print(f"| {kind} | {' | '.join(cells)} | {own / max(speeds.values()):.2f}x |", flush=True)
 
 
 if __name__ == "__main__":

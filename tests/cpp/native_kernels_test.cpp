@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <random>
 
 #include "kernels/kernels.h"
@@ -268,6 +269,41 @@ TEST_P(KernelTest, ReductionsAndSoftmax) {
     Floats out(length);
     kernels.along_columns(Operation::Sum)(row.data(), 0, 2, out.data(), length);
     EXPECT_TRUE(are_close(out, doubled, 0));
+  }
+}
+
+TEST_P(KernelTest, AttentionWeighsScoresAndKeepsEachRowsFaultsToItself) {
+  constexpr int64_t kRows = 7;
+  for (const int64_t columns : awkward_lengths()) {
+    Floats scores = draw(kRows * columns);
+    Floats mask = draw(kRows * columns);
+    std::fill_n(mask.begin() + columns, columns, -INFINITY);
+    scores[(3 * columns) - 1] = NAN;
+    scores[4 * columns] = INFINITY;
+    std::fill_n(mask.begin() + (5 * columns) + 1, columns - 1, -INFINITY);
+    std::vector<double> wanted(scores.size());
+    for (size_t i = 0; i < scores.size(); ++i) wanted[i] = std::exp(static_cast<double>((scores[i] * 8) + mask[i]));
+    kernels.weigh_scores({scores.data(), kRows, columns, 8, mask.data(), columns});
+    for (int64_t i = 0; i < kRows * columns; ++i) {
+      const auto row = wanted.begin() + (i / columns * columns);
+      const double sum = std::accumulate(row, row + columns, 0.0);
+      if (sum == 0 || !std::isfinite(sum)) {
+        ASSERT_TRUE(std::isnan(scores[i])) << i;
+      } else {
+        ASSERT_NEAR(scores[i], wanted[i] / sum, wanted[i] == 0 ? 0 : 3e-7) << i;
+      }
+    }
+  }
+}
+
+TEST_P(KernelTest, BytesArePooledAtAnyWidth) {
+  for (const int64_t length : awkward_lengths()) {
+    const int64_t columns = 3 * length;
+    std::vector<uint8_t> in;
+    for (const float number : draw(3 * columns)) in.push_back(static_cast<uint8_t>(128 + (60 * number)));
+    std::vector<uint8_t> out(columns);
+    kernels.max_pool_bytes(in.data(), std::array{2 * columns, int64_t{0}}.data(), 2, out.data(), columns);
+    for (int64_t c = 0; c < columns; ++c) ASSERT_EQ(out[c], std::max(in[c], in[(2 * columns) + c]));
   }
 }
 

@@ -79,7 +79,7 @@ TEST(NativeLowering, ALayerOnEdgesMovesToTheNodesOnlyIfThoseAreMultipliedAnyway)
                           ", ids, 0), f32[2,1]{1, 2}) return UnsortedSegmentSum(Tanh(messages), ids, 5) }"));
   };
   EXPECT_EQ(kinds_with_nodes("x"), "GatherV2 Dense UnsortedSegmentSum ");
-  EXPECT_EQ(kinds_with_nodes("MatMul(x, f32[2,2]{1, 2, 3, 4})"), "Dense Dense GatherV2 Formula UnsortedSegmentSum ");
+  EXPECT_EQ(kinds_with_nodes("MatMul(x, f32[2,2]{1, 2, 3, 4})"), "Dense Dense Gather Formula UnsortedSegmentSum ");
 }
 
 TEST(NativeLowering, RowsOfAnotherLengthStayOutOfAFormula) {
