@@ -70,7 +70,7 @@ class Checking : public ::testing::Test {
     return {{.path = name, .tags = {"serve"}}, {signature}};
   }
 
-  Verdict check(const StandInModel& original, const StandInModel& rewritten, Tolerance tolerance = {}) {
+  Verdict check(const StandInModel& original, const StandInModel& rewritten, const Tolerance& tolerance = {}) {
     runner.models = {{"original", original}, {"rewritten", rewritten}, {"nudged", nudged ? nudged : original}};
     Reference reference(runner, callable("original"), examples, [] { return callable("nudged"); });
     return judge(runner, reference, callable("rewritten"), tolerance);

@@ -38,6 +38,17 @@ def test_force_refuses_a_folder_that_holds_more_than_a_model(cli, model, tmp_pat
     assert (out / name).read_text() == "mine"
 
 
+def test_force_keeps_warm_up_requests_that_the_user_appended(model, tmp_path):
+    options = {"backend": "native", "samples": {"x": normal(2, 40)}, "for_": "serving", "force": True}
+    tfgraft.compile(model, tmp_path / "out", **options)
+    with tf.io.TFRecordWriter(str(tmp_path / "own")) as writer:
+        writer.write(b"a request of the user's own")
+    with (tmp_path / "out/assets.extra/tf_serving_warmup_requests").open("ab") as requests:
+        requests.write((tmp_path / "own").read_bytes())
+    with pytest.raises(tfgraft.BadInputError, match="warmup_requests"):
+        tfgraft.compile(model, tmp_path / "out", **options)
+
+
 def test_force_replaces_warm_up_requests_that_it_wrote(model, tmp_path):
     options = {"backend": "native", "for_": "serving", "samples": {"x": normal(3, 40)}, "force": True}
     for _ in range(2):

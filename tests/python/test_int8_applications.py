@@ -129,6 +129,7 @@ def test_a_plan_keeps_its_budget_and_fails_if_it_misses_it(cli, tmp_path):
 
     assert plan["check"]["error"] > 0.05
     assert "of 0.9 allowed" in follow().stdout
+    assert cli(*words, "--plan", tmp_path / "plan.json")["precision"]["budget"] == 0.9
     plan["precision"]["budget"] = 0.01
     assert "where 0.01 is allowed, so nothing was written" in follow().stderr
     plan["precision"]["layers"][0]["name"] = "lair"

@@ -159,6 +159,19 @@ def test_random_graphs_with_loops_and_branches_are_bit_equal(cli, cluster, tmp_p
     assert fused > 0
 
 
+def test_stages_give_the_parts_of_a_ragged_output(cli, cluster, tmp_path):
+    def serve(x):
+        return {"doubled": 2 * x, "rows": tf.RaggedTensor.from_row_lengths(x, [1, 2])}
+
+    tf.saved_model.save(tf.Module(), str(tmp_path / "in"), tf.function(serve).get_concrete_function(tf.TensorSpec([3])))
+    flags = "--cluster", cluster.file, "--emit-subgraphs", tmp_path / "stages"
+    cli("partition", tmp_path / "in", "-o", tmp_path / "out", *flags)
+    with Stages(tmp_path / "stages", tmp_path / "out") as stages:
+        answer = stages.run(x=np.float32([1, 2, 3]))
+    assert answer["doubled"].tolist() == [2, 4, 6]
+    assert [part.tolist() for part in answer["rows"]] == [[1, 2, 3], [0, 1, 3]]
+
+
 def test_the_stages_run_alone_and_match(cli, cluster, model, tmp_path):
     cli(
         "partition",

@@ -122,10 +122,11 @@ def test_a_stopped_gradient_stays_stopped(cli, tmp_path):
     assert_close(gradient_of(rewrite(cli, ["optimize"], model), normal(2, 5)), gradient_of(model, normal(2, 5)))
 
 
-def test_a_custom_gradient_is_refused(cli, tmp_path):
+@pytest.mark.parametrize("forward", [lambda x: x * 2, lambda x: x * tf.sigmoid(tf.cos(x))], ids=["plain", "gate"])
+def test_a_custom_gradient_is_refused(cli, tmp_path, forward):
     @tf.custom_gradient
     def reversed_gradient(x):
-        return x * 2, lambda upstream: -upstream
+        return forward(x), lambda upstream: -upstream
 
     result = rewrite(cli, ["optimize"], save(tmp_path / "in", lambda x: tf.sin(reversed_gradient(x)), None, 5))
     with pytest.raises(LookupError, match="custom gradients"):

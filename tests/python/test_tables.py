@@ -57,6 +57,16 @@ def test_keras_layers(cli, tmp_path):
     assert_tables_are_compiled(cli, save(tmp_path / "in", serve, ids, names, numbers, vectors))
 
 
+def test_a_table_that_is_filled_in_a_tensorflow_1_loop_leaves_its_frames_whole(cli, tmp_path):
+    """A restored lookup is such a table. No later pass may be needed to mend the graph."""
+    table = static_table(["a", "b"], [1, 2], -1)
+    source = save(tmp_path / "in", lambda x: {"y": table.lookup(x)}, table)
+    compile_model(cli, source, tmp_path / "compiled")
+    cli("restore", tmp_path / "compiled", "-o", tmp_path / "restored", "--all")
+    cli("optimize", tmp_path / "restored", "-o", tmp_path / "out", "--enable=freeze-tables", "--disable=control-edges")
+    assert_same_answers(tmp_path / "out", source)
+
+
 def test_assets(cli, tmp_path):
     file = tmp_path / "vocabulary.txt"
     file.write_bytes(b"cat,3,0.5\r\nbird,-4,1e3\ncat,3,0.5\nemu,9,2\n7,1,1")

@@ -12,7 +12,7 @@ from tfgraft._command import BadInputError
 
 # This name of the restore op marks a model in which --compile made constants of some variables.
 PARTIAL_RESTORE_OP = "tfgraft_saver/restore_unfrozen"
-# From 0.2.0 on, such a model also has an empty variable, whose key is this prefix and a digest of the constants.
+# Unless 0.1.0 wrote it, such a model also has an empty variable, keyed by this prefix and a digest of the constants.
 MODEL_DIGEST_PREFIX = "tfgraft_model_"
 # What TensorFlow raises for a file that is missing, cut short, corrupt or forbidden.
 READ_ERRORS = (

@@ -93,9 +93,9 @@ class Stages:
         return [values[name] if ":" in name else None for name in names]
 
     def run(self, signature: str = "serving_default", /, **inputs: Any) -> dict[str, Any]:
-        """Takes and returns arrays by the signature's keys."""
+        """Takes and returns arrays by the signature's keys. A sparse or ragged output is a list of its parts."""
         outputs, feeds = bind_signature(self.signatures, signature, inputs)
-        return dict(zip(outputs, self.fetch(list(outputs.values()), feeds), strict=True))
+        return dict(tf.nest.pack_sequence_as(outputs, self.fetch(tf.nest.flatten(outputs), feeds)))
 
     def close(self) -> None:
         for session in self._sessions.values():

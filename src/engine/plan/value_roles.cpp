@@ -9,9 +9,10 @@ bool takes_strided_views(const Step& step) {
                         Einsum, Attention>();
 }
 
-std::vector<bool> find_requested_sizes(const Program& program) {
+std::vector<bool> find_requested_sizes(const Program& program, const ValueIds& inputs_from_sizes) {
   std::vector<bool> has_requested_sizes;
   std::vector<bool> is_data(program.inputs.size(), true);
+  for (const ValueId input : inputs_from_sizes) is_data[input] = false;
   for (const Step& step : program.steps) {
     const std::vector<bool> size_operands = step.size_operands();
     bool reads_data = false;
@@ -29,8 +30,8 @@ std::vector<bool> find_requested_sizes(const Program& program) {
 }  // namespace
 
 /// Walks back from each size operand. A Shape ends the walk, since it reads no elements.
-ValueRoles::ValueRoles(const Program& program)
-    : decides_sizes(program.steps.size()), has_requested_sizes(find_requested_sizes(program)) {
+ValueRoles::ValueRoles(const Program& program, const ValueIds& inputs_from_sizes)
+    : decides_sizes(program.steps.size()), has_requested_sizes(find_requested_sizes(program, inputs_from_sizes)) {
   size_t end = program.inputs.size();
   for (const Step& step : program.steps) {
     end += step.output_count;

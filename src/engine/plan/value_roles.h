@@ -8,7 +8,8 @@ inline bool reads_only_shape(const Step& step) { return step.is_any_of<step::Sha
 
 /// What the planner must know of a program beforehand, whatever the sizes.
 struct ValueRoles {
-  explicit ValueRoles(const Program& program);
+  /// `inputs_from_sizes` are the inputs of a stage that earlier stages have worked out from sizes and constants alone.
+  explicit ValueRoles(const Program& program, const ValueIds& inputs_from_sizes = {});
 
   /// By step: some output is needed as a size, so the step runs while the plan is made.
   std::vector<bool> decides_sizes;

@@ -291,7 +291,11 @@ class StageCutter {
       }
     }
     inputs.resize(part.inputs.size());
-    ValueRoles roles(part);
+    ValueIds from_sizes;
+    for (const ValueId input : inputs) {
+      if (!values_[input].is_data) from_sizes.push_back(numbers.at(input));
+    }
+    ValueRoles roles(part, from_sizes);
     roles.constants = std::move(constant_numbers);
     roles.is_stage = true;
     return {stage::Planned{std::move(part), std::move(roles), planned_count_++}, std::move(inputs), std::move(outputs)};

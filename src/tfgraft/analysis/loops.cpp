@@ -73,6 +73,10 @@ Value behind_identities(Value value) {
   return value;
 }
 
+bool is_invariant(const Function& body, size_t position) {
+  return behind_identities(body.results[position]->input(0)) == body.arguments[position]->output();
+}
+
 Value Loop::outside(Value inner) const {
   const auto found = invariants.find(behind_identities(inner));
   return found == invariants.end() ? Value() : found->second;

@@ -34,5 +34,7 @@ struct Loop {
 std::vector<Loop> simple_loops(const Model& model, const Graph& graph, const ModelFacts& facts);
 
 Value behind_identities(Value value);
+/// Whether the body of a loop hands this argument on unchanged.
+bool is_invariant(const Function& body, size_t position);
 
 }  // namespace tfgraft

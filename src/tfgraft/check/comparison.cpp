@@ -239,7 +239,7 @@ double peak_of(const Tensor& tensor) {
   return peak;
 }
 
-Assessment assess(double error, Tolerance tolerance, const std::function<double()>& movement) {
+Assessment assess(double error, const Tolerance& tolerance, const std::function<double()>& movement) {
   using Grade = Assessment::Grade;
   // A backend rounds differently at every op, and not only at the inputs.
   constexpr double kMovementsAllowed = 8;

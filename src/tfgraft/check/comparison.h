@@ -89,6 +89,6 @@ struct Assessment {
 };
 
 /// `movement` says how far a one-ulp change moves the same output. It is called only if that matters.
-Assessment assess(double error, Tolerance tolerance, const std::function<double()>& movement);
+Assessment assess(double error, const Tolerance& tolerance, const std::function<double()>& movement);
 
 }  // namespace tfgraft

@@ -310,11 +310,15 @@ class Judge {
 
   /// Keeps the worst assessment in a verdict or in one of its outputs, and returns whether this is the worst so far.
   template <class Record>
-  static bool record(const Assessment& assessment, Record& record) {
+  bool record(const Assessment& assessment, Record& record) const {
     const bool fails = assessment.grade == Grade::Beyond;
     const bool has_failed = record.status == Status::Failed;
     if (record.status == Status::Unchecked) record.status = Status::Passed;
-    if (std::pair(fails, assessment.error) <= std::pair(has_failed, record.error)) return false;
+    // The user's own metric and the built-in one have different units, so each counts by its share of its bound.
+    const auto size_of = [&](const auto& each) {
+      return tolerance_.has_own_metric && each.error > 0 ? each.error / each.bound : each.error;
+    };
+    if (std::pair(fails, size_of(assessment)) <= std::pair(has_failed, size_of(record))) return false;
     if (fails) record.status = Status::Failed;
     record.error = assessment.error;
     record.bound = assessment.bound;
@@ -349,7 +353,7 @@ bool Verdict::upholds_every_output() const {
   return status != Status::Failed && std::ranges::none_of(outputs, is_lost);
 }
 
-Verdict judge(ModelRunner& runner, Reference& reference, const Callable& rewritten, Tolerance tolerance,
+Verdict judge(ModelRunner& runner, Reference& reference, const Callable& rewritten, const Tolerance& tolerance,
               const OutputMeasure& measure) {
   return Judge(runner, reference, tolerance, measure).judge(rewritten);
 }

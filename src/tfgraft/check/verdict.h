@@ -64,7 +64,7 @@ using OutputMeasure =
 
 /// Runs the rewritten model with Grappler off, as the reference ran, and then as it will be served, with Grappler on.
 /// Last come those of its `python_calls` that these runs did not make.
-Verdict judge(ModelRunner& runner, Reference& reference, const Callable& rewritten, Tolerance tolerance,
+Verdict judge(ModelRunner& runner, Reference& reference, const Callable& rewritten, const Tolerance& tolerance,
               const OutputMeasure& measure = {});
 
 }  // namespace tfgraft

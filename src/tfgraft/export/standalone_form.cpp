@@ -8,6 +8,7 @@
 #include "program/checksum.h"
 #include "program/stored_form.h"
 #include "tfgraft/analysis/checkpoint_reads.h"
+#include "tfgraft/analysis/loops.h"
 #include "tfgraft/analysis/signature_graph.h"
 #include "tfgraft/export/finish.h"
 #include "tfgraft/formats/checkpoint.h"
@@ -62,7 +63,7 @@ class SharedParts {
 
   /// Nothing unless the handle is of a variable of numbers that the checkpoint fills.
   std::optional<int64_t> variable(Value handle) {
-    while (handle.produced_by(op::Identity)) handle = handle.node->input(0);
+    handle = behind_identities(handle);
     if (!handle.produced_by(op::VarHandleOp)) return std::nullopt;
     const std::string name = variable_name(*handle.node);
     const Tensor& first_value = first_values_[name];

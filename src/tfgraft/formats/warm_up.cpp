@@ -1,6 +1,6 @@
 #include "tfgraft/formats/warm_up.h"
 
-#include <fstream>
+#include <algorithm>
 
 #include "tfgraft/formats/attr_codec.h"
 #include "tfgraft/formats/checksum.h"
@@ -63,12 +63,21 @@ Tensor vector_of(const google::protobuf::RepeatedField<Number>& numbers) {
 }  // namespace
 
 bool has_our_warm_up_requests(const fs::path& model) {
+  // Each record must be ours, since a user may have appended some. The name comes near a record's start.
   constexpr size_t kFirstBytes = 48;
-  std::string start(kFirstBytes, '\0');
-  std::ifstream(model / kWarmUpFile, std::ios::binary).read(start.data(), kFirstBytes);
   proto::ModelSpec spec;
   spec.set_name(std::string(kOurModelName));
-  return start.find(spec.SerializeAsString()) != std::string::npos;
+  const std::string file = read_file(model / kWarmUpFile);
+  for (std::string_view rest = file; !rest.empty();) {
+    uint64_t length = 0;
+    rest.copy(reinterpret_cast<char*>(&length), sizeof length);
+    const uint64_t framed = sizeof length + length + (2 * sizeof(uint32_t));
+    if (std::max(length, framed) > rest.size() ||
+        rest.substr(0, kFirstBytes).find(spec.SerializeAsString()) == std::string_view::npos)
+      return false;
+    rest.remove_prefix(framed);
+  }
+  return !file.empty();
 }
 
 std::vector<WarmUpRequest> decode_prediction_log(std::string_view record) {

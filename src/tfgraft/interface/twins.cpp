@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "tfgraft/analysis/computations.h"
 #include "tfgraft/analysis/restorations.h"
@@ -95,6 +96,7 @@ class TwinMaker {
 
   void add_copy(const Node& node) {
     Node& copy = *(copies_[&node] = &graph_.add_like(node, prefix_ + node.name()));
+    free_to_rename_.insert(&copy);
     if (is_enter(node)) copy.attrs.set("frame_name", prefix_ + node.text("frame_name"));
     copy.attrs.erase("_class");
     copy_bodies(model_, copy);
@@ -120,7 +122,7 @@ class TwinMaker {
     }
     for (const auto& [name, values] : by_node) {
       Node& copy = *values.front().node;
-      if (copy.name().starts_with(prefix_) && values == copy.outputs()) {
+      if (values == copy.outputs() && free_to_rename_.erase(&copy) > 0) {
         graph_.rename(copy, name);
       } else {
         GraphEditor(graph_).add(name, values.size() == 1 ? op::Identity : op::IdentityN, values);
@@ -133,6 +135,7 @@ class TwinMaker {
   const Twin& twin_;
   std::string prefix_;
   absl::flat_hash_map<const Node*, Node*> copies_;
+  std::set<const Node*> free_to_rename_;
 };
 
 }  // namespace

@@ -155,7 +155,8 @@ std::optional<Trial> Trials::prepare(const Job& job, RealInputs inputs) {
   }
 }
 
-Assessment Trials::judge(const Job& job, const Trial& trial, const std::vector<Tensor>& outputs, Tolerance tolerance) {
+Assessment Trials::judge(const Job& job, const Trial& trial, const std::vector<Tensor>& outputs,
+                         const Tolerance& tolerance) {
   if (outputs.size() != trial.expected.size()) return {Assessment::Grade::Beyond, INFINITY, tolerance.max_error};
   Example example{job.portable.model.signatures.front().name, trial.inputs};
   example.inputs.insert(example.inputs.end(), job.portable.weights.begin(), job.portable.weights.end());

@@ -33,7 +33,7 @@ class Trials {
   /// them.
   std::optional<Trial> prepare(const Job& job, RealInputs inputs);
   /// The worst of the outputs, each against a bound of its own.
-  Assessment judge(const Job& job, const Trial& trial, const std::vector<Tensor>& outputs, Tolerance tolerance);
+  Assessment judge(const Job& job, const Trial& trial, const std::vector<Tensor>& outputs, const Tolerance& tolerance);
 
  private:
   bool signature_needs(const Example& example, const Node& node);

@@ -5,19 +5,15 @@
 
 #include "tfgraft/analysis/calls.h"
 #include "tfgraft/analysis/effects.h"
+#include "tfgraft/analysis/loops.h"
 #include "tfgraft/partition/updates.h"
 
 namespace tfgraft {
 namespace {
 
-Value skip_identities(Value value) {
-  while (const Node* identity = value.produced_by(op::Identity)) value = identity->input(0);
-  return value;
-}
-
 /// The `d` of Any(Any(LogicalOr(Equal(d, 0), IsNan(d)))), or null.
 Value tested_for_zero_or_nan(Value predicate) {
-  predicate = skip_identities(predicate);
+  predicate = behind_identities(predicate);
   while (const Node* any = predicate.produced_by(op::Any)) predicate = any->input(0);
   const Node* either = predicate.produced_by(op::LogicalOr);
   const Node* equal = either ? either->input(0).produced_by(op::Equal) : nullptr;
@@ -42,7 +38,7 @@ bool keep_plain_division(Model& model, GraphEditor& editor, Node& branch) {
   if (!divisor || !is_root_of_padded_slot(divisor) || !site || effects_of(model, branch) != Effects::Pure) return false;
   const Function& plain = *site->bodies[1];
   const auto outside = [&](Value inner) {
-    const auto argument = std::ranges::find(plain.arguments, skip_identities(inner).node);
+    const auto argument = std::ranges::find(plain.arguments, behind_identities(inner).node);
     if (argument == plain.arguments.end()) return Value();
     return branch.input(site->first_argument() + static_cast<int>(argument - plain.arguments.begin()));
   };
@@ -50,7 +46,7 @@ bool keep_plain_division(Model& model, GraphEditor& editor, Node& branch) {
   Values results;
   for (const Node* result : plain.results) results.push_back(outside(original_ids(result->input(0))));
   if (results.empty() || std::ranges::count(results | std::views::drop(1), Value()) > 0) return false;
-  const Node* division = skip_identities(plain.results.front()->input(0)).produced_by(op::RealDiv);
+  const Node* division = behind_identities(plain.results.front()->input(0)).produced_by(op::RealDiv);
   if (!division || !gathers_rows(*division->input(1).node)) return false;
   const Node& gather = *division->input(1).node;
   const Value dividend = outside(division->input(0));

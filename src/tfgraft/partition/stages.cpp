@@ -51,6 +51,7 @@ class StageWriter {
     fs::create_directories(folder);
     Model part = model_.clone();
     part.package.reset();
+    for (auto& [name, function] : part.functions) forget_tasks(function.body);
     for (size_t index = 0; index < stages_.size(); ++index) {
       part.graph = Graph();
       complete(index, part.graph);
@@ -83,7 +84,7 @@ class StageWriter {
       for (const auto& [side, ports] : {std::pair{"inputs", &signature.inputs}, {"outputs", &signature.outputs}}) {
         Json& tensors = signatures[signature.name][side] = Json::object();
         for (const Port& port : *ports) {
-          if (port.tensors.size() == 1) tensors[port.key] = port.tensors.front();
+          tensors[port.key] = port.tensors.size() == 1 ? Json(port.tensors.front()) : Json(port.tensors);
         }
       }
     }
@@ -164,6 +165,11 @@ class StageWriter {
         stage.after.insert(position_[*control]);
       }
     }
+    forget_tasks(graph);
+  }
+
+  /// A stage may run in any Session, so its nodes keep only their kind of device.
+  static void forget_tasks(Graph& graph) {
     for (Node* node : graph.nodes()) node->device = Symbol(parse_device_name(node->device.str()).device);
   }
 
@@ -230,7 +236,7 @@ void emit_stages(const Model& model, const ClusterSpec& cluster, const fs::path&
 bool is_part_of_stages(const fs::path& folder, const fs::path& name) {
   if (!fs::is_regular_file(folder / kManifestFile)) return false;
   const Json manifest = Json::parse(read_text_file(folder / kManifestFile), nullptr, false);
-  if (!manifest.contains("stages")) return false;
+  if (!manifest.contains("stages") || !manifest.contains("signatures") || !manifest.contains("loading")) return false;
   const auto is_named = [&](const Json& stage) { return stage.contains("file") && stage["file"] == name.string(); };
   return name == kManifestFile || std::ranges::any_of(manifest["stages"], is_named);
 }

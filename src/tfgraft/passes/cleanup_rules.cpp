@@ -67,7 +67,13 @@ Outcome remove_needless_gradient_stop(Node& root, Rewriter& rw) {
 /// tf.nn.silu has a gradient of its own only to save memory.
 bool wraps_swish(const Node& node) {
   const Node* product = node.op() == op::IdentityN ? node.input(0).produced_by(op::Mul) : nullptr;
-  return product && split_operands(*product, [](Value factor) { return factor.produced_by(op::Sigmoid); });
+  const auto factors =
+      product ? split_operands(*product, [](Value factor) { return factor.produced_by(op::Sigmoid); }) : std::nullopt;
+  if (!factors) return false;
+  // It is spelt x * sigmoid(beta * x), unless a beta of 1 has been removed.
+  const Value gated = factors->first.node->input(0);
+  const Node* scaled = gated.produced_by(op::Mul);
+  return gated == factors->second || (scaled && split_operands(*scaled, [&](Value x) { return x == factors->second; }));
 }
 
 /// tf.custom_gradient and gradient_override_map mark a node with a gradient that is not its op's. No rewrite keeps that

@@ -11,6 +11,7 @@
 
 #include "tfgraft/analysis/calls.h"
 #include "tfgraft/analysis/checkpoint_reads.h"
+#include "tfgraft/analysis/loops.h"
 #include "tfgraft/ir/traversal.h"
 #include "tfgraft/ops/signature.h"
 #include "tfgraft/passes/structure.h"
@@ -37,15 +38,6 @@ std::string shared_name_of_table(const Node& table) {
   const std::string& shared = table.text("shared_name");
   if (shared.empty() && !table.flag("use_node_name_sharing")) return "";
   return table.text("container") + '/' + (shared.empty() ? table.name() : shared);
-}
-
-Value before_identities(Value value) {
-  while (const Node* identity = value.produced_by(op::Identity)) value = identity->input(0);
-  return value;
-}
-
-bool loop_keeps(const Function& body, int index) {
-  return before_identities(body.results[index]->input(0)) == body.arguments[index]->output();
 }
 
 struct TableUse {
@@ -136,7 +128,7 @@ class TableFinder {
     if (!site || use.slot < site->first_argument()) return false;
     const int index = use.slot - site->first_argument();
     const bool is_loop = site->kind == CallSite::Kind::Loop;
-    if (is_loop && !loop_keeps(*site->bodies.front(), index)) return false;
+    if (is_loop && !is_invariant(*site->bodies.front(), index)) return false;
     if (is_loop) add_output(index);
     const Node* loop_result = is_loop ? site->bodies.front()->results[index] : nullptr;
     for (Function* body : site->bodies)
@@ -160,7 +152,7 @@ class TableReader {
       if (!region.function) continue;
       const CallSite site = call_site(model, *region.caller).value();
       for (int i = 0; i < std::ssize(region.function->arguments); ++i) {
-        if (site.kind != CallSite::Kind::Loop || loop_keeps(*site.bodies.front(), i))
+        if (site.kind != CallSite::Kind::Loop || is_invariant(*site.bodies.front(), i))
           operands_[region.function->arguments[i]] = region.caller->input(i + site.first_argument());
       }
     }
@@ -213,7 +205,7 @@ class TableReader {
   }
 
   Tensor known_value(Value value) const {
-    for (value = before_identities(value);; value = before_identities(value)) {
+    for (value = behind_identities(value);; value = behind_identities(value)) {
       if (value.produced_by(op::Enter) && value.node->flag("is_constant")) {
         value = value.node->input(0);
       } else if (operands_.contains(value.node)) {
@@ -228,13 +220,13 @@ class TableReader {
 
   bool is_own_checkpoint(const Node& restore) const {
     return model_.package &&
-           before_identities(restore.input(0)) == model_.graph.find_value(model_.package->checkpoint_prefix_tensor);
+           behind_identities(restore.input(0)) == model_.graph.find_value(model_.package->checkpoint_prefix_tensor);
   }
 
   /// The loader feeds the path of each asset. TensorFlow 2 keeps that in a variable, which only the init op assigns.
   std::optional<fs::path> asset_named_by(Value name) const {
     if (!model_.package) return std::nullopt;
-    name = before_identities(name);
+    name = behind_identities(name);
     if (const Node* read = name.produced_by(op::ReadVariableOp)) name = only_value_assigned_to(read->input(0));
     for (const Asset& asset : model_.package->assets) {
       if (name && model_.graph.find_value(asset.tensor) == name) return model_.package->folder / "assets" / asset.file;
@@ -248,7 +240,7 @@ class TableReader {
     for (const Use use : variable.uses()) {
       if (use.user->op().is_any({op::ReadVariableOp, op::VarIsInitializedOp})) continue;
       if (assigned || use.user->op() != op::AssignVariableOp) return {};
-      assigned = before_identities(use.user->input(1));
+      assigned = behind_identities(use.user->input(1));
     }
     return assigned;
   }
@@ -309,7 +301,13 @@ int freeze_tables(Model& model, Refusals& refusals) {
     }
     const std::string name = name_for_table(contents);
     for (const TableUse& read : table.reads) freeze_read(editor_of(read.graph), read, contents, name);
-    for (const TableUse& fill : table.fills) editor_of(fill.graph).become(*fill.node, op::NoOp, {});
+    for (const TableUse& fill : table.fills) {
+      // Without its inputs, only a control edge keeps it in its TensorFlow 1 loop.
+      GraphEditor& editor = editor_of(fill.graph);
+      const Place place = editor.place_of(*fill.node);
+      editor.become(*fill.node, op::NoOp, {});
+      editor.put(*fill.node, place);
+    }
     ++frozen;
   }
   if (frozen > 0) trim_saver(model);

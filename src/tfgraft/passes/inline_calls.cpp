@@ -143,7 +143,7 @@ class CallSplicer {
   bool has_dead_values_;
   bool has_own_flow_;
   Node& start_;
-  /// The copied nodes, by the id of their originals.
+  /// The copied nodes, by the id of their originals, and after those the nodes that were added.
   std::vector<Node*> copies_;
   Node& done_;
 };

@@ -6,8 +6,7 @@
 //   y = Exit(s:0)                                               y = Identity(While(0, n))
 //
 //   s = Switch(x, p)
-//   y = Merge(Neg(s:0), Abs(s:1))                     becomes   y = Identity(If(p, x))     of Abs(x), and else of
-//   Neg(x)
+//   y = Merge(Neg(s:0), Abs(s:1))                     becomes   y = Identity(If(p, x)), with the branches Abs and Neg
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>

@@ -80,7 +80,7 @@ void prepare_dense_layers(Model& model, const BackendEntry& backend) {
     node->pinned |= is_looked_up || !parse_device_name(node->device.str()).job.empty();
   }
   Refusals still_variables;
-  if (freeze_variables(model, still_variables) > 0 && model.package) model.package->is_partly_frozen = true;
+  freeze_variables(model, still_variables);
   model.pin_interface();
   run_passes(model, passes_before(backend, {.disabled = {pass::kFreeze, pass::kClearDevices}}));
 }

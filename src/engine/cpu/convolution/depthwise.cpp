@@ -24,7 +24,9 @@ class Depthwise {
   void run(const Context& context) const {
     const int64_t bytes = rows() * across_.output * channels_ * down_.window * image_.width();
     const int64_t pixels = rows() * across_.output;
-    if (pixels > channels_ || ProductTasks::has_rows_for_all(pixels, context.threads.count)) {
+    const bool splits_pixels = pixels > channels_ || ProductTasks::has_rows_for_all(pixels, context.threads.count);
+    // A sequence is an image of one row.
+    if (splits_pixels && rows() >= context.threads.count) {
       parallel_ranges(context.threads, rows(), bytes / rows(),
                       [&](int64_t begin, int64_t end) { run_rows(context, {begin, end}); });
       return;

@@ -11,7 +11,7 @@ using std::chrono::milliseconds;
 using std::chrono::seconds;
 
 /// The bytes of the requests in work are limited too, since JSON can take 17 times its size once it is parsed.
-constexpr int64_t kLargestRequestsInWork = 4;
+int64_t bytes_in_work(const Flags& flags) { return 4 * std::max(flags.max_request_bytes, Flags().max_request_bytes); }
 
 /// A request that waits in a batch keeps its turn, so with batching there must be turns enough to fill one.
 int64_t requests_in_work(const Flags& flags, int64_t given) {
@@ -63,10 +63,8 @@ Server::Server(const Flags& flags)
       repository_(std::bind_front(&Loader::load, &loader_),
                   {flags.max_num_load_retries, std::chrono::microseconds(flags.load_retry_interval_micros),
                    flags.allow_version_labels_for_unavailable_models}),
-      rest_gate_(requests_in_work(flags, flags.rest_api_num_threads), flags.max_queued_requests,
-                 kLargestRequestsInWork * flags.max_request_bytes),
-      rpc_gate_(requests_in_work(flags, flags.grpc_max_threads), flags.max_queued_requests,
-                kLargestRequestsInWork * flags.max_request_bytes),
+      rest_gate_(requests_in_work(flags, flags.rest_api_num_threads), flags.max_queued_requests, bytes_in_work(flags)),
+      rpc_gate_(requests_in_work(flags, flags.grpc_max_threads), flags.max_queued_requests, bytes_in_work(flags)),
       rest_api_(repository_, rest_gate_,
                 flags.monitoring_config_file.empty() ? "" : read_metrics_path(flags.monitoring_config_file)),
       rpc_api_(repository_, rpc_gate_, {flags.allow_config_reload, flags.enable_serialization_as_tensor_content}),

@@ -32,6 +32,7 @@ class ByteService : public grpc::Service {
     }
   }
 
+  void forget_activity() { was_active_ = false; }
   /// Whether no call is running, or has started or ended since the last time that this was asked.
   bool has_been_idle() { return !was_active_.exchange(false) && running_ == 0; }
 
@@ -170,6 +171,7 @@ GrpcServer::~GrpcServer() {
       std::launch::async, [this] { parts_->server->Shutdown(std::chrono::system_clock::now() + parts_->timeout); });
   // A client's watch on the server's health never ends by itself. This leaves time for a request that is on its way.
   constexpr std::chrono::seconds kLongestQuiet{3};
+  parts_->service.forget_activity();
   while (drained.wait_for(kLongestQuiet) == std::future_status::timeout) {
     if (parts_->service.has_been_idle()) grpc_server_cancel_all_calls(parts_->server->c_server());
   }

@@ -113,7 +113,7 @@ const std::optional<Candidates>& ChoiceJudge::candidates_for(const Signature& si
 }
 
 Measurements ChoiceJudge::measure(const Example& example, const std::vector<Tensor>& actual,
-                                  const std::vector<Tensor>& expected, Tolerance tolerance) {
+                                  const std::vector<Tensor>& expected, const Tolerance& tolerance) {
   // The largest error is for answers that should be the same, so there only a miss needs a closer look, and what that
   // does not excuse is left to the usual rules.
   const bool only_excuses = tolerance.metric == Metric::Max;

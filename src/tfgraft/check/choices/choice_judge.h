@@ -15,7 +15,7 @@ class ChoiceJudge {
       : model_(model), runner_(runner), folder_(std::move(folder)), setup_(std::move(setup)) {}
 
   Measurements measure(const Example& example, const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
-                       Tolerance tolerance);
+                       const Tolerance& tolerance);
 
  private:
   class Run;

@@ -35,7 +35,7 @@ Report describe_variants(const std::vector<TriedVariant>& variants) {
 std::string_view LayerTypeChooser::reason_for(size_t layer) const {
   if (result_.precisions.types[layer] != LayerType::Float32) return "its cluster was not kept";
   if (is_kept_wide(model_.layers()[layer])) return "--keep-float32 names it";
-  if (options_.to == TargetPrecision::Tf32 && tolerance_ && lacks_tensor_cores())
+  if (options_.to == TargetPrecision::Tf32 && has_searched_ && lacks_tensor_cores())
     return "no GPU here has tensor cores to check it on";
   if (useful_types(model_.layers()[layer]).size() == 1)
     return "its weights are narrow already, too few, or past the type's range";
@@ -50,7 +50,7 @@ Report LayerTypeChooser::describe_layers(const LayerTypes& types) const {
     Report described = describe_node(layer);
     if (types[i] == LayerType::Float32) wide[reason_for(i)].push_back(described);
     described.update({{"type", name_of(types[i])}, {"weights", layer.weights}, {"copies", Report::array()}});
-    if (tolerance_ && types[i] != LayerType::Float32 && !layer.lacks_samples)
+    if (has_searched_ && types[i] != LayerType::Float32 && !layer.lacks_samples)
       described["error_share"] = result_.error_shares[i];
     for (const auto& copy : std::span(layer.copies).subspan(1)) described["copies"].push_back(copy.node->name());
     if (layer.calibration) described["calibration"] = tfgraft::describe(layer.calibration);
@@ -94,10 +94,10 @@ Report LayerTypeChooser::explain_why_nothing_is_narrow() const {
   if (weights.empty()) return {{"reason", "no layer of an entry point with samples runs on the native engine"}};
   const auto commonest = std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; });
   Report explanation{{"reason", fmt::format("the commonest reason for a layer is that {}", commonest->first)}};
-  if (!tolerance_ || result_.variants.empty() || std::ranges::any_of(result_.variants, &TriedVariant::is_kept))
+  if (!has_searched_ || result_.variants.empty() || std::ranges::any_of(result_.variants, &TriedVariant::is_kept))
     return explanation;
   const TriedVariant& closest = *std::ranges::min_element(result_.variants, {}, &TriedVariant::error);
-  const double allowed = kShareOfBudget * tolerance_->max_error;
+  const double allowed = kShareOfBudget * budget_->max_error;
   if (closest.error <= allowed) return explanation;
   explanation["reason"] =
       fmt::format("the most exact model that was tried is off by {:.2g}, where it may use {:.2g}, in {}", closest.error,
@@ -138,8 +138,8 @@ Report LayerTypeChooser::describe(const Selection& written, const ModelFacts& fa
   report.update(describe_layers(types));
   if (narrow_nodes.empty()) report["nothing_narrowed"] = explain_why_nothing_is_narrow();
   if (has_samples_ || repeats_checked_plan_) report["fingerprint"] = fingerprint_of(written);
-  if (tolerance_) report.update({{"metric", tolerance_->metric_name()}, {"budget", tolerance_->max_error}});
-  if (tolerance_ && !narrowed.empty()) report["speedup"] = result_.speedup;
+  if (budget_) report.update({{"metric", budget_->metric_name()}, {"budget", budget_->max_error}});
+  if (has_searched_ && !narrowed.empty()) report["speedup"] = result_.speedup;
   return report;
 }
 

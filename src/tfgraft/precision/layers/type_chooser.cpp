@@ -114,6 +114,7 @@ LayerTypeChooser::LayerTypeChooser(const NarrowingSearch& options, const Model& 
   console.progress("calibrating");
   if (means.checker && means.trials && (has_samples_ || !means.plan))
     model_.find_inputs(*means.trials, means.checker->calibration_examples());
+  if (means.checker) budget_ = means.checker->tolerance();
   result_.precisions.types.resize(model_.layers().size());
   result_.reasons.resize(model_.layers().size());
   if (means.plan) {
@@ -129,7 +130,7 @@ LayerTypeChooser::LayerTypeChooser(const NarrowingSearch& options, const Model& 
     follow_rule();
   } else {
     if (lacks_tensor_cores()) console.warn("no GPU here has tensor cores to check on, so only weights are narrowed");
-    tolerance_ = means.checker->tolerance();
+    has_searched_ = true;
     result_.error_shares.resize(model_.layers().size());
     search(/*lacking_samples=*/false, *means.checker, judge, options.limits, console);
     model_.share_weights(result_.precisions.types);

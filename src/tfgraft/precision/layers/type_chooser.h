@@ -59,8 +59,9 @@ class LayerTypeChooser {
   ModelLayers model_;
   /// The speed-up and the variants are those of the layers that have samples.
   LayerSearchResult result_;
-  /// Only if there was a search.
-  std::optional<Tolerance> tolerance_;
+  /// What the layers are held to, with a search or a plan. Nothing if there is no check.
+  std::optional<Tolerance> budget_;
+  bool has_searched_ = false;
   bool has_samples_ = false;
   bool repeats_checked_plan_ = false;
 };

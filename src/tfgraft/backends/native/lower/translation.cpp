@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "tfgraft/analysis/loops.h"
 #include "tfgraft/analysis/weights.h"
 #include "tfgraft/backends/native/claims/claims.h"
 #include "tfgraft/backends/native/claims/operations.h"
@@ -43,13 +44,6 @@ std::optional<Operation> row_reduction_of(Symbol op) {
   if (op == op::Max) return Operation::Max;
   if (op == op::Min) return Operation::Min;
   return std::nullopt;
-}
-
-/// Whether the body of a loop hands this argument on unchanged.
-bool is_invariant(const Function& body, size_t position) {
-  Value result = body.results[position]->input(0);
-  while (result.produced_by(op::Identity)) result = result.node->input(0);
-  return result.node == body.arguments[position];
 }
 
 class Translator {
