@@ -15,7 +15,8 @@ target_include_directories(tfgraft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_compile_features(tfgraft PUBLIC cxx_std_20)
 target_compile_definitions(tfgraft PUBLIC TFGRAFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tfgraft PUBLIC ${public_libraries}
-                      PRIVATE protobuf::libprotobuf ${LEVELDB_LIBRARY} ${ISAL_LIBRARY} ${METIS_LIBRARY} ${engine_libraries})
+                      PRIVATE protobuf::libprotobuf ${LEVELDB_LIBRARY} ${ISAL_LIBRARY} ${METIS_LIBRARY} ${engine_libraries}
+                              ${CMAKE_DL_LIBS})
 
 foreach(layer IN LISTS layers)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp ${layer}/*/*.cpp ${layer}/native/*/*.cpp)
