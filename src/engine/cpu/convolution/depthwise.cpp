@@ -23,17 +23,17 @@ class Depthwise {
   /// Threads split what the products on either side split, so that each meets the data that it wrote.
   void run(const Context& context) const {
     const int64_t bytes = rows() * across_.output * channels_ * down_.window * image_.width();
+    // Several cache lines of each pixel, or the next would be fetched in vain.
+    constexpr int64_t kChannelsAtOnce = 4 * kMostLanes;
+    const int64_t groups = divide_up(channels_, kChannelsAtOnce);
     const int64_t pixels = rows() * across_.output;
     const bool splits_pixels = pixels > channels_ || ProductTasks::has_rows_for_all(pixels, context.threads.count);
-    // A sequence is an image of one row.
-    if (splits_pixels && rows() >= context.threads.count) {
+    // A sequence is an image of one row, so its channels may give more tasks.
+    if (splits_pixels && rows() >= std::min<int64_t>(context.threads.count, groups)) {
       parallel_ranges(context.threads, rows(), bytes / rows(),
                       [&](int64_t begin, int64_t end) { run_rows(context, {begin, end}); });
       return;
     }
-    // Several cache lines of each pixel, or the next would be fetched in vain.
-    constexpr int64_t kChannelsAtOnce = 4 * kMostLanes;
-    const int64_t groups = divide_up(channels_, kChannelsAtOnce);
     const int64_t lines = divide_up(channels_, kMostLanes);
     const auto first_channel = [&](int64_t group) { return std::min(lines * group / groups * kMostLanes, channels_); };
     parallel_ranges(context.threads, groups, bytes / groups, [&](int64_t begin, int64_t end) {
