@@ -57,9 +57,9 @@ def main(folder: Path) -> None:
     timings = tfgraft("bench", *(folder / kind for kind in kinds), "--samples", samples)["models"]
     print("| Weights | ms | Over float32 | MB | L2 error |")
     for kind, report, timing in zip(kinds, reports, timings, strict=True):
-        check = tfgraft("verify", original, folder / kind, "--samples", samples, "--metric=l2", "--max-error=1")[
-            "check"
-        ]
+        # Only int4 in every layer is expected to miss the default budget.
+        budget = ["--metric=l2", f"--max-error={1 if kind == 'int4' else 0.05}"]
+        check = tfgraft("verify", original, folder / kind, "--samples", samples, *budget)["check"]
         print(
             f"| {kind} | {1e3 * timing['median_seconds']:.3g} | {timing['latency_ratio']:.2f}x "
             f"| {report['output']['bytes'] / 1e6:.0f} | {check['error']:.2g} |"

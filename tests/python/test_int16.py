@@ -106,7 +106,9 @@ def test_plain_compile_stays_float32_and_says_what_int16_would_give(cli, tmp_pat
     _, theirs = write_model(tmp_path, lambda x: dense(x, 256), [64, 384])
     flags = ["--outputs=y", "--format=savedmodel", "--for=standalone"]
     done = cli.attempt("compile", theirs, "-o", tmp_path / "out", *flags)
-    assert "With --precision int16: " in done.stdout, done.stderr
+    # Which of the two it says is a matter of timing.
+    hints = ["With --precision int16: up to ", "With --precision int16: smaller weights, but no more speed"]
+    assert any(hint in done.stdout for hint in hints), done.stderr
     assert "Layers:" not in done.stdout
 
 
