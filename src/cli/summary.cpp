@@ -178,7 +178,7 @@ class Summary {
          nothing_offloaded ? "; no backend made the model faster, so it is written without offload" : "");
     if (choice["busy"]) line("The machine is busy, so no other variant is chosen, and the figures are rough");
     if (!choice["speedup"].is_null()) line("Speed: {:.2f}x the original", choice["speedup"].get<double>());
-    if (choice.value("int16_speedup", INFINITY) <= 1) {
+    if (choice.value("int16_speedup", INFINITY) < 1.005) {
       line("With --precision int16: smaller weights, but no more speed");
     } else if (choice.contains("int16_speedup")) {
       line("With --precision int16: up to {:.2f}x the engine's speed, within an L2 error of 0.001",

@@ -4,6 +4,11 @@
 
 namespace tfgraft::native {
 
+void refuse_index(int64_t index, int64_t length) {
+  throw std::invalid_argument("Gather: index " + std::to_string(index) + " is not in [0, " + std::to_string(length) +
+                              ")");
+}
+
 int64_t count_of(const Sizes& sizes) {
   constexpr int64_t kMostElements = int64_t{1} << 40;
   int64_t nonzero = 1;

@@ -8,11 +8,10 @@
 
 namespace tfgraft::native {
 
+[[noreturn]] void refuse_index(int64_t index, int64_t length);
 /// For a lookup in a table of this length.
 inline void require_index(int64_t index, int64_t length) {
-  if (index < 0 || index >= length)
-    throw std::invalid_argument("Gather: index " + std::to_string(index) + " is not in [0, " + std::to_string(length) +
-                                ")");
+  if (index < 0 || index >= length) refuse_index(index, length);
 }
 
 /// No size, stride or padding is larger, so sums and products of a few of them cannot overflow.

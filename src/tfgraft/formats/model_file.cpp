@@ -171,14 +171,13 @@ bool have_equal_bytes(const fs::path& first, const fs::path& second) {
   return std::equal(std::istreambuf_iterator(one), {}, std::istreambuf_iterator(other), {});
 }
 
-bool lists_asset(const fs::path& folder, const fs::path& name) {
-  try {
-    const Model model = read_saved_model(folder, {.warn = [](const std::string&) {}});
-    return std::ranges::any_of(model.package->assets,
-                               [&](const Asset& asset) { return fs::path("assets") / asset.file == name; });
-  } catch (const BadInput&) {
-    return false;
-  }
+std::set<fs::path> assets_listed_in(const fs::path& folder) try {
+  std::set<fs::path> names;
+  const Model model = read_saved_model(folder, {.warn = [](const std::string&) {}});
+  for (const Asset& asset : model.package->assets) names.insert(fs::path("assets") / asset.file);
+  return names;
+} catch (const BadInput&) {
+  return {};
 }
 
 }  // namespace
@@ -188,7 +187,7 @@ bool is_keras_file(const fs::path& path) {
   return (extension == ".keras" || extension == ".h5" || extension == ".hdf5") && fs::is_regular_file(path);
 }
 
-bool is_part_of_saved_model(const fs::path& folder, const fs::path& name, const fs::path& source) {
+bool SavedModelParts::operator()(const fs::path& name) {
   constexpr std::array kParts{"saved_model.pb",
                               "saved_model.pbtxt",
                               "fingerprint.pb",
@@ -202,7 +201,9 @@ bool is_part_of_saved_model(const fs::path& folder, const fs::path& name, const 
     return true;
   if (std::ranges::count(kAssetFolders, name.begin()->string()) == 0) return false;
   if (!source.empty() && have_equal_bytes(folder / name, whole_model(source) / name)) return true;
-  return name == kWarmUpFile ? has_our_warm_up_requests(folder) : lists_asset(folder, name);
+  if (name == kWarmUpFile) return has_our_warm_up_requests(folder);
+  if (!listed_assets) listed_assets = assets_listed_in(folder);
+  return listed_assets->contains(name);
 }
 
 Model read_model(const fs::path& path, const ReadOptions& options) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <set>
 
 #include "tfgraft/formats/graph_def.h"
 
@@ -19,8 +21,14 @@ std::vector<std::filesystem::path> files_of_model(const std::filesystem::path& p
 
 /// Whether a file in a SavedModel's folder belongs to that model, and so goes with it when it is replaced by one made
 /// from `source`. Anything else was put there by the user.
-bool is_part_of_saved_model(const std::filesystem::path& folder, const std::filesystem::path& name,
-                            const std::filesystem::path& source);
+struct SavedModelParts {
+  bool operator()(const std::filesystem::path& name);
+
+  std::filesystem::path folder;
+  std::filesystem::path source;
+  /// Read at the first file that needs them, since that reads the whole model.
+  std::optional<std::set<std::filesystem::path>> listed_assets;
+};
 
 /// Writes a SavedModel folder if the model has a package; else a GraphDef, as text or binary by the suffix.
 void write_model(const Model& model, const std::filesystem::path& path);

@@ -47,14 +47,18 @@ Report describe_tuning(const TuningResult& result, TuningOptions::Goal goal) {
 
 }  // namespace
 
-Chooser::Chooser(const ChooserOptions& options, NarrowingScope scope, Checker* checker, const Console& console)
-    : options_(options), scope_(scope), checker_(checker), console_(console), tuning_budget_(options.tuning.budget) {
+Chooser::Chooser(const ChooserOptions& options, const RecordedPlan* plan, NarrowingScope scope, Checker* checker,
+                 const Console& console)
+    : options_(options),
+      scope_(scope),
+      checker_(checker),
+      console_(console),
+      plan_(plan),
+      tuning_budget_(options.tuning.budget) {
   if (options.insists_on_gpu() && !backend_named(options.backend).runs_on_gpu)
     throw BadInput("--device cuda is for {}, so leave out --backend {}", backend_named(kAutomaticBackend).title,
                    options.backend);
-  if (!options.plan.empty() && !is_automatic())
-    throw BadInput("--plan names the backends, so leave out --backend {}", options.backend);
-  if (!options.plan.empty()) plan_.emplace(options.plan, all_backends());
+  if (plan && !is_automatic()) throw BadInput("--plan names the backends, so leave out --backend {}", options.backend);
   if (!is_automatic()) backend(backend_named(options.backend));
 }
 
@@ -221,7 +225,7 @@ Selection Chooser::choose_by_timing(const Model& model, const Model* plain, cons
 
 Selection Chooser::with_narrow_layers(const Model& model, const Selection& clusters, const SelectionJudge& judge) {
   if (scope_ != NarrowingScope::Layers) return clusters;
-  const LayerTypeChooser::Means means{checker_, trials_ ? &*trials_ : nullptr, plan_ ? &*plan_ : nullptr};
+  const LayerTypeChooser::Means means{checker_, trials_ ? &*trials_ : nullptr, plan_};
   const LayerTypeChooser& layers = layers_.emplace(options_.narrowing, model, clusters, means, judge, console_);
   if (checker_ && layers.repeats_checked_plan()) checker_->rely_on_earlier_check(plan_->sampled_entry_points());
   return layers.narrowed_clusters();

@@ -12,8 +12,9 @@ namespace tfgraft {
 /// Decides what is offloaded, and to what: as --backend or --plan says, by timing, or by rule.
 class Chooser {
  public:
-  /// Checks the backend's flags and the plan, before any work is done. `checker` may be null.
-  Chooser(const ChooserOptions& options, NarrowingScope scope, Checker* checker, const Console& console);
+  /// Checks the backend's flags, before any work is done. `plan` is what --plan names. It and `checker` may be null.
+  Chooser(const ChooserOptions& options, const RecordedPlan* plan, NarrowingScope scope, Checker* checker,
+          const Console& console);
 
   /// The model must outlive the chooser, unchanged. `plain` may be null; see TuningCandidates.
   Selection choose(const Model& model, const Model* plain, const SelectionJudge& judge);
@@ -74,7 +75,7 @@ class Chooser {
   Checker* checker_;
   const Console& console_;
   ScratchFolder scratch_;
-  std::optional<RecordedPlan> plan_;
+  const RecordedPlan* plan_;
   /// For a backend that needs TensorFlow, when there is no checker to borrow it from.
   std::optional<TensorFlow> own_tensorflow_;
   std::optional<Trials> trials_;

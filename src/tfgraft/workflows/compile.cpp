@@ -148,7 +148,7 @@ class Compilation {
         scope_(narrowing_scope(options, plan_)),
         output_(optimize_.output, optimize_.source.path),
         checker_(compile_checker_for(options, plan_)),
-        chooser_(options, scope_, checker(), console),
+        chooser_(options, plan_ ? &*plan_ : nullptr, scope_, checker(), console),
         exact_(exact || chooser_.plans_exact_passes()),
         source_(load_source(output_.limit_interface(optimize_.source), console)),
         report_{

@@ -52,9 +52,7 @@ bool looks_like_graph_def(const fs::path& path) {
 
 Output::Output(const OutputOptions& options, const fs::path& source)
     : options_(checked_output(options, source)),
-      staged_(options.path, options.force, [folder = options.path, source](const fs::path& name) {
-        return is_part_of_saved_model(folder, name, source);
-      }) {}
+      staged_(options.path, options.force, SavedModelParts{options.path, source}) {}
 
 SourceOptions Output::limit_interface(SourceOptions source) const {
   if (!is_saved_model()) source.interface.no_methods_because = "a GraphDef has no methods";

@@ -88,7 +88,7 @@ void prepare_dense_layers(Model& model, const BackendEntry& backend) {
 /// A cluster never spans devices, so each stays on the task of its nodes.
 Report offload_dense_layers(Model& model, const BackendEntry& backend, Checker* checker, const Console& console) {
   const ChooserOptions options{.backend = std::string(backend.name)};
-  Chooser chooser(options, NarrowingScope::Nothing, checker, console);
+  Chooser chooser(options, nullptr, NarrowingScope::Nothing, checker, console);
   const Selection clusters = chooser.choose(model, nullptr, {});
   Report report = chooser.describe(clusters);
   model = build_model(model, clusters);

@@ -17,9 +17,7 @@ struct Lookup {
 /// Calls `copy(first slice of a table, some indices into it, first slice of the result)` until all are copied.
 template <class Index>
 void look_up(const Lookup& lookup, const Index* indices, Workers threads, const auto& copy) {
-  const auto is_outside = [&](int64_t index) { return index < 0 || index >= lookup.length; };
-  if (const Index* bad = std::find_if(indices, indices + lookup.indices, is_outside); bad != indices + lookup.indices)
-    require_index(*bad, lookup.length);
+  for (const int64_t index : std::span(indices, lookup.indices)) require_index(index, lookup.length);
   parallel_ranges(threads, lookup.outer * lookup.indices, std::max<int64_t>(lookup.slice_bytes, 16),
                   [&](int64_t begin, int64_t end) {
                     for (int64_t done = begin; done < end;) {

@@ -143,8 +143,7 @@ HostKernel prepare_unplanned_search(const HostNode& node) {
   };
 }
 
-template <int Start, auto Combine>
-HostKernel prepare_float64_scan(const HostNode& node) {
+HostKernel prepare_float64_cumsum(const HostNode& node) {
   require_float64(node);
   return [is_exclusive = node.attributes.flag("exclusive"),
           is_reversed = node.attributes.flag("reverse")](HostCall& call) {
@@ -159,11 +158,11 @@ HostKernel prepare_float64_scan(const HostNode& node) {
     const int64_t step = is_reversed ? -lines.inner : lines.inner;
     lines.for_each_block(call.threads, [&](int64_t block) {
       int64_t row = ((block * lines.length) + (is_reversed ? lines.length - 1 : 0)) * lines.inner;
-      for (int64_t at = row; at < row + lines.inner; ++at) out[at] = is_exclusive ? Start : in[at];
+      for (int64_t at = row; at < row + lines.inner; ++at) out[at] = is_exclusive ? 0 : in[at];
       for (int64_t i = 1; i < lines.length; ++i) {
         row += step;
         for (int64_t at = row; at < row + lines.inner; ++at)
-          out[at] = Combine(out[at - step], in[is_exclusive ? at - step : at]);
+          out[at] = out[at - step] + in[is_exclusive ? at - step : at];
       }
     });
     return HostTensors{result};
@@ -205,7 +204,7 @@ std::vector<HostOp> unplanned_reduction_ops() {
           {"Min", prepare_unplanned_extreme<false>},
           {"ArgMax", prepare_unplanned_search<1>},
           {"ArgMin", prepare_unplanned_search<-1>},
-          {"Cumsum", prepare_float64_scan<0, std::plus<>{}>},
+          {"Cumsum", prepare_float64_cumsum},
           {"Softmax", for_float64<softmax_of_doubles<false>>},
           {"LogSoftmax", for_float64<softmax_of_doubles<true>>}};
 }

@@ -92,8 +92,9 @@ Report LayerTypeChooser::explain_why_nothing_is_narrow() const {
     if (!model_.layers()[i].lacks_samples) weights[reason_for(i)] += model_.layers()[i].weights;
   }
   if (weights.empty()) return {{"reason", "no layer of an entry point with samples runs on the native engine"}};
-  const auto commonest = std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; });
-  Report explanation{{"reason", fmt::format("the commonest reason for a layer is that {}", commonest->first)}};
+  const auto heaviest = std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; });
+  Report explanation{
+      {"reason", fmt::format("the reason for the largest share of the weights is that {}", heaviest->first)}};
   if (!has_searched_ || result_.variants.empty() || std::ranges::any_of(result_.variants, &TriedVariant::is_kept))
     return explanation;
   const TriedVariant& closest = *std::ranges::min_element(result_.variants, {}, &TriedVariant::error);

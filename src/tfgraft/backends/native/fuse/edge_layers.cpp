@@ -97,8 +97,8 @@ void multiply_nodes_before_edges(StepId id, Draft& draft) {
   const ValueId x = dense->layer.x;
   const ValueIds parts = parts_of(x, id, draft);
   const auto is_along_edges = [&](ValueId part) {
-    const step::Gather* gather = node_lookup_behind(part, draft);
-    return gather && names_segments(gather->indices, draft);
+    const step::Gather* gather = row_lookup_behind(part, draft);
+    return gather && names_segments(gather->indices, draft) && node_lookup_behind(part, draft);
   };
   int64_t depth = 0;
   for (const ValueId part : parts) {
