@@ -22,7 +22,7 @@ import numpy as np
 
 from gpu import entrant
 from gpu.entrant import CONTENDERS, OURS, Heat
-from gpu.networks import NETWORKS
+from gpu.networks import NETWORKS, RACED
 
 # The most relative L2 error of a right answer.
 BOUNDS = {"float32": 1e-4, "tf32": 1e-2, "float16": 2e-2, "bfloat16": 0.2}
@@ -108,7 +108,7 @@ def print_row(*cells: str) -> None:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench-gpu", description=__doc__)
     parser.add_argument("--kit", type=Path, required=True, help="the folder that ./run gpu-kit wrote")
-    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--networks", nargs="+", choices=RACED, default=list(NETWORKS))
     parser.add_argument("--precisions", nargs="+", choices=BOUNDS, default=["float32", "float16"])
     parser.add_argument("--peers", nargs="*", choices=CONTENDERS[1:], default=CONTENDERS[1:])
     parser.add_argument("--seconds", type=float, default=0.3, help="of each timing")

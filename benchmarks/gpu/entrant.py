@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpu.networks import NETWORKS, Network
+from gpu.networks import RACED, Network
 from gpu.ours import CompiledNetwork
 
 Call = Callable[[Sequence[Any]], Any]
@@ -28,10 +28,10 @@ class Heat:
     is_rehearsal: bool
 
     def network(self) -> Network:
-        return NETWORKS[self.name][0](SHRINK_OF_REHEARSAL if self.is_rehearsal else 1)
+        return RACED[self.name][0](SHRINK_OF_REHEARSAL if self.is_rehearsal else 1)
 
     def batches(self) -> tuple[int, int]:
-        return 1, 2 if self.is_rehearsal else NETWORKS[self.name][1]
+        return 1, 2 if self.is_rehearsal else RACED[self.name][1]
 
 
 class Timing(NamedTuple):

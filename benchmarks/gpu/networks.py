@@ -312,6 +312,23 @@ def mlp(shrink: int) -> Network:
     return net
 
 
+def stack(sizes: tuple[int, ...], widths: tuple[int, ...], side: int) -> Callable[[int], Network]:
+    """Sixteen bare products, dense if `side` is 0, between a lookup and a mean so that little crosses the bus."""
+
+    def network(shrink: int) -> Network:
+        own_sizes = tuple(max(size // shrink, 1) for size in sizes)
+        net = Network(Input(own_sizes, 1000))
+        x = net.embed(0, widths[-1])
+        for width in widths * max(16 // len(widths) // shrink, 1):
+            kernel = net.weights(*[side] * 2 * bool(side), x.width, width, spread=x.width**-0.5 / max(side, 1))
+            bias = np.zeros(width, "float32")
+            x = net.add(Convolution(kernel, bias, 1, False) if side else Dense(kernel, bias), x, width=width)
+        net.add(Mean(tuple(range(1, len(sizes) + 1))), x)
+        return net
+
+    return network
+
+
 # Each network, with its large batch.
 NETWORKS: dict[str, tuple[Callable[[int], Network], int]] = {
     "resnet50": (resnet50, 64),
@@ -323,3 +340,12 @@ NETWORKS: dict[str, tuple[Callable[[int], Network], int]] = {
     "vit": (vit, 64),
     "mlp": (mlp, 4096),
 }
+# With these, PyTorch's row is the time of cuBLASLt or cuDNN.
+STACKS: dict[str, tuple[Callable[[int], Network], int]] = {
+    "dense_384_1536": (stack((128,), (1536, 384), 0), 64),
+    "dense_2048": (stack((128,), (2048,), 0), 64),
+    "conv3_64": (stack((56, 56), (64,), 3), 64),
+    "conv3_256": (stack((14, 14), (256,), 3), 64),
+    "conv1_128_512": (stack((28, 28), (512, 128), 1), 64),
+}
+RACED = NETWORKS | STACKS

@@ -25,6 +25,10 @@ class Tensor(ctypes.Structure):
     )
 
 
+def address_of(array: NDArray[Any]) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))
+
+
 class CompiledNetwork:
     def __init__(self, kit: Path, network: Network, precision: str, device: str) -> None:
         self.library = ctypes.CDLL(str(kit / "lib/libtfgraft_runtime.so.1"))
@@ -42,7 +46,15 @@ class CompiledNetwork:
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env={"LD_LIBRARY_PATH": str(kit / "lib")})
             self.check(self.library.tfgraft_open(bytes(compiled), None, ctypes.byref(model)))
         self.signature = self.library.tfgraft_signature_at(model, count(0))
-        self.row_sizes = self.find_row_sizes(network.draw_inputs(1, 0))
+        example = network.draw_inputs(1, 0)
+        # A call changes only their rows and addresses, since making them anew takes longer than a small network does.
+        self.inputs = (Tensor * len(example))(*[Tensor(DTYPE_NUMBERS[x.dtype], x.ndim, x.shape) for x in example])
+        self.input_fields = [(tensor, tensor.sizes) for tensor in self.inputs]
+        self.outputs = (Tensor * 1)()
+        self.output = self.outputs[0]
+        self.run(example)
+        self.library.tfgraft_free(ctypes.c_void_p(self.output.data))
+        self.row_sizes = list(self.output.sizes[1 : self.output.rank])
 
     def check(self, code: int) -> None:
         if code != 0:
@@ -52,18 +64,13 @@ class CompiledNetwork:
         if obstacle := self.library.tfgraft_gpu_obstacle():
             raise RuntimeError(f"it ran on the CPU: {obstacle.decode()}")
 
-    def run(self, inputs: Sequence[NDArray[Any]], output: Tensor) -> None:
-        described = [Tensor(DTYPE_NUMBERS[x.dtype], x.ndim, x.shape, x.ctypes.data) for x in inputs]
-        tensors = (Tensor * len(inputs))(*described)
-        self.check(self.library.tfgraft_run(self.signature, tensors, len(inputs), ctypes.byref(output), 1, 0))
-
-    def find_row_sizes(self, inputs: Sequence[NDArray[Any]]) -> list[int]:
-        output = Tensor()
-        self.run(inputs, output)
-        self.library.tfgraft_free(ctypes.c_void_p(output.data))
-        return list(output.sizes[1 : output.rank])
+    def run(self, inputs: Sequence[NDArray[Any]]) -> None:
+        for (tensor, sizes), x in zip(self.input_fields, inputs, strict=True):
+            tensor.data, sizes[0] = address_of(x), len(x)
+        self.check(self.library.tfgraft_run(self.signature, self.inputs, len(inputs), self.outputs, 1, 0))
 
     def __call__(self, inputs: Sequence[NDArray[Any]]) -> NDArray[np.float32]:
-        answer = np.empty((len(inputs[0]), *self.row_sizes), "float32")
-        self.run(inputs, Tensor(data=answer.ctypes.data, bytes=answer.nbytes))
+        answer = np.empty((len(inputs[0]), *self.row_sizes), np.float32)
+        self.output.data, self.output.bytes = address_of(answer), answer.nbytes
+        self.run(inputs)
         return answer

@@ -43,6 +43,8 @@ def function_of(layer: Layer, device: str, dtype: Any) -> Callable[..., Any]:
         case networks.Convolution(kernel, bias, stride, is_depthwise):
             channels_last, offsets = held(kernel.transpose(3, 0, 1, 2), bias)
             taps, margin, groups = channels_last.permute(0, 3, 1, 2), layer.margin, len(bias) if is_depthwise else 1
+            # PyTorch adds a bias in a kernel of its own.
+            offsets = offsets if bias.any() else None
             return on_images(lambda x: functional.conv2d(x, taps, offsets, stride, margin, groups=groups))
         case networks.Dense(kernel, bias):
             weights = held(kernel.T, bias)

@@ -62,13 +62,34 @@ int64_t ClusterRunner::chunk_rows_for(std::span<const Buffer> inputs, int64_t ro
          static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::min(factor, static_cast<double>(rows)))));
 }
 
+/// A GPU is quickest on a whole batch. But if the inputs take long to reach it, it had better start on the first rows
+/// while the others travel.
+int64_t ClusterRunner::chunks_for_gpu(std::span<const Buffer> inputs, int64_t rows) const {
+  constexpr int64_t kMostChunks = 4;
+  constexpr int64_t kLeastBytesOfChunk = int64_t{6} << 20;
+  const Batching& batching = splitter_.batching();
+  if (batching.threads == 1 || !splitter_.cuts_in_place()) return 1;
+  int64_t bytes_to_send = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const int64_t bytes = element_count(inputs[i].sizes) * static_cast<int64_t>(program_->inputs()[i].width);
+    // Each chunk would send the whole of an input that has no rows.
+    const int64_t gain = batching.input_axes[i] == 0 ? bytes : -kMostChunks * bytes;
+    if (std::abs(gain) >= kLeastBytesOfChunk / kMostChunks && !program_->is_on_gpu(inputs[i])) bytes_to_send += gain;
+  }
+  return std::min({bytes_to_send / kLeastBytesOfChunk, kMostChunks, rows});
+}
+
 void ClusterRunner::run(std::span<const Buffer> inputs, const Allocate& allocate, native::CallScope& /*scope*/) {
   check_sizes(program_->inputs(), inputs);
   const native::ScopedCaller caller;
-  if (const int64_t rows = splitter_.rows_of(inputs).value_or(0); rows > 0 && !program_->runs_on_gpu()) {
+  const auto find = [this](std::span<const Buffer> chunk, Mode mode) { return executable_for(chunk, mode); };
+  const int64_t rows = splitter_.rows_of(inputs).value_or(0);
+  if (rows > 0 && program_->runs_on_gpu()) {
+    if (const int64_t chunks = chunks_for_gpu(inputs, rows); chunks > 1)
+      return splitter_.run_overlapped(inputs, chunks, find, allocate);
+  } else if (rows > 0) {
     const std::vector<RowRange> ranges = splitter_.cut(rows, chunk_rows_for(inputs, rows));
     if (!is_one_unpadded_chunk(ranges)) {
-      const auto find = [this](std::span<const Buffer> chunk, Mode mode) { return executable_for(chunk, mode); };
       splitter_.run(inputs, ranges, find, allocate);
       return;
     }

@@ -21,6 +21,7 @@ class ClusterRunner : public Runner {
  private:
   std::shared_ptr<Executable> executable_for(std::span<const Buffer> inputs, Mode mode);
   std::shared_ptr<Executable> executable_for_whole(std::span<const Buffer> inputs);
+  int64_t chunks_for_gpu(std::span<const Buffer> inputs, int64_t rows) const;
   int64_t chunk_rows_for(std::span<const Buffer> inputs, int64_t rows);
 
   std::unique_ptr<Program> program_;

@@ -82,8 +82,9 @@ class Program {
   virtual const std::vector<TensorSpec>& outputs() const = 0;
   /// The inputs whose values decide sizes inside the program. Each of their values gets an executable of its own.
   virtual std::span<const size_t> size_inputs() const { return {}; }
-  /// A GPU takes each batch whole, and its tensors may lie in the GPU's memory.
+  /// Its tensors may then lie in the GPU's memory.
   virtual bool runs_on_gpu() const { return false; }
+  virtual bool is_on_gpu(const Buffer& /*tensor*/) const { return false; }
 
   /// The result may refer to the program. Throws std::invalid_argument if the sizes do not fit the program.
   virtual std::shared_ptr<Executable> compile(const Specialization& specialization, int threads) const = 0;

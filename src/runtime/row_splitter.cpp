@@ -76,6 +76,20 @@ class SplitRun {
     }
   }
 
+  /// Each range is one chunk.
+  void run_overlapped(const std::vector<RowRange>& ranges, const FindExecutable& find) {
+    std::vector<std::shared_ptr<Executable>> executables;
+    std::deque<Chunk> chunks;
+    for (const RowRange& range : ranges) {
+      Chunk& chunk = chunks.emplace_back(range, 0);
+      bind(chunk, *executables.emplace_back(find(inputs_of(chunk), Mode::Latency)));
+    }
+    for (size_t i = 1; i < chunks.size(); ++i) chunks[i].call->start();
+    chunks.front().call->run();
+    for (size_t i = 1; i < chunks.size(); ++i) chunks[i].call->wait();
+    for (const Chunk& chunk : chunks) gather(chunk);
+  }
+
  private:
   bool runs_side_by_side(const RowRange& range) const {
     return !batching_.one_core && batching_.threads > 1 && chunks_in(range) >= batching_.threads;
@@ -234,6 +248,24 @@ bool RowSplitter::run(std::span<const Buffer> inputs, const std::vector<RowRange
   }
   for (size_t i = 0; i < ranges.size(); ++i) request.run(ranges[i], *executables[i]);
   return true;
+}
+
+bool RowSplitter::cuts_in_place() const {
+  const auto is_first_or_none = [](int64_t axis) { return axis <= 0; };
+  return std::ranges::all_of(batching_.input_axes, is_first_or_none) &&
+         std::ranges::all_of(batching_.output_axes, is_first_or_none);
+}
+
+void RowSplitter::run_overlapped(std::span<const Buffer> inputs, int64_t chunks, const FindExecutable& find,
+                                 const Allocate& allocate) const {
+  const int64_t rows = rows_of(inputs).value();
+  std::vector<RowRange> ranges;
+  for (int64_t i = 0; i < chunks; ++i) {
+    const int64_t begin = rows * i / chunks;
+    const int64_t end = rows * (i + 1) / chunks;
+    ranges.push_back({begin, end, end - begin});
+  }
+  SplitRun(program_, batching_, inputs, rows, allocate).run_overlapped(ranges, find);
 }
 
 }  // namespace tfgraft::runtime

@@ -53,6 +53,12 @@ class RowSplitter {
   /// False, with nothing written, if a chunk has no executable.
   bool run(std::span<const Buffer> inputs, const std::vector<RowRange>& ranges, const FindExecutable& find,
            const Allocate& allocate) const;
+  /// Whether every chunk of a request is contiguous, so that the splitter never touches a tensor's memory.
+  bool cuts_in_place() const;
+  /// Starts so many nearly equal chunks at once, each free to use all threads. It takes a program that cuts in place,
+  /// and at least as many rows as chunks.
+  void run_overlapped(std::span<const Buffer> inputs, int64_t chunks, const FindExecutable& find,
+                      const Allocate& allocate) const;
 
  private:
   const Program& program_;

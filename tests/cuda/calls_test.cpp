@@ -289,7 +289,8 @@ TEST_F(EmulatedCalls, SiblingLayersTakeOneKernelAndEachHasItsTime) {
   start_profile();
   const Tensors answer = engines.gpu.answer(request);
   EXPECT_EQ(std::ranges::count_if(finish_profile(), &StepTotal::is_on_gpu), 3);
-  EXPECT_EQ(counts().kernels_run - before, 1);
+  // The other one fetches the input.
+  EXPECT_EQ(counts().kernels_run - before, 2);
   EXPECT_TRUE(are_near(answer, engines.cpu.answer(request), kFloat32Tolerance));
 }
 

@@ -9,6 +9,7 @@
 #include "all_operations.h"
 #include "engine/cuda/driver/kernel_compiler.h"
 #include "engine/cuda/error.h"
+#include "engine/cuda/kernels/product_arguments.h"
 #include "engine/cuda/launching/builder.h"
 #include "engine/cuda/launching/formula_source.h"
 #include "setting.h"
@@ -26,30 +27,35 @@ std::vector<Kernel> kernels_for(int capability) {
                      {Operation::Sub, Type::Float32, {0, 1}},
                      {Operation::Softmax, Type::Float32, {2}},
                      {Operation::LogSoftmax, Type::Float32, {3}}};
-  const std::string activation = source_of({{Operation::Tanh, Type::Float32, {0}}}, {Type::Float32});
-  std::vector<Kernel> kernels{{"movement.cuh", "CopyKernel"},
-                              {"movement.cuh", "GatherKernel"},
-                              {"movement.cuh", "IotaKernel"},
-                              {"movement.cuh", "ScatterKernel"},
-                              {"movement.cuh", "ReverseStepsKernel"},
-                              {"formula.cuh", "RowsKernel<Formula>", source_of(rows, {Type::Float32})},
-                              {"reductions.cuh", "ReduceKernel<op::Min<Byte>>"},
-                              {"reductions.cuh", "ReduceKernel<op::Prod<Int64>>"},
-                              {"reductions.cuh", "FindExtremeKernel<Int64, true>"},
-                              {"reductions.cuh", "ScanKernel<float>"},
-                              {"bags.cuh", "BagsKernel"},
-                              {"segments.cuh", "SegmentsKernel<SegmentMax>"},
-                              {"images.cuh", "DepthwiseKernel<Formula>", activation},
-                              {"images.cuh", "PoolKernel<PooledMax>"},
-                              {"images.cuh", "ResizeKernel"},
-                              {"product.cuh", "JoinSplitsKernel<Formula>", activation},
-                              {"recurrence.cuh", "RecurrenceKernel<Lstm, 4>"},
-                              {"recurrence.cuh", "RecurrenceKernel<Gru, 1>"},
-                              {"recurrence.cuh", "RecurrenceKernel<GruResetAfter, 1>"},
-                              {"recurrence.cuh", "RecurrenceKernel<BlockLstm, 1>"}};
+  const std::string activation = source_of_activation({{Operation::Tanh, Type::Float32, {0}}});
+  std::vector<Kernel> kernels{
+      {"movement.cuh", "CopyKernel"},
+      {"movement.cuh", "GatherKernel"},
+      {"movement.cuh", "IotaKernel"},
+      {"movement.cuh", "ScatterKernel"},
+      {"movement.cuh", "ReverseStepsKernel"},
+      {"formula.cuh", "RowsKernel<Formula>", source_of(rows, {{{Type::Float32}}, Type::Float32, kVectorFloats})},
+      {"reductions.cuh", "ReduceKernel<op::Min<Byte>, Byte>"},
+      {"reductions.cuh", "ReduceKernel<op::Prod<Int64>, Int64>"},
+      {"reductions.cuh", "FindExtremeKernel<Int64, true>"},
+      {"reductions.cuh", "ScanKernel<float>"},
+      {"bags.cuh", "BagsKernel"},
+      {"segments.cuh", "SegmentsKernel<SegmentMax>"},
+      {"images.cuh", "DepthwiseKernel<float, float, Formula>", activation},
+      {"images.cuh", "PoolKernel<float, float, PooledMax>"},
+      {"images.cuh", "ResizeKernel<float, float>"},
+      {"patches.cuh", "PatchKernel<3, 1, 2, float, float, DepthwisePatch<3, Formula>>", activation},
+      {"patches.cuh", "PatchKernel<3, 2, 1, float, float, MaxPoolPatch>"},
+      {"product.cuh", "JoinSplitsKernel<Formula>", activation},
+      {"recurrence.cuh", "RecurrenceKernel<Lstm, 4, 4, 4, 1>"},
+      {"recurrence.cuh", "RecurrenceKernel<Gru, 32, 2, 1, 1>"},
+      {"recurrence.cuh", "RecurrenceKernel<GruResetAfter, 2, 8, 2, 1>"},
+      {"recurrence.cuh", "RecurrenceKernel<BlockLstm, 16, 1, 1, 1>"}};
   for (const AllOperations& all : formulas_of_all_operations()) {
+    FormulaStorage storage{.result = all.result};
+    for (const Type type : all.input_types()) storage.inputs.push_back({type});
     if (setting.has_real_sizes || (all.operand == all.result && all.operand != Type::Int32))
-      kernels.push_back({"formula.cuh", "ElementwiseKernel<Formula>", source_of(all.formula, all.input_types())});
+      kernels.push_back({"formula.cuh", "ElementwiseKernel<Formula>", source_of(all.formula, storage)});
   }
   using Names = std::vector<std::string>;
   const Names multipliers =
@@ -59,7 +65,21 @@ std::vector<Kernel> kernels_for(int capability) {
     for (size_t tile = has_every_form ? 0 : std::size(kProductTiles) - 1; tile < std::size(kProductTiles); ++tile)
       kernels.push_back(
           {"product.cuh", "ProductKernel<" + multiplier + ", " + std::to_string(tile) + ", NoActivation>"});
-    if (multiplier == multipliers.front()) kernels.push_back({"attention.cuh", "AttentionKernel<" + multiplier + '>'});
+    kernels.push_back(
+        {"few_rows.cuh", class_of("FewRowsKernel", {multiplier, "float", "float", "float", "true", "NoActivation"})});
+    if (multiplier == multipliers.front())
+      kernels.push_back({"attention.cuh", class_of("AttentionKernel", {multiplier, "float", "16", "16", "false"})});
+    if (capability == kHopper)
+      kernels.push_back({"layer.cuh", class_of("LayerKernel", {"TileOf<64, 32, 1, 1>", multiplier, "float", "float",
+                                                               "false", "NoActivation"})});
+  }
+  if (capability >= kHopper) kernels.push_back({"recurrence.cuh", "RecurrenceKernel<Lstm, 8, 4, 1, 4>"});
+  if (capability == kHopper) {
+    kernels.push_back({"unfold.cuh", "UnfoldKernel<float, StoredBFloat16>"});
+    kernels.push_back({"attention.cuh", "AttentionKernel<Float16, StoredFloat16, 32, 32, true>"});
+    kernels.push_back({"layer.cuh",
+                       "LayerKernel<TileOf<128, 128, 1, 2>, Float16, StoredFloat16, StoredFloat16, true, Formula>",
+                       activation});
   }
   return kernels;
 }

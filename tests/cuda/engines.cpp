@@ -45,7 +45,8 @@ class CountingCpu : public Device {
 
 cuda::GpuTraits traits_for(const GpuChoices& choices) {
   cuda::GpuTraits traits = cuda::Gpu::usable().traits();
-  if (choices.acts_as_turing) traits = {cuda::kTuring, traits.multiprocessors, 64 << 10};
+  if (choices.capability > 0 && choices.capability < traits.capability)
+    traits = {choices.capability, traits.multiprocessors, choices.capability == cuda::kTuring ? 64 << 10 : 99 << 10};
   if (choices.multiprocessors > 0) traits.multiprocessors = choices.multiprocessors;
   return traits;
 }
@@ -56,6 +57,13 @@ Program program_for(std::string_view text, const Tensors& request, const std::ve
   Program program = parse_program(text);
   for (size_t i = 0; i < request.size(); ++i) program.inputs.at(i).type = request[i].type;
   for (size_t i = 0; i < output_types.size(); ++i) program.outputs.at(i).type = output_types[i];
+  return program;
+}
+
+Program with_arithmetic(Program program, const Arithmetic& arithmetic) {
+  for (Step& step : program.steps) {
+    if (step.layer()) step.layer()->arithmetic = arithmetic;
+  }
   return program;
 }
 

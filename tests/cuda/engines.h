@@ -18,6 +18,9 @@ namespace tfgraft::native {
 /// floats.
 Program program_for(std::string_view text, const Tensors& request, const std::vector<Type>& output_types = {});
 
+/// With this arithmetic in each of its dense layers and convolutions.
+Program with_arithmetic(Program program, const Arithmetic& arithmetic);
+
 /// A program on one device.
 class Engine {
  public:
@@ -34,7 +37,8 @@ class Engine {
 struct GpuChoices {
   /// 0 keeps the GPU's own number. With one, even a small product takes a large tile; with many, it splits its depth.
   int64_t multiprocessors = 0;
-  bool acts_as_turing = false;
+  /// 0 keeps the GPU's own. With that of an older GPU, it takes the kernels that that one would.
+  int capability = 0;
 };
 
 /// The CUDA device, watched. A test that has not taken the reasons for its fallbacks fails, so that no test passes on

@@ -123,6 +123,21 @@ const LaunchCase kProductCases[] = {
       {f32({1, 3, 1, 4}), f32({1, 0, 1, 4}), f32({1, 0, 1, 2}), f32({1})}},
      {{f32({16, 128, 12, 64}), f32({16, 128, 12, 64}), f32({16, 128, 12, 64}), f32({16, 1, 128, 128})},
       {f32({4, 1, 8, 64}), f32({4, 2000, 8, 64}), f32({4, 2000, 8, 64}), f32({2000})}}},
+    // The first reads thirds of one tensor where they lie. The second is too deep for its keys to be staged.
+    {"AttentionOfThirdsAndOfDeepKeys",
+     R"(x = input(f32)
+        deep = input(f32)
+        last = int(-1)
+        heads = ints(1,-1,2,8)
+        a,b,c = Split(last,x)
+        q = Reshape(a,heads)
+        k = Reshape(b,heads)
+        v = Reshape(c,heads)
+        y = Attention(q,k,v) scale=1048576000 query_order=0,2,1,3 key_order=0,2,1,3 value_order=0,2,1,3 result_order=0,2,1,3
+        z = Attention(deep,deep,deep) scale=1008981770 query_order=0,1,2 key_order=0,1,2 value_order=0,1,2 result_order=0,1,2
+        output(y,z))",
+     {{f32({1, 1, 48}), f32({1, 3, 132})}, {f32({1, 170, 48}), f32({2, 35, 132})}},
+     {{f32({1, 3000, 48}), f32({2, 500, 132})}}},
     {"Convolutions",
      R"(x = input(f32)
         stem = random(3,3,3,8)
@@ -187,6 +202,20 @@ const LaunchCase kOtherCases[] = {
         output(a,b,most,mean))",
      {{f32({1, 1, 1, 6})}, {f32({2, 14, 9, 6})}, {f32({0, 3, 3, 6})}},
      {{f32({32, 112, 112, 6})}}},
+    {"Patches",
+     R"(x = input(f32)
+        small = random(3,3,8,1)
+        large = random(5,5,8,1)
+        bias = random(8)
+        margins = ints(0,0,1,2,0,1,0,0)
+        a = Convolution(x,small,bias) strides=1,1,1,1 padding=SAME depthwise=1 has_bias=1 formula=Relu6(0)
+        b = Convolution(x,large) strides=1,2,2,1 padding=SAME depthwise=1 formula=Sigmoid(0);Mul(0,1)
+        most = MaxPool(x) ksize=1,2,2,1 strides=1,2,2,1 padding=SAME
+        padded = Pad(x,margins)
+        with_zeros = MaxPool(padded) ksize=1,2,2,1 strides=1,2,2,1 padding=VALID
+        output(a,b,most,with_zeros))",
+     {{f32({1, 1, 1, 8})}, {f32({3, 27, 30, 8})}, {f32({0, 3, 3, 8})}},
+     {{f32({32, 111, 112, 8})}}},
     {"Resizes",
      R"(x = input(f32)
         larger = ints(11,14)
@@ -270,6 +299,7 @@ const LaunchCase kOtherCases[] = {
      {{f32({}), f32({}), f32({})},
       {f32({1030}), f32({1030}), f32({})},
       {f32({3, 1, 5, 1, 2}), f32({4, 1, 7, 1}), f32({2})},
+      {f32({70, 3, 12}), f32({12}), f32({70, 1, 1})},
       {f32({0, 3}), f32({3}), f32({1})}},
      {{f32({64, 56, 56, 64}), f32({64}), f32({64, 1, 1, 64})}}},
     {"FormulasAlongRows",
@@ -283,6 +313,8 @@ const LaunchCase kOtherCases[] = {
       {f32({2, 50, 5}), f32({50, 1})},
       {f32({9, 100}), f32({100})},
       {f32({5, 1100}), f32({5, 1})},
+      {f32({2, 4100}), f32({4100})},
+      {f32({2, 1027}), f32({1})},
       {f32({4, 0}), f32({1})}},
      {{f32({8192, 768}), f32({768})}, {f32({8, 50000}), f32({1})}}},
     {"Reductions",
@@ -391,6 +423,26 @@ const LaunchCase kOtherCases[] = {
         output(all,last))",
      {{f32({2, 5, 3}), f32({5, 131}), {{2, 5}, Type::Bool}}},
      {{f32({12, 64, 3}), f32({64, 131}), {{12, 64}, Type::Bool}}}},
+    {"LstmWithTooManyUnitsForACluster",
+     R"(x = input(f32)
+        h = input(f32)
+        w = random(1040,3)
+        recurrent = random(1040,260)
+        bias = random(1040)
+        all,last_h,last_c = TfGraftRecurrence(x,w,recurrent,bias,h,h) cell=lstm
+        output(all,last_h,last_c))",
+     {{f32({2, 1, 3}), f32({1, 260})}, {f32({2, 5, 3}), f32({5, 260})}},
+     {{f32({4, 64, 3}), f32({64, 260})}}},
+    {"LstmWithAHundredUnits",
+     R"(x = input(f32)
+        h = input(f32)
+        w = random(400,3)
+        recurrent = random(400,100)
+        bias = random(400)
+        all,last_h,last_c = TfGraftRecurrence(x,w,recurrent,bias,h,h) cell=lstm
+        output(all,last_h,last_c))",
+     {{f32({5, 1, 3}), f32({1, 100})}, {f32({4, 7, 3}), f32({7, 100})}},
+     {{f32({6, 300, 3}), f32({300, 100})}}},
     {"BlockLstms",
      R"(length = input(i32)
         x = input(f32)
@@ -428,11 +480,14 @@ class CudaLaunch : public ::testing::TestWithParam<LaunchCase> {};
 class CudaProduct : public CudaLaunch {};
 
 TEST_P(CudaLaunch, AgreesWithTheCpu) { expect_agreement_on_all_requests(GetParam(), {}); }
+TEST_P(CudaLaunch, AgreesOnASmallTuring) { expect_agreement_on_all_requests(GetParam(), {1, cuda::kTuring}); }
 TEST_P(CudaProduct, AgreesWithTheCpu) { expect_agreement_on_all_requests(GetParam(), {}); }
 TEST_P(CudaProduct, AgreesInLargeTiles) { expect_agreement_on_all_requests(GetParam(), {.multiprocessors = 1}); }
-TEST_P(CudaProduct, AgreesOnTuring) {
-  expect_agreement_on_all_requests(GetParam(), {.multiprocessors = 4, .acts_as_turing = true});
+TEST_P(CudaProduct, AgreesOnAmpere) {
+  for (const int64_t multiprocessors : {0, 1})
+    expect_agreement_on_all_requests(GetParam(), {multiprocessors, cuda::kAmpere});
 }
+TEST_P(CudaProduct, AgreesOnTuring) { expect_agreement_on_all_requests(GetParam(), {4, cuda::kTuring}); }
 
 constexpr auto kNameOfCase = [](const auto& each) { return each.param.name; };
 INSTANTIATE_TEST_SUITE_P(Each, CudaLaunch, ::testing::ValuesIn(kOtherCases), kNameOfCase);

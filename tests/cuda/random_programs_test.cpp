@@ -24,7 +24,10 @@ class RandomNetwork {
 
   const std::string& text() const { return text_; }
   Sizes draw_input_sizes() { return {pick(1, 2), pick(1, 9), pick(1, 9), images_.front().channels}; }
-  GpuChoices draw_gpu() { return {.multiprocessors = pick(0, 1), .acts_as_turing = pick(0, 3) == 0}; }
+  GpuChoices draw_gpu() {
+    constexpr int kCapabilities[] = {cuda::kTuring, cuda::kAmpere, 0, 0};
+    return {pick(0, 1), kCapabilities[pick(0, 3)]};
+  }
 
  private:
   struct Image {

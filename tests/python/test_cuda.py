@@ -19,6 +19,8 @@ import tfgraft
 
 pytestmark = pytest.mark.usefixtures("emulated_gpu")
 X = normal(5, 40)
+# One fetches X, and each layer has one.
+KERNELS = 3
 FALLBACK = "tfgraft: running on the CPU, not the GPU: "
 
 
@@ -77,30 +79,41 @@ def kernels_run_by(call):
 def test_one_file_runs_on_the_gpu_in_tensorflow_and_alone(for_gpu):
     assert devices_in(for_gpu) == {"cuda"}
     for loaded in (tf.saved_model.load(str(for_gpu)), tfgraft_runtime.load(for_gpu)):
-        assert kernels_run_by(loaded) == 2
+        assert kernels_run_by(loaded) == KERNELS
         before = emulator.counts().kernels_run
         assert_close(loaded.repeat(X), Layers().repeat(X))
-        # The body's stage has the layer and the counter. The condition stays on the host.
-        assert int(X.max()) <= emulator.counts().kernels_run - before <= 2 * int(X.max())
+        # The body's stage has a fetch, the layer and the counter. The condition stays on the host.
+        assert int(X.max()) <= emulator.counts().kernels_run - before <= 3 * int(X.max())
     assert tfgraft_runtime.gpu_obstacle() == ""
 
 
-def test_a_large_batch_is_not_cut_for_the_gpu(cli, graph):
+def test_batch_sizes_do_not_cut_a_batch_for_the_gpu(cli, graph):
     out = graph.with_name("out.pb")
     cli("compile", graph, "-o", out, "--device=cuda", "--no-verify", "--batch-size=2")
-    assert kernels_run_by(lambda x: run(out, "y:0", x=x)) == 2
+    assert kernels_run_by(lambda x: run(out, "y:0", x=x)) == KERNELS
+
+
+@pytest.mark.parametrize(("rows", "chunks"), [(2, 1), (9, 4)])
+def test_a_batch_that_takes_long_to_send_runs_in_chunks(cli, tmp_path, rows, chunks):
+    with graph_file(tmp_path / "in.pb"):
+        tf.identity(dense(v1.placeholder(tf.float32, [None, 1 << 20], "x")[:, :40], 32), "y")
+    cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--device=cuda", "--no-verify")
+    x, before = normal(rows, 1 << 20), emulator.counts().kernels_run
+    assert_close(run(tmp_path / "out.pb", "y:0", x=x), run(tmp_path / "in.pb", "y:0", x=x))
+    # A slice and a layer each.
+    assert emulator.counts().kernels_run - before == 2 * chunks
 
 
 def test_the_argument_overrides_the_environment_and_that_the_model(cli, for_gpu, graph, monkeypatch):
     monkeypatch.setenv("TFGRAFT_DEVICE", " CPU\r")
     assert kernels_run_by(tfgraft_runtime.load(for_gpu)) == 0
-    assert kernels_run_by(tfgraft_runtime.load(for_gpu, device="cuda")) == 2
+    assert kernels_run_by(tfgraft_runtime.load(for_gpu, device="cuda")) == KERNELS
     monkeypatch.setenv("TFGRAFT_DEVICE", "cuda")
     assert kernels_run_by(tfgraft_runtime.load(for_gpu, device="cpu")) == 0
     out = graph.with_name("out.pb")
     cli("compile", graph, "-o", out, "--device=cpu", "--no-verify")
     assert devices_in(out) == {""}
-    assert kernels_run_by(lambda x: run(out, "y:0", x=x)) == 2
+    assert kernels_run_by(lambda x: run(out, "y:0", x=x)) == KERNELS
     monkeypatch.setenv("TFGRAFT_DEVICE", "tpu")
     with pytest.raises(tfgraft_runtime.InvalidArgumentError, match="TFGRAFT_DEVICE is 'tpu'"):
         tfgraft_runtime.load(for_gpu)

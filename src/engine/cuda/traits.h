@@ -7,6 +7,7 @@ namespace tfgraft::native::cuda {
 /// Compute capabilities, as ten times the major number plus the minor one.
 constexpr int kTuring = 75;
 constexpr int kAmpere = 80;
+constexpr int kHopper = 90;
 
 /// What the choice of kernels depends on.
 struct GpuTraits {

@@ -1,6 +1,7 @@
 #include "runtime/native/program.h"
 
 #include "engine/cuda/device.h"
+#include "engine/cuda/memory.h"
 #include "engine/run/loaded_program.h"
 #include "engine/staged/staged_program.h"
 #include "engine/system/pool.h"
@@ -86,6 +87,7 @@ class OnePlanProgram : public runtime::Program {
   const std::vector<runtime::TensorSpec>& outputs() const override { return outputs_; }
 
   bool runs_on_gpu() const override { return device_ == DeviceKind::Cuda && has_usable_gpu(); }
+  bool is_on_gpu(const runtime::Buffer& tensor) const override { return lies_on_gpu(tensor.data); }
 
   std::shared_ptr<runtime::Executable> compile(const runtime::Specialization& specialization,
                                                int cores) const override {

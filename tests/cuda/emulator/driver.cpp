@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -22,6 +23,7 @@
 
 #include "controls.h"
 #include "engine/cuda/driver/api.h"
+#include "engine/cuda/traits.h"
 #include "failure.h"
 #include "grid.h"
 #include "guarded_memory.h"
@@ -34,13 +36,17 @@ using api::Status;
 
 constexpr Status kSuccess = 0;
 constexpr Status kOutOfMemory = 2;
-constexpr int kMostSharedBytes = 99 << 10;
 constexpr size_t kAllocationAlignment = 256;
 
 int64_t number_in_environment(const char* name, int64_t otherwise) {
   const char* text = std::getenv(name);
   return text ? std::stoll(text) : otherwise;
 }
+
+int capability() {
+  return static_cast<int>(number_in_environment("TFGRAFT_EMULATED_CAPABILITY", native::cuda::kHopper));
+}
+int most_shared_bytes() { return (capability() == native::cuda::kHopper ? 227 : 99) << 10; }
 
 struct Block : GuardedMemory {
   Block(size_t bytes, bool is_on_device) : GuardedMemory(bytes, kAllocationAlignment), is_on_device(is_on_device) {}
@@ -55,7 +61,15 @@ struct Function {
 
 using Work = std::function<void()>;
 using Stream = std::deque<Work>;
-using Graph = std::vector<Work>;
+
+struct Node {
+  const KernelEntry* entry;
+  GridShape shape;
+  std::vector<int64_t> arguments;
+  bool follows_the_last = false;
+};
+/// A node's handle is its address.
+using Graph = std::deque<Node>;
 using Event = std::chrono::steady_clock::time_point;
 
 thread_local int pushed_contexts = 0;
@@ -104,10 +118,10 @@ class Gpu {
     if (!block_at(to)) await(stream);
   }
 
-  Work kernel(const api::KernelNode& node) {
+  static Node node_of(const api::KernelNode& node) {
     const auto& function = *static_cast<const Function*>(node.function);
     const GridShape shape{static_cast<int>(node.grid[0]), static_cast<int>(node.block[0]),
-                          static_cast<int>(node.shared_bytes)};
+                          static_cast<int>(node.shared_bytes), 1};
     expect(node.grid[1] * node.grid[2] * node.block[1] * node.block[2] == 1, "only grids of one axis are emulated");
     expect(shape.blocks > 0 && shape.threads > 0 && shape.threads <= function.entry->most_threads,
            "a grid is empty or too large");
@@ -115,12 +129,17 @@ class Gpu {
     expect(function.entry->argument_bytes <= 4096, "a kernel has too many arguments");
     std::vector<int64_t> arguments((function.entry->argument_bytes + 7) / 8);
     std::memcpy(arguments.data(), node.arguments[0], function.entry->argument_bytes);
-    return [=, this, entry = function.entry] {
+    return {function.entry, shape, arguments};
+  }
+
+  Work kernel(const Node& node) {
+    expect(node.shape.cluster_blocks == 1 || capability() >= native::cuda::kHopper, "the GPU has no clusters");
+    return [node, this] {
       if (reached_.size() < blocks_.size()) {
         for (const auto& [address, block] : blocks_) reach(address, 0);
       }
       ++counts.kernels_run;
-      run_grid(*entry, shape, arguments.data());
+      run_grid(*node.entry, node.shape, node.arguments.data());
     };
   }
 
@@ -181,13 +200,18 @@ Status give(auto* result, auto value) {
 }
 
 int attribute_of_device(int attribute) {
-  const auto capability = static_cast<int>(number_in_environment("TFGRAFT_EMULATED_CAPABILITY", 80));
   const std::map<int, int> attributes{{api::kMultiprocessorCount, 8},
                                       {api::kUnifiedAddressing, 1},
-                                      {api::kCapabilityMajor, capability / 10},
-                                      {api::kCapabilityMinor, capability % 10},
-                                      {api::kMostSharedBytesOfBlock, kMostSharedBytes}};
+                                      {api::kCapabilityMajor, capability() / 10},
+                                      {api::kCapabilityMinor, capability() % 10},
+                                      {api::kMostSharedBytesOfBlock, most_shared_bytes()}};
   return attributes.at(attribute);
+}
+
+void set_cluster(Node& node, int attribute, const api::ClusterValue& value) {
+  expect(attribute == api::kClusterDimension && value.blocks[1] * value.blocks[2] == 1,
+         "only clusters of one axis are emulated");
+  node.shape.cluster_blocks = static_cast<int>(value.blocks[0]);
 }
 
 /// A "cubin" is the size of a shared library, and then that library. Its file stays open, so that its name is not
@@ -323,15 +347,17 @@ Status cuModuleGetFunction(void** function, void* module, const char* name) {
 }
 
 Status cuFuncSetAttribute(void* function, int attribute, int value) {
-  expect(attribute == api::kMostDynamicSharedBytes && value <= kMostSharedBytes, "a kernel asks for too much");
+  if (attribute == api::kPreferredSharedPercent) return kSuccess;
+  expect(attribute == api::kMostDynamicSharedBytes && value <= most_shared_bytes(), "a kernel asks for too much");
   return in_context([&] { static_cast<Function*>(function)->most_shared_bytes = value; });
 }
 
-Status cuLaunchKernel(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                      unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** arguments,
-                      void** /*extra*/) {
-  const api::KernelNode node{function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, arguments};
-  return in_context([&] { static_cast<Stream*>(stream)->push_back(gpu.kernel(node)); });
+Status cuLaunchKernelEx(const api::LaunchConfig* config, void* function, void** arguments, void** /*extra*/) {
+  const auto& [grid, block, shared_bytes, stream, attributes, attribute_count] = *config;
+  Node node =
+      Gpu::node_of({function, {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, shared_bytes, arguments});
+  if (attribute_count > 0) set_cluster(node, attributes->id, attributes->value);
+  return in_context([&] { static_cast<Stream*>(config->stream)->push_back(gpu.kernel(node)); });
 }
 
 Status cuGraphCreate(void** graph, unsigned /*flags*/) {
@@ -341,28 +367,41 @@ Status cuGraphCreate(void** graph, unsigned /*flags*/) {
   });
 }
 
-/// A node's handle is its place in the graph, from 1.
-Status cuGraphAddKernelNode_v2(uintptr_t* node, void* handle, const uintptr_t* before, size_t before_count,
+Status cuGraphAddKernelNode_v2(Node** node, void* handle, Node* const* before, size_t before_count,
                                const api::KernelNode* kernel) {
   Graph& graph = *static_cast<Graph*>(handle);
-  expect(graph.empty() ? before_count == 0 : before_count == 1 && *before == graph.size(),
-         "a node does not wait for the one before it");
   return in_context([&] {
-    graph.push_back(gpu.kernel(*kernel));
-    *node = graph.size();
+    const bool follows_the_last = before_count == 1 && *before == &graph.back();
+    *node = &graph.emplace_back(Gpu::node_of(*kernel));
+    (*node)->follows_the_last = follows_the_last;
   });
+}
+
+Status cuGraphAddDependencies_v2(void* handle, Node* const* from, Node* const* to, const api::EdgeData* /*data*/,
+                                 size_t count) {
+  Graph& graph = *static_cast<Graph*>(handle);
+  expect(capability() >= native::cuda::kHopper, "the GPU cannot start a kernel early");
+  return in_context(
+      [&] { (*to)->follows_the_last = count == 1 && *to == &graph.back() && *from == &graph.at(graph.size() - 2); });
+}
+
+Status cuGraphKernelNodeSetAttribute(Node* node, int attribute, const api::ClusterValue* value) {
+  return in_context([&] { set_cluster(*node, attribute, *value); });
 }
 
 Status cuGraphInstantiateWithFlags(void** instantiated, void* graph, unsigned long long /*flags*/) {
   return in_context([&] {
-    *instantiated = new Graph(*static_cast<Graph*>(graph));
+    const Graph& nodes = *static_cast<Graph*>(graph);
+    expect(nodes.empty() || std::ranges::count(nodes, false, &Node::follows_the_last) == 1,
+           "a node does not wait for the one before it");
+    *instantiated = new Graph(nodes);
     ++gpu.counts.graphs;
   });
 }
 
 Status cuGraphLaunch(void* graph, void* stream) {
   return in_context([&] {
-    for (const Work& kernel : *static_cast<Graph*>(graph)) static_cast<Stream*>(stream)->push_back(kernel);
+    for (const Node& node : *static_cast<Graph*>(graph)) static_cast<Stream*>(stream)->push_back(gpu.kernel(node));
     ++gpu.counts.graphs_run;
   });
 }

@@ -5,11 +5,13 @@
 namespace tfgraft::emulator {
 
 constexpr int kMostThreads = 1024;
+constexpr int kMostClusterBlocks = 8;
 
 struct GridShape {
   int blocks;
   int threads;
   int shared_bytes;
+  int cluster_blocks;
 };
 
 /// Runs a kernel on the calling thread. Only one may run at a time.

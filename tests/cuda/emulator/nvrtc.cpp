@@ -1,5 +1,5 @@
 // Stands in for NVRTC. It compiles a kernel to a shared library with the system's C++ compiler, and with the emulator's
-// ptx.cuh in place of the real one.
+// ptx.cuh and hopper.cuh in place of the real ones.
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -25,7 +25,7 @@ constexpr NvrtcStatus kCompiled = 0;
 constexpr NvrtcStatus kNotCompiled = 6;
 constexpr int kCapabilities[] = {75, 80, 86, 89, 90, 100, 120};
 
-/// ptx.cuh and machine.h of this folder.
+/// Those two and machine.h.
 const Files& own_files() {
   static const auto* const files = new Files{
 #include "emulator_files.inc"

@@ -6,12 +6,13 @@
 #define TFGRAFT_INLINE inline
 #define TFGRAFT_OUT_OF_LINE __attribute__((noinline))
 #define TFGRAFT_UNROLL
+#define TFGRAFT_KEEP_LOOP
 
 #define TFGRAFT_ENTRY(Kernel)                                                                            \
   extern "C" __attribute__((visibility("default"))) const tfgraft::emulator::KernelEntry tfgraft_kernel{ \
       [](const tfgraft::emulator::Machine& machine, const void* arguments) {                             \
         tfgraft::native::cuda::machine = &machine;                                                       \
-        Kernel::run(*static_cast<const Kernel::Arguments*>(arguments));                                  \
+        tfgraft::native::cuda::enter<Kernel>(*static_cast<const Kernel::Arguments*>(arguments));         \
       },                                                                                                 \
       sizeof(Kernel::Arguments), Kernel::kThreads};
 
@@ -23,7 +24,7 @@ float lgammaf(float), floorf(float), ceilf(float), rintf(float), roundf(float);
 float sinf(float), cosf(float), tanf(float), asinf(float), acosf(float), atanf(float);
 float sinhf(float), coshf(float), tanhf(float), asinhf(float), acoshf(float), atanhf(float);
 float copysignf(float, float), atan2f(float, float), powf(float, float), fmodf(float, float);
-float fmaf(float, float, float);
+float fmaf(float, float, float), fmaxf(float, float), exp2f(float);
 }
 
 namespace tfgraft::native::cuda {
@@ -42,6 +43,16 @@ inline unsigned lanes_where(bool condition) {
   return lanes;
 }
 inline int lowest_set_bit(unsigned word) { return __builtin_ctz(word); }
+
+inline void follow_previous_kernel() { machine->follow_previous_kernel(); }
+/// It touches the byte, so that a wrong address shows.
+inline void prefetch(const void* address) {
+  [[maybe_unused]] const char byte = *static_cast<const volatile char*>(address);
+}
+
+inline float quick_exp2(float x) { return exp2f(x); }
+inline float quick_reciprocal(float x) { return 1 / x; }
+inline float quick_clamp(float x, float low, float high) { return x < low ? low : (x > high ? high : x); }
 
 inline unsigned multiply_high(unsigned a, unsigned b) { return (static_cast<unsigned long long>(a) * b) >> 32; }
 inline unsigned bits_of(float x) { return __builtin_bit_cast(unsigned, x); }
@@ -69,6 +80,11 @@ inline unsigned to_bfloat16_pair(float first, float second) {
   return to_pair(emulator::MmaType::BFloat16, first, second);
 }
 inline float widen_float16(unsigned short bits) { return machine->widen_float16(bits); }
+
+template <bool kIsTransposed>
+void load_blocks(unsigned* words, const void* line) {
+  machine->load_blocks(words, line, kIsTransposed);
+}
 
 template <emulator::MmaType kType>
 void mma(float* sums, const unsigned* upper, const unsigned* lower, const unsigned* column) {

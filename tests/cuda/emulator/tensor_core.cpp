@@ -2,9 +2,12 @@
 
 #include <immintrin.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
+
+#include "failure.h"
 
 namespace tfgraft::emulator {
 namespace {
@@ -49,7 +52,38 @@ void multiply(MmaType type, const std::array<MmaRegisters, kLanes>& lanes) {
   }
 }
 
+/// A word of an operand's 32 bytes in one of its lines. The hardware swizzles by the bits of the address.
+unsigned word_of_line(const char* operand, int line, int word) {
+  constexpr int kLineBytes = 128;
+  const auto start = reinterpret_cast<uintptr_t>(operand);
+  expect(start % kSwizzleBytes < kLineBytes && start % 32 == 0, "an operand of a warp group is not aligned");
+  const uintptr_t plain = start + (line * kLineBytes) + (word * sizeof(unsigned));
+  const uintptr_t swizzled = plain ^ (plain % kSwizzleBytes / kLineBytes * 16);
+  return *reinterpret_cast<const unsigned*>(operand + (swizzled - start));
+}
+
 }  // namespace
+
+void multiply_for_group(int warp, const std::array<GroupProduct, kLanes>& lanes) {
+  const GroupProduct& product = lanes[0];
+  unsigned a[kLanes][4];
+  unsigned b[kLanes][2];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (!product.adds) std::fill_n(lanes[lane].sums, product.columns / 2, 0);
+    for (int i = 0; i < 4; ++i) {
+      const int row = (16 * warp) + (i % 2 * 8) + (lane / 4);
+      a[lane][i] = product.left ? word_of_line(product.left, row, (i / 2 * 4) + (lane % 4)) : lanes[lane].left_words[i];
+    }
+  }
+  for (int column = 0; column < product.columns; column += 8) {
+    std::array<MmaRegisters, kLanes> registers;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      for (int i = 0; i < 2; ++i) b[lane][i] = word_of_line(product.right, column + (lane / 4), (4 * i) + (lane % 4));
+      registers[lane] = {lanes[lane].sums + (column / 2), a[lane], b[lane]};
+    }
+    multiply_fragments(product.type, registers);
+  }
+}
 
 void multiply_fragments(MmaType type, const std::array<MmaRegisters, kLanes>& lanes) {
   return type == MmaType::Tf32 ? multiply<1>(type, lanes) : multiply<2>(type, lanes);

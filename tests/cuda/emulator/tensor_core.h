@@ -1,4 +1,4 @@
-// The mma.sync instructions, with the fragments that the PTX manual gives for m16n8k8 and m16n8k16.
+// The mma.sync and wgmma instructions, with the fragments that the PTX manual gives them.
 #pragma once
 
 #include <array>
@@ -17,6 +17,12 @@ struct MmaRegisters {
 
 /// Like a tensor core, it ignores the bits that TF32 lacks, and rounds each sum towards zero.
 void multiply_fragments(MmaType type, const std::array<MmaRegisters, kLanes>& lanes);
+
+/// The pattern of swizzled lines repeats after so many bytes of their addresses.
+constexpr int kSwizzleBytes = 1024;
+
+/// One warp's 16 rows of a wgmma instruction. `warp` is its place in the group.
+void multiply_for_group(int warp, const std::array<GroupProduct, kLanes>& lanes);
 
 /// To the nearest, and a tie to the even neighbour.
 unsigned to_16_bits(MmaType type, float x);

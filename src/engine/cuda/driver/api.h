@@ -21,6 +21,9 @@ constexpr int kPointerDeviceOrdinal = 9;
 constexpr unsigned kDeviceMemoryType = 2;
 // CUfunction_attribute.
 constexpr int kMostDynamicSharedBytes = 8;
+constexpr int kPreferredSharedPercent = 9;
+// CUlaunchAttributeID.
+constexpr int kClusterDimension = 4;
 // Flags of cuMemHostAlloc and cuStreamCreate.
 constexpr unsigned kMapIntoDevice = 2;
 constexpr unsigned kNonBlockingStream = 1;
@@ -36,6 +39,41 @@ struct KernelNode {
   Handle kernel;
   Handle context;
 };
+
+/// CUlaunchAttributeValue, for kClusterDimension.
+struct alignas(8) ClusterValue {
+  unsigned blocks[3];
+  char rest[52];
+};
+
+/// CUlaunchAttribute.
+struct LaunchAttribute {
+  int id;
+  ClusterValue value;
+};
+
+/// CUlaunchConfig.
+struct LaunchConfig {
+  unsigned grid[3];
+  unsigned block[3];
+  unsigned shared_bytes;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+/// CUgraphEdgeData.
+struct EdgeData {
+  unsigned char from_port;
+  unsigned char to_port;
+  unsigned char type;
+  unsigned char reserved[5];
+};
+/// The second kernel may start as soon as the first allows it.
+constexpr EdgeData kProgrammaticEdge{.from_port = 1, .type = 1};
+/// The graph, the first nodes, the second nodes, their data and their number. It came with release 12.3.
+using AddEdges = Entry<Handle, const Handle*, const Handle*, const EdgeData*, size_t>;
+constexpr int kVersionWithEdgeData = 12030;
 
 struct Driver {
   explicit Driver(const std::string& path) : library(path, describe) {}
@@ -76,12 +114,12 @@ struct Driver {
   Entry<Handle*, const void*> load_module{library, "cuModuleLoadData"};
   Entry<Handle*, Handle, const char*> get_function{library, "cuModuleGetFunction"};
   Entry<Handle, int, int> set_function_attribute{library, "cuFuncSetAttribute"};
-  /// The function, three sides of the grid and of a block, the shared bytes, the stream, the arguments and no extras.
-  Entry<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**, void**> launch{
-      library, "cuLaunchKernel"};
+  /// The function, its arguments, and no extras.
+  Entry<const LaunchConfig*, Handle, void**, void**> launch{library, "cuLaunchKernelEx"};
 
   Entry<Handle*, unsigned> create_graph{library, "cuGraphCreate"};
   Entry<Handle*, Handle, const Handle*, size_t, const KernelNode*> add_kernel_node{library, "cuGraphAddKernelNode_v2"};
+  Entry<Handle, int, const ClusterValue*> set_node_attribute{library, "cuGraphKernelNodeSetAttribute"};
   Entry<Handle*, Handle, unsigned long long> instantiate_graph{library, "cuGraphInstantiateWithFlags"};
   Entry<Handle, Handle> launch_graph{library, "cuGraphLaunch"};
   Entry<Handle> destroy_graph{library, "cuGraphDestroy"};

@@ -21,11 +21,13 @@ Driver open_driver() try { return Driver(driver_path()); } catch (const GpuError
   throw GpuError(std::string("there is no NVIDIA driver for CUDA 12 or later (") + error.what() + ')');
 }
 
-int release_of(const Driver& driver) {
+int version_of(const Driver& driver) {
   int version = 0;
   driver.get_version(&version);
-  return version / 1000;
+  return version;
 }
+
+int release_of(const Driver& driver) { return version_of(driver) / 1000; }
 
 int first_device(const Driver& driver) {
   driver.initialize(0);
@@ -78,6 +80,8 @@ Gpu::Gpu()
       traits_(traits_of(driver_, device_)),
       compiler_(nvrtc_paths(release_of(driver_)), cubin_cache_folder()) {
   driver_.retain_primary_context(&context_, device_);
+  if (traits_.capability >= kHopper && version_of(driver_) >= kVersionWithEdgeData)
+    add_edges_.emplace(driver_.library, "cuGraphAddDependencies_v2");
 }
 
 const Gpu* Gpu::if_usable() { return GpuOpening::is_in_forked_child ? nullptr : GpuOpening::once().gpu; }

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 
 #include "engine/cuda/driver/api.h"
 #include "engine/cuda/driver/kernel_compiler.h"
@@ -24,6 +25,8 @@ class Gpu {
   const Driver& driver() const { return driver_; }
   Handle context() const { return context_; }
   const GpuTraits& traits() const { return traits_; }
+  /// Null unless a kernel of a graph can start before the one before it ends.
+  const AddEdges* add_overlapping_edges() const { return add_edges_ ? &*add_edges_ : nullptr; }
   const KernelCompiler& compiler() const { return compiler_; }
 
   Memory memory_at(const void* address) const;
@@ -36,6 +39,7 @@ class Gpu {
   int device_;
   GpuTraits traits_;
   KernelCompiler compiler_;
+  std::optional<AddEdges> add_edges_;
   /// The primary one, which TensorFlow and PyTorch use too.
   Handle context_ = nullptr;
   mutable std::atomic<bool> has_met_device_memory_ = false;

@@ -9,6 +9,7 @@
 
 #include "engine/cuda/driver/shared_library.h"
 #include "engine/cuda/error.h"
+#include "engine/cuda/traits.h"
 
 namespace tfgraft::native::cuda {
 namespace {
@@ -153,7 +154,9 @@ std::string KernelCompiler::compile(const std::string& source, int capability) c
   for (const int each : capabilities_) known = each <= capability ? std::max(known, each) : known;
   if (known == 0) throw GpuError("the GPU is too old for NVRTC " + nvrtc_->version);
   const bool is_known = known == capability;
-  const std::string architecture = (is_known ? "-arch=sm_" : "-arch=compute_") + std::to_string(known);
+  // The suffix adds the instructions that later GPUs lack.
+  const std::string architecture =
+      (is_known ? "-arch=sm_" : "-arch=compute_") + std::to_string(known) + (capability == kHopper ? "a" : "");
   std::vector<const char*> options(std::begin(kNvrtcOptions), std::end(kNvrtcOptions));
   options.push_back(architecture.c_str());
 

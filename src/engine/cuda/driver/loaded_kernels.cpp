@@ -44,6 +44,8 @@ Handle compile_and_load(const std::string& source, LoadedKernel& kernel) {
   driver().load_module(&module, code.c_str());
   driver().get_function(&function, module, "tfgraft_kernel");
   driver().set_function_attribute(function, kMostDynamicSharedBytes, static_cast<int>(gpu.traits().shared_bytes));
+  // A multiprocessor must be idle to divide its memory anew, so kernels that are to overlap all ask for the same.
+  if (gpu.add_overlapping_edges()) driver().set_function_attribute(function, kPreferredSharedPercent, 100);
   return function;
 }
 

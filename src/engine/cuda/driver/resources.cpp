@@ -17,6 +17,8 @@ Owned make_owned(const auto& make, Entry<Handle> Driver::* release, auto... argu
 /// The driver refuses to allocate nothing.
 size_t at_least_one(int64_t bytes) { return std::max<int64_t>(bytes, 1); }
 
+ClusterValue cluster_of(int blocks) { return {{static_cast<unsigned>(blocks), 1, 1}}; }
+
 }  // namespace
 
 /// Failures are ignored: the driver may have shut down before a model that lives as long as the process.
@@ -42,9 +44,15 @@ void Stream::copy(void* to, const void* from, int64_t bytes) const {
   if (bytes > 0) driver().copy(to, from, bytes, handle());
 }
 
-void Stream::launch(const KernelNode& kernel) const {
-  driver().launch(kernel.function, kernel.grid[0], kernel.grid[1], kernel.grid[2], kernel.block[0], kernel.block[1],
-                  kernel.block[2], kernel.shared_bytes, handle(), kernel.arguments, nullptr);
+void Stream::launch(const KernelNode& kernel, int cluster_blocks) const {
+  const LaunchAttribute cluster{kClusterDimension, cluster_of(cluster_blocks)};
+  const LaunchConfig config{{kernel.grid[0], kernel.grid[1], kernel.grid[2]},
+                            {kernel.block[0], kernel.block[1], kernel.block[2]},
+                            kernel.shared_bytes,
+                            handle(),
+                            &cluster,
+                            cluster_blocks > 1 ? 1U : 0U};
+  driver().launch(&config, kernel.function, kernel.arguments, nullptr);
 }
 
 void Stream::await() const { driver().await_stream(handle()); }
@@ -61,9 +69,15 @@ int64_t Moment::nanoseconds_since(const Moment& earlier) const {
 
 KernelGraph::KernelGraph() : graph_(make_owned(driver().create_graph, &Driver::destroy_graph, 0U)) {}
 
-void KernelGraph::append(const KernelNode& kernel) {
+void KernelGraph::append(const KernelNode& kernel, int cluster_blocks) {
+  const AddEdges* add_overlapping = Gpu::usable().add_overlapping_edges();
   Handle before = last_node_;
-  driver().add_kernel_node(&last_node_, graph_.get(), before ? &before : nullptr, before ? 1 : 0, &kernel);
+  const bool waits_plainly = before && !add_overlapping;
+  driver().add_kernel_node(&last_node_, graph_.get(), waits_plainly ? &before : nullptr, waits_plainly ? 1 : 0,
+                           &kernel);
+  const ClusterValue cluster = cluster_of(cluster_blocks);
+  if (cluster_blocks > 1) driver().set_node_attribute(last_node_, kClusterDimension, &cluster);
+  if (before && add_overlapping) (*add_overlapping)(graph_.get(), &before, &last_node_, &kProgrammaticEdge, 1);
 }
 
 void KernelGraph::finish() {

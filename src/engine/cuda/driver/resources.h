@@ -43,7 +43,7 @@ class Stream {
   Handle handle() const { return stream_.get(); }
   /// Between any two kinds of memory.
   void copy(void* to, const void* from, int64_t bytes) const;
-  void launch(const KernelNode& kernel) const;
+  void launch(const KernelNode& kernel, int cluster_blocks) const;
   void await() const;
 
  private:
@@ -62,13 +62,14 @@ class Moment {
   Owned event_;
 };
 
-/// Kernels that run one after another, and are started with one call. It is built node by node, since the capture of a
+/// Kernels that run one after another, and are started with one call. Where the GPU allows it, each starts early, and
+/// waits by itself for the one before. It is built node by node, since the capture of a
 /// stream would be destroyed by another thread's use of CUDA.
 class KernelGraph {
  public:
   KernelGraph();
 
-  void append(const KernelNode& kernel);
+  void append(const KernelNode& kernel, int cluster_blocks);
   /// After the last kernel, and before the first launch.
   void finish();
   void launch(const Stream& stream) const;

@@ -1,4 +1,5 @@
-// What the host hands to each kernel. NVRTC reads this file too, so it is C++17 and includes no header.
+// What the host hands to each kernel; product_arguments.h has the rest. NVRTC reads this file too, so it is C++17 and
+// includes no header.
 //
 // Sizes are arguments, so one compiled kernel serves every shape. Sizes and offsets count elements, in 32 bits.
 #pragma once
@@ -6,7 +7,7 @@
 namespace tfgraft::native::cuda {
 
 constexpr int kWarpLanes = 32;
-/// Of every kernel but the product and attention.
+/// Of most kernels.
 constexpr int kBlockThreads = 256;
 /// The widest load. Every buffer starts at a multiple of this.
 constexpr int kVectorBytes = 16;
@@ -37,9 +38,17 @@ struct Indices {
   bool is_int64;
 };
 
-/// Where a kernel reports a value that TensorFlow would refuse. The word is in pinned host memory, and starts as 0.
+enum class FaultKind : unsigned char {
+  None,
+  /// TensorFlow would refuse it.
+  BadValue,
+  /// A finite number has become infinite in float16.
+  Overflow,
+};
+
+/// Where a kernel reports that the CPU must run the request. The word is in pinned host memory.
 struct Fault {
-  int* word;
+  FaultKind* word;
 };
 
 /// The threads of a block that work on one result together. Both numbers are powers of two. With a size of 2 and a
@@ -53,7 +62,9 @@ constexpr int kTeamSharedBytes = kBlockThreads * kVectorBytes;
 
 // Movement. These kernels move words of `word_bytes`, each of which may hold several elements.
 
-struct CopyArguments {
+struct CopyPart {
+  /// The blocks before this one work on this part or an earlier one.
+  int end_block;
   /// Null to write zeros.
   const void* from;
   void* to;
@@ -62,6 +73,13 @@ struct CopyArguments {
   Axes axes;
   Strides from_strides;
   Strides to_strides;
+};
+
+constexpr int kMostCopyParts = 4;
+
+/// No part may write what another reads or writes.
+struct CopyArguments {
+  CopyPart parts[kMostCopyParts];
 };
 
 struct GatherArguments {
@@ -113,8 +131,11 @@ struct ReverseStepsArguments {
 
 constexpr int kMostFormulaInputs = 32;
 constexpr int kMostFormulaReductions = 16;
-/// In a formula that reduces no rows.
-constexpr int kFormulaElementsOfThread = 4;
+/// A run is a vector of neighbours along the last axis, or one element. A thread makes so many in a formula that
+/// reduces no rows.
+constexpr int kFormulaRunsOfThread = 2;
+/// In one that does, it keeps up to so many runs of each input in registers.
+constexpr int kMostHeldRuns = 4;
 
 struct FormulaInput {
   const void* data;
@@ -123,11 +144,13 @@ struct FormulaInput {
   int column_stride;
 };
 
-/// A formula that reduces no rows takes each element as a row.
+/// A formula that reduces no rows takes each run as a row.
 struct FormulaArguments {
   void* result;
+  Fault fault;
   int rows;
   Axes row_axes;
+  int columns;
   int result_columns;
   Team team;
   /// The length of the row that each reduction reads.
@@ -224,15 +247,18 @@ struct Window {
 /// result = clamp(activation(sum + bias + residual)). The bias and the residual may be null.
 struct LayerEnd {
   const float* bias;
-  const float* residual;
-  float* result;
+  const void* residual;
+  void* result;
+  Fault fault;
   float low;
   float high;
 };
 
-/// For depthwise convolutions and pooling, where a thread makes four channels of one pixel.
+constexpr int kPatchThreads = 128;
+
+/// For depthwise convolutions and pooling, where a thread makes four channels of a pixel, or of a patch of pixels.
 struct ChannelwiseArguments {
-  const float* x;
+  const void* x;
   /// [taps, channels]. Null for pooling.
   const float* weights;
   LayerEnd end;
@@ -242,6 +268,10 @@ struct ChannelwiseArguments {
   Divisor vectors_of_pixel;
   /// How many channels of the result each channel of x makes.
   Divisor multiplier;
+  Divisor patches_down;
+  Divisor patches_across;
+  /// What a patch reads outside the image.
+  float padding;
 };
 
 struct ResizeSide {
@@ -251,114 +281,17 @@ struct ResizeSide {
 };
 
 struct ResizeArguments {
-  const float* x;
-  float* result;
+  const void* x;
+  void* result;
+  Fault fault;
   int count;
-  Divisor channels;
+  int channels;
+  Divisor vectors_of_pixel;
   ResizeSide down;
   ResizeSide across;
   bool picks_nearest;
   bool aligns_corners;
   bool has_half_pixel_centres;
-};
-
-// Products.
-
-/// What one warp multiplies at a time: 16 rows by 8 columns, 16 deep.
-constexpr int kFragmentRows = 16;
-constexpr int kFragmentColumns = 8;
-constexpr int kFragmentDepth = 16;
-/// What a block loads at a time.
-constexpr int kTileDepth = 2 * kFragmentDepth;
-
-/// The results that one block of the product kernel makes.
-struct ProductTile {
-  int rows;
-  int columns;
-  int warps_down;
-  int warps_across;
-  /// How many tiles of each operand are in shared memory at once.
-  int stages;
-
-  constexpr int threads() const { return warps_down * warps_across * kWarpLanes; }
-  /// product.cuh explains the layout.
-  static constexpr int operand_bytes(int lines) { return (lines + 1) * kTileDepth * 4; }
-  constexpr int stage_bytes() const { return operand_bytes(rows) + operand_bytes(columns); }
-  constexpr int shared_bytes() const { return (rows * kVectorBytes) + (stages * stage_bytes()); }
-};
-
-/// From the largest to the smallest.
-constexpr ProductTile kProductTiles[] = {{128, 128, 2, 4, 3}, {64, 64, 2, 2, 3}, {32, 32, 2, 2, 4}};
-
-constexpr int kMostSiblings = 4;
-
-/// What differs between sibling layers, which multiply one left operand in one call.
-struct Sibling {
-  const void* right;
-  LayerEnd end;
-};
-
-/// For each batch, result[row, column] is the sum over the depth of left[row, k] * right[k, column]. A row is a pixel
-/// of the window's output, and the depth runs over its taps and then over their channels.
-struct ProductArguments {
-  const float* left;
-  /// If there are several, each is a batch. Otherwise all batches share the first.
-  Sibling siblings[kMostSiblings];
-  bool has_siblings;
-  /// [splits, batches, rows, columns]. Null unless several blocks share the depth.
-  float* partial_sums;
-  Window window;
-  int batches;
-  Axes batch_axes;
-  Strides left_strides;
-  Strides right_strides;
-  Strides result_strides;
-  Divisor rows;
-  int columns;
-  int depth;
-  Divisor channels;
-  int right_depth_stride;
-  int right_column_stride;
-  /// Whether runs along the depth are aligned and whole, so that they can be loaded as vectors.
-  bool left_has_vectors;
-  bool right_has_vectors;
-  Divisor row_tiles;
-  Divisor column_tiles;
-  Divisor vectors_of_row;
-  Divisor splits;
-  /// A multiple of kTileDepth.
-  int depth_of_split;
-};
-
-constexpr int kAttentionThreads = 128;
-/// The columns of the result that one warp makes.
-constexpr int kAttentionColumns = 64;
-
-struct Matrices {
-  const float* data;
-  Strides batch_strides;
-  int row_stride;
-};
-
-struct AttentionArguments {
-  Matrices query;
-  Matrices key;
-  Matrices value;
-  /// Its data is null if there is no mask.
-  Matrices mask;
-  int mask_column_stride;
-  float* result;
-  Strides result_batch_strides;
-  int result_row_stride;
-  Axes batch_axes;
-  int rows;
-  int length;
-  int depth;
-  int width;
-  float scale;
-  int warps;
-  Divisor row_tiles;
-  Divisor column_tiles;
 };
 
 // Recurrent layers.
@@ -370,20 +303,21 @@ struct RecurrentRounds {
   /// [units of the state, units, 4 gates]
   const float* weights;
   const float* first_h;
+  /// [steps, rows]. Null if all are live.
+  const unsigned char* live;
   /// [steps, rows, units]
   float* all_h;
   int rows;
   int units;
+  /// Of a row of the state in shared memory, which ends in zeros.
+  int state_pitch;
   int first_round;
   int end_round;
-  Team team;
   Divisor blocks_of_row;
 };
 
 struct RecurArguments {
   RecurrentRounds rounds;
-  /// [steps, rows]. Null if all are live.
-  const unsigned char* live;
   /// Of an LSTM.
   float* c;
   /// Of a GRU that resets after its product.

@@ -1,95 +1,49 @@
 // softmax(query * key^T * scale + mask) * value in one pass, which stores no scores.
 //
-// A warp takes 16 queries through the keys, 32 at a time. For each query it keeps the highest score so far, the sum of
-// exp(score - highest), and the sum of the values weighted by those. When a higher score comes, both sums shrink:
+// A block stages keys and values in shared memory, and a warp takes 16 queries through them, 32 at a time. For each
+// query it keeps the highest score so far, the sum of exp(score - highest), and the sum of the values weighted by
+// those. When a higher score comes, both sums shrink:
 //
 //   scores 1, 3     highest 3    total e^-2 + 1
 //   then 4          highest 4    total (e^-2 + 1) * e^-1 + 1
 #pragma once
 
+#include "attention_row.cuh"
 #include "multiplier.cuh"
-#include "operations.cuh"
 
 namespace tfgraft::native::cuda {
 
-/// One query, with the keys and values of its batch.
-class AttentionRow {
- public:
-  TFGRAFT_INLINE AttentionRow(const AttentionArguments& attention, const Coordinates& batch, int row)
-      : attention_(attention),
-        query_(row_of(attention.query, batch, row)),
-        keys_(row_of(attention.key, batch, 0)),
-        values_(row_of(attention.value, batch, 0)),
-        mask_(attention.mask.data ? row_of(attention.mask, batch, row) : nullptr) {}
-
-  TFGRAFT_INLINE const float* query() const { return query_; }
-  TFGRAFT_INLINE const float* key(int position) const { return keys_ + (position * attention_.key.row_stride); }
-  TFGRAFT_INLINE float value(int position, int column) const {
-    return values_[(position * attention_.value.row_stride) + column];
-  }
-  TFGRAFT_INLINE float score(float product, int position) const {
-    const float scaled = product * attention_.scale;
-    return mask_ ? scaled + mask_[position * attention_.mask_column_stride] : scaled;
-  }
-
-  TFGRAFT_INLINE float plain_highest() const {
-    float highest = -infinity();
-    for (int i = 0; i < attention_.length; ++i) highest = op::Maximum(highest, plain_score(i));
-    return highest;
-  }
-
-  /// One result as the separate ops make it, in ordinary float32.
-  TFGRAFT_INLINE float plain_result(int column, float highest) const {
-    // Then every share is a NaN. A row that is all masked ends here.
-    if (!is_finite(highest)) return highest - highest;
-    float total = 0;
-    for (int i = 0; i < attention_.length; ++i) total += expf(plain_score(i) - highest);
-    float sum = 0;
-    for (int i = 0; i < attention_.length; ++i)
-      sum = fmaf(op::Softmax(plain_score(i), highest, total), value(i, column), sum);
-    return sum;
-  }
-
- private:
-  static TFGRAFT_INLINE const float* row_of(const Matrices& matrices, const Coordinates& batch, int row) {
-    return matrices.data + batch.offset(matrices.batch_strides) + (row * matrices.row_stride);
-  }
-
-  TFGRAFT_INLINE float plain_score(int position) const {
-    float product = 0;
-    for (int k = 0; k < attention_.depth; ++k) product = fmaf(query_[k], key(position)[k], product);
-    return score(product, position);
-  }
-
-  const AttentionArguments& attention_;
-  const float* query_;
-  const float* keys_;
-  const float* values_;
-  const float* mask_;
-};
-
-template <class Multiplier>
-class AttentionKernel {
-  static constexpr int kKeyFragments = 4;
-  static constexpr int kValueFragments = kAttentionColumns / kFragmentColumns;
+/// `kDepth` and `kWidth` are those of an AttentionTile. With `kHasVectors`, every row of the operands and of the result
+/// is whole and aligned vectors.
+template <class Multiplier, class Result, int kDepth, int kWidth, bool kHasVectors>
+class AttentionKernel : public KernelOf<AttentionArguments, kAttentionWarps * kWarpLanes> {
+  using Stored = typename Multiplier::Weight;
+  using Query = AttentionRow<Stored>;
+  static constexpr int kKeyPitch = AttentionTile{kDepth, kWidth, sizeof(Stored)}.key_pitch();
+  static constexpr int kValuePitch = AttentionTile{kDepth, kWidth, sizeof(Stored)}.value_pitch();
+  static constexpr int kKeyFragments = kAttentionKeys / kFragmentColumns;
+  static constexpr int kValueFragments = kWidth / kFragmentColumns;
+  static constexpr int kHeldQuarters = kDepth > 0 ? kDepth / kFragmentDepth : 1;
   using Scores = Floats[kKeyFragments];
 
  public:
-  using Arguments = AttentionArguments;
-  static constexpr int kThreads = kAttentionThreads;
-
   static TFGRAFT_INLINE void run(const Arguments& attention) {
-    const int number = (block_index() * (kThreads / kWarpLanes)) + (thread_index() / kWarpLanes);
-    if (number >= attention.warps) return;
-    const auto [strip, column_tile] = divide(number, attention.column_tiles);
+    const auto [strip, column_tile] = divide(block_index(), attention.column_tiles);
     const auto [batch, row_tile] = divide(strip, attention.row_tiles);
-    AttentionKernel warp(attention, batch, row_tile * kFragmentRows, column_tile * kAttentionColumns);
-    for (int first_key = 0; first_key < attention.length; first_key += kKeyFragments * kFragmentColumns) {
-      Scores scores = {};
-      warp.multiply_keys(first_key, scores);
-      warp.template weigh<0>(first_key, scores);
-      warp.template weigh<1>(first_key, scores);
-      warp.add_values(first_key, scores);
+    const int row_fragment = attention.divides_keys ? row_tile : (row_tile * kAttentionWarps) + warp_index();
+    AttentionKernel warp(attention, batch, row_fragment * kFragmentRows, column_tile * kWidth);
+    for (int first_key = 0; first_key < attention.length; first_key += attention.staged_keys) {
+      const int keys = smaller(attention.staged_keys, attention.length - first_key);
+      if (first_key > 0) sync_block();
+      warp.start_staging(first_key, keys);
+      if (first_key == 0) warp.hold_queries();
+      await_copies<0>();
+      sync_block();
+      if (warp.first_row_ < attention.rows) warp.attend(first_key, keys);
+    }
+    if (attention.divides_keys) {
+      warp.join_warps();
+      if (warp_index() > 0) return;
     }
     warp.template store<0>();
     warp.template store<1>();
@@ -111,49 +65,159 @@ class AttentionKernel {
     return combine_in_team(value, Team{4, 1}, combine);
   }
 
-  TFGRAFT_INLINE void multiply_keys(int first_key, Scores& scores) const {
-    for (int first_k = 0; first_k < attention_.depth; first_k += kFragmentDepth) {
-      const int k = first_k + (4 * lane_quarter());
-      const auto quarter_of = [&](const float* line) {
-        return Multiplier::prepare(load_floats(line + k, attention_.depth - k));
-      };
-      const auto upper = quarter_of(rows_[0].query());
-      const auto lower = quarter_of(rows_[1].query());
+  static TFGRAFT_INLINE Stored* staged_key(int place) {
+    return reinterpret_cast<Stored*>(shared_memory()) + (place * kKeyPitch);
+  }
+  TFGRAFT_INLINE Stored* staged_value(int place) const {
+    return staged_key(attention_.staged_keys) + (place * kValuePitch);
+  }
+
+  /// Zeros fill up the rows, and their number to a multiple of kAttentionKeys.
+  template <int kColumns, int kPitch>
+  static TFGRAFT_INLINE void stage(Stored* to, const Stored* from, int stride, int rows, int columns) {
+    constexpr int kRun = kHasVectors ? kVectorBytes / sizeof(Stored) : 1;
+    constexpr unsigned kRunsOfRow = kColumns / kRun;
+    const unsigned runs = (rows + kAttentionKeys - 1) / kAttentionKeys * kAttentionKeys * kRunsOfRow;
+    for (unsigned run = thread_index(); run < runs; run += kThreads) {
+      const int row = run / kRunsOfRow;
+      const int column = run % kRunsOfRow * kRun;
+      const bool is_read = row < rows && column < columns;
+      copy_async<kRun * sizeof(Stored)>(to + (row * kPitch) + column, from + (is_read ? (row * stride) + column : 0),
+                                        is_read);
+    }
+  }
+
+  TFGRAFT_INLINE void start_staging(int first_key, int keys) const {
+    if constexpr (kDepth > 0)
+      stage<kDepth, kKeyPitch>(staged_key(0), rows_[0].key(first_key), attention_.key.row_stride, keys,
+                               attention_.depth);
+    stage<kWidth, kValuePitch>(staged_value(0), rows_[0].value(first_key) + first_column_, attention_.value.row_stride,
+                               keys, attention_.width - first_column_);
+    commit_copies();
+  }
+
+  /// The lane's quarter of a fragment of a line in global memory.
+  TFGRAFT_INLINE Vector<Stored, 4> quarter_of(const Stored* line, int fragment) const {
+    const int k = (fragment * kFragmentDepth) + (4 * lane_quarter());
+    if constexpr (kHasVectors) {
+      const StoredRun<Stored, 4> run = k < attention_.depth ? stored_run_at<4>(line + k) : StoredRun<Stored, 4>{};
+      return {{run[0], run[1], run[2], run[3]}};
+    } else {
+      return load_run<4, false>(line + k, attention_.depth - k);
+    }
+  }
+
+  TFGRAFT_INLINE void hold_queries() {
+    TFGRAFT_UNROLL
+    for (int i = 0; i < 2 * kDepth / kFragmentDepth; ++i)
+      queries_[i % 2][i / 2] = quarter_of(rows_[i % 2].query(), i / 2);
+  }
+
+  TFGRAFT_INLINE void attend(int first_key, int keys) {
+    const int step = attention_.divides_keys ? kAttentionWarps * kAttentionKeys : kAttentionKeys;
+    for (int place = attention_.divides_keys ? warp_index() * kAttentionKeys : 0; place < keys; place += step) {
+      Scores scores = {};
+      if constexpr (kDepth > 0) {
+        multiply_staged_keys(place, scores);
+      } else {
+        multiply_deep_keys(first_key + place, scores);
+      }
+      scale_and_mask(first_key + place, scores);
+      weigh<0>(scores);
+      weigh<1>(scores);
+      add_values(place, scores);
+    }
+  }
+
+  TFGRAFT_INLINE void multiply_staged_keys(int place, Scores& scores) const {
+    TFGRAFT_UNROLL
+    for (int i = 0; i < kHeldQuarters; ++i) {
+      const auto upper = Multiplier::prepare(queries_[0][i]);
+      const auto lower = Multiplier::prepare(queries_[1][i]);
       TFGRAFT_UNROLL
       for (int j = 0; j < kKeyFragments; ++j) {
-        const int key = smaller(first_key + (j * kFragmentColumns) + lane_line(), attention_.length - 1);
-        Multiplier::add_product(scores[j], upper, lower, quarter_of(rows_[0].key(key)));
+        const Stored* const key = staged_key(place + (j * kFragmentColumns) + lane_line()) + (i * kFragmentDepth);
+        const auto& quarter = reinterpret_cast<const Vector<Stored, 4>*>(key)[lane_quarter()];
+        Multiplier::add_product(scores[j], upper, lower, Multiplier::prepare(quarter));
       }
     }
   }
 
-  /// Turns the products of the lane's upper (0) or lower (1) row into exp(score - highest).
-  template <int kRow>
-  TFGRAFT_INLINE void weigh(int first_key, Scores& scores) {
-    float highest = highest_[kRow];
-    TFGRAFT_UNROLL
-    for (int i = 0; i < 2 * kKeyFragments; ++i) {
-      float& score = scores[i / 2].at[(2 * kRow) + (i % 2)];
-      const int key = first_key + (i / 2 * kFragmentColumns) + column_of_sum(i);
-      score = key < attention_.length ? rows_[kRow].score(score, key) : -infinity();
-      highest = larger(highest, score);
+  TFGRAFT_INLINE void multiply_deep_keys(int first_key, Scores& scores) const {
+    for (int i = 0; i * kFragmentDepth < attention_.depth; ++i) {
+      const auto upper = Multiplier::prepare(quarter_of(rows_[0].query(), i));
+      const auto lower = Multiplier::prepare(quarter_of(rows_[1].query(), i));
+      TFGRAFT_UNROLL
+      for (int j = 0; j < kKeyFragments; ++j) {
+        const int key = smaller(first_key + (j * kFragmentColumns) + lane_line(), attention_.length - 1);
+        Multiplier::add_product(scores[j], upper, lower, Multiplier::prepare(quarter_of(rows_[0].key(key), i)));
+      }
     }
-    highest = along_row(highest, [](float a, float b) { return larger(a, b); });
-    const float shrink = expf(highest_[kRow] - highest);
+  }
+
+  TFGRAFT_INLINE void scale_and_mask(int first_key, Scores& scores) const {
+    const auto for_each_score = [&](auto change) {
+      TFGRAFT_UNROLL
+      for (int i = 0; i < 4 * kKeyFragments; ++i)
+        change(scores[i / 4].at[i % 4], i % 4 / 2, first_key + (i / 4 * kFragmentColumns) + column_of_sum(i));
+    };
+    const int last = attention_.length - 1;
+    for_each_score([&](float& score, int /*row*/, int /*key*/) { score *= attention_.scale; });
+    if (attention_.mask.data)
+      for_each_score([&](float& score, int row, int key) { score += rows_[row].mask(smaller(key, last)); });
+    if (first_key + kAttentionKeys > attention_.length)
+      for_each_score([&](float& score, int /*row*/, int key) { score = key <= last ? score : -infinity(); });
+  }
+
+  /// Shrinks what the lane's upper (0) or lower (1) row has summed so far.
+  template <int kRow>
+  TFGRAFT_INLINE void raise_highest(float highest) {
+    const float shrink = quick_exp(highest_[kRow] - highest);
     highest_[kRow] = highest;
     total_[kRow] *= shrink;
     TFGRAFT_UNROLL
     for (int i = 0; i < 2 * kValueFragments; ++i) sums_[i / 2].at[(2 * kRow) + (i % 2)] *= shrink;
+  }
+
+  /// Turns the scores of that row into exp(score - highest).
+  template <int kRow>
+  TFGRAFT_INLINE void weigh(Scores& scores) {
+    float highest = highest_[kRow];
+    TFGRAFT_UNROLL
+    for (int i = 0; i < 2 * kKeyFragments; ++i) highest = fmaxf(highest, scores[i / 2].at[(2 * kRow) + (i % 2)]);
+    raise_highest<kRow>(along_row(highest, [](float a, float b) { return fmaxf(a, b); }));
     TFGRAFT_UNROLL
     for (int i = 0; i < 2 * kKeyFragments; ++i) {
       float& score = scores[i / 2].at[(2 * kRow) + (i % 2)];
-      score = expf(score - highest);
+      score = quick_exp(score - highest_[kRow]);
       total_[kRow] += score;
     }
   }
 
+  /// The lane's quarters of two neighbouring fragments of the values, for 16 keys.
+  TFGRAFT_INLINE void load_values(int place, int fragment, typename Multiplier::Quarter (&quarters)[2]) const {
+    if constexpr (kIsNarrow<Stored>) {
+      const int column = (fragment + (lane_index() / kFragmentDepth)) * kFragmentColumns;
+      unsigned words[4];
+      load_blocks<true>(words, staged_value(place + (lane_index() % kFragmentDepth)) + column);
+      quarters[0] = {{words[0], words[1]}};
+      quarters[1] = {{words[2], words[3]}};
+    } else {
+      TFGRAFT_UNROLL
+      for (int j = 0; j < 2; ++j) {
+        Floats values;
+        TFGRAFT_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          const Stored* const value = staged_value(place + (i / 2 * kFragmentColumns) + column_of_sum(i));
+          values.at[i] = value[((fragment + j) * kFragmentColumns) + lane_line()];
+        }
+        quarters[j] = Multiplier::prepare(values);
+      }
+    }
+  }
+
   /// The keys are now the depth. A lane's quarter is the four keys whose weights it holds in two fragments of scores.
-  TFGRAFT_INLINE void add_values(int first_key, const Scores& weights) {
+  TFGRAFT_INLINE void add_values(int place, const Scores& weights) {
     TFGRAFT_UNROLL
     for (int j = 0; j < kKeyFragments; j += 2) {
       const float* const first = weights[j].at;
@@ -161,50 +225,74 @@ class AttentionKernel {
       const auto upper = Multiplier::prepare(Floats{{first[0], first[1], second[0], second[1]}});
       const auto lower = Multiplier::prepare(Floats{{first[2], first[3], second[2], second[3]}});
       TFGRAFT_UNROLL
-      for (int fragment = 0; fragment < kValueFragments; ++fragment) {
-        const int first_column = first_column_ + (fragment * kFragmentColumns);
-        if (first_column >= attention_.width) continue;
-        const int column = smaller(first_column + lane_line(), attention_.width - 1);
-        Floats values;
-        TFGRAFT_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          const int key = first_key + ((j + (i / 2)) * kFragmentColumns) + column_of_sum(i);
-          values.at[i] = key < attention_.length ? rows_[0].value(key, column) : 0;
-        }
-        Multiplier::add_product(sums_[fragment], upper, lower, Multiplier::prepare(values));
+      for (int fragment = 0; fragment < kValueFragments; fragment += 2) {
+        typename Multiplier::Quarter values[2];
+        load_values(place + (j * kFragmentColumns), fragment, values);
+        Multiplier::add_product(sums_[fragment], upper, lower, values[0]);
+        Multiplier::add_product(sums_[fragment + 1], upper, lower, values[1]);
       }
     }
   }
 
-  static TFGRAFT_OUT_OF_LINE float plain_highest(const Arguments& attention, int batch, int row) {
-    return AttentionRow(attention, {attention.batch_axes, batch}, row).plain_highest();
-  }
-  static TFGRAFT_OUT_OF_LINE float plain_result(const Arguments& attention, int batch, int row, int column,
-                                                float highest) {
-    return AttentionRow(attention, {attention.batch_axes, batch}, row).plain_result(column, highest);
+  /// The first warp takes in what the others have made of their keys, through the memory that those were staged in.
+  TFGRAFT_INLINE void join_warps() {
+    const auto slot = [](int warp, int vector) -> Floats& {
+      return reinterpret_cast<Floats*>(
+          shared_memory())[(((vector * kAttentionWarps) + warp) * kWarpLanes) + lane_index()];
+    };
+    sync_block();
+    TFGRAFT_UNROLL
+    for (int i = 0; i < kValueFragments; ++i) slot(warp_index(), i) = sums_[i];
+    slot(warp_index(), kValueFragments) = {{highest_[0], highest_[1], total_[0], total_[1]}};
+    sync_block();
+    if (warp_index() > 0) return;
+    TFGRAFT_KEEP_LOOP
+    for (int warp = 1; warp < kAttentionWarps; ++warp) {
+      const Floats other = slot(warp, kValueFragments);
+      raise_highest<0>(fmaxf(highest_[0], other.at[0]));
+      raise_highest<1>(fmaxf(highest_[1], other.at[1]));
+      const float shrinks[] = {quick_exp(other.at[0] - highest_[0]), quick_exp(other.at[1] - highest_[1])};
+      total_[0] += other.at[2] * shrinks[0];
+      total_[1] += other.at[3] * shrinks[1];
+      TFGRAFT_UNROLL
+      for (int i = 0; i < kValueFragments; ++i) {
+        const Floats sums = slot(warp, i);
+        TFGRAFT_UNROLL
+        for (int j = 0; j < 4; ++j) sums_[i].at[j] = fmaf(sums.at[j], shrinks[j / 2], sums_[i].at[j]);
+      }
+    }
   }
 
-  /// A result that is not finite is made again, so that NaN and infinities come out as the separate ops give them.
+  /// Makes the lane's results of one row again, so that NaN and infinities come out as the separate ops give them.
+  static TFGRAFT_OUT_OF_LINE void store_plainly(const Arguments& attention, int batch, int row, int first_column,
+                                                Result* results) {
+    const Query query(attention, {attention.batch_axes, batch}, row);
+    const float highest = query.plain_highest();
+    TFGRAFT_KEEP_LOOP
+    for (int i = 0; i < 2 * kValueFragments; ++i) {
+      const int column = first_column + (i / 2 * kFragmentColumns) + column_of_sum(i);
+      if (column < attention.width)
+        store_run(results + column, Vector<float, 1>{{query.plain_result(column, highest)}}, attention.fault);
+    }
+  }
+
   template <int kRow>
   TFGRAFT_INLINE void store() const {
     const float scale = 1 / along_row(total_[kRow], [](float a, float b) { return a + b; });
     const int row = first_row_ + row_of_sum(2 * kRow);
     if (row >= attention_.rows) return;
-    float* const results = attention_.result + (row * attention_.result_row_stride) +
-                           Coordinates(attention_.batch_axes, batch_).offset(attention_.result_batch_strides);
-    bool knows_highest = false;
-    float highest = 0;
+    Result* const results = static_cast<Result*>(attention_.result) + (row * attention_.result_row_stride) +
+                            Coordinates(attention_.batch_axes, batch_).offset(attention_.result_batch_strides);
+    bool are_all_finite = true;
     TFGRAFT_UNROLL
-    for (int i = 0; i < 2 * kValueFragments; ++i) {
-      const int column = first_column_ + (i / 2 * kFragmentColumns) + column_of_sum(i);
-      if (column >= attention_.width) continue;
-      const float result = sums_[i / 2].at[(2 * kRow) + (i % 2)] * scale;
-      if (!is_finite(result) && !knows_highest) {
-        highest = plain_highest(attention_, batch_, row);
-        knows_highest = true;
-      }
-      results[column] = is_finite(result) ? result : plain_result(attention_, batch_, row, column, highest);
+    for (int i = 0; i < kValueFragments; ++i) {
+      const int column = first_column_ + (i * kFragmentColumns) + column_of_sum(0);
+      const Vector<float, 2> pair{{sums_[i].at[2 * kRow] * scale, sums_[i].at[(2 * kRow) + 1] * scale}};
+      are_all_finite &= is_finite(pair.at[0]) && is_finite(pair.at[1]);
+      if (column < attention_.width)
+        store_run<kHasVectors>(results + column, pair, attention_.fault, attention_.width - column);
     }
+    if (!are_all_finite) store_plainly(attention_, batch_, row, first_column_, results);
   }
 
   const Arguments& attention_;
@@ -212,7 +300,8 @@ class AttentionKernel {
   int first_row_;
   int first_column_;
   /// The lane's upper and lower row.
-  AttentionRow rows_[2];
+  Query rows_[2];
+  Vector<Stored, 4> queries_[2][kHeldQuarters];
   /// Finite from the start, so that keys which are masked with -infinity weigh 0 even if they come first.
   float highest_[2] = {-kLargestFloat, -kLargestFloat};
   /// Of this lane's keys alone.

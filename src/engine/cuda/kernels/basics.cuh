@@ -1,4 +1,4 @@
-// What most kernels share: division, strided addressing, vectors, indices and faults.
+// What most kernels share: division, strided addressing, indices and faults.
 #pragma once
 
 #include "arguments.h"
@@ -14,6 +14,8 @@ using Byte = unsigned char;
 constexpr float kLargestFloat = 3.402823466e38F;
 TFGRAFT_INLINE float infinity() { return from_bits(0x7f800000); }
 TFGRAFT_INLINE bool is_finite(float x) { return fabsf(x) <= kLargestFloat; }
+/// Its relative error grows with x, to 4e-6 at the ends of float32's range.
+TFGRAFT_INLINE float quick_exp(float x) { return quick_exp2(x * 1.44269504F); }
 
 /// A NaN in `a` is kept, and one in `b` is ignored.
 template <class T>
@@ -29,15 +31,28 @@ TFGRAFT_INLINE T clamped(T x, T low, T high) {
   return smaller(larger(x, low), high);
 }
 
-/// The base of a kernel whose blocks have the usual number of threads.
-template <class ItsArguments>
+/// The base of every kernel, which adds `run(arguments)`.
+template <class ItsArguments, int kItsThreads = kBlockThreads>
 struct KernelOf {
   using Arguments = ItsArguments;
-  static constexpr int kThreads = kBlockThreads;
+  static constexpr int kThreads = kItsThreads;
+  /// How many blocks must fit in a multiprocessor's registers. With 0, the compiler chooses.
+  static constexpr int kBlocksOfMultiprocessor = 0;
+  /// Whether it has work to do before `follow_previous_kernel`, and so calls that itself, in every thread.
+  static constexpr bool kStartsEarly = false;
 
   /// Among all threads of the grid.
   static TFGRAFT_INLINE int grid_thread() { return (block_index() * kThreads) + thread_index(); }
 };
+
+template <class Kernel>
+TFGRAFT_INLINE void enter(const typename Kernel::Arguments& arguments) {
+  if constexpr (!Kernel::kStartsEarly) follow_previous_kernel();
+  Kernel::run(arguments);
+}
+
+TFGRAFT_INLINE int lane_index() { return thread_index() % kWarpLanes; }
+TFGRAFT_INLINE int warp_index() { return thread_index() / kWarpLanes; }
 
 struct Division {
   int quotient;
@@ -73,43 +88,6 @@ class Coordinates {
   int along_[kMostAxes];
 };
 
-/// Elements that one instruction loads or stores.
-template <class T, int kCount>
-struct alignas(sizeof(T) * kCount) Vector {
-  T at[kCount];
-};
-using Floats = Vector<float, kVectorFloats>;
-
-TFGRAFT_INLINE bool is_whole_vector(const float* address, int count) {
-  return count >= kVectorFloats && reinterpret_cast<unsigned long long>(address) % kVectorBytes == 0;
-}
-
-/// Loads up to four floats from any address. Those from `count` on are zeros.
-TFGRAFT_INLINE Floats load_floats(const float* from, int count) {
-  if (is_whole_vector(from, count)) return *reinterpret_cast<const Floats*>(from);
-  Floats numbers;
-  TFGRAFT_UNROLL
-  for (int i = 0; i < kVectorFloats; ++i) numbers.at[i] = i < count ? from[i] : 0;
-  return numbers;
-}
-
-TFGRAFT_INLINE void store_floats(float* to, int count, const Floats& numbers) {
-  if (is_whole_vector(to, count)) {
-    *reinterpret_cast<Floats*>(to) = numbers;
-    return;
-  }
-  TFGRAFT_UNROLL
-  for (int i = 0; i < kVectorFloats; ++i) {
-    if (i < count) to[i] = numbers.at[i];
-  }
-}
-
-TFGRAFT_INLINE Floats operator+(Floats a, const Floats& b) {
-  TFGRAFT_UNROLL
-  for (int i = 0; i < kVectorFloats; ++i) a.at[i] += b.at[i];
-  return a;
-}
-
 TFGRAFT_INLINE Int64 index_at(const Indices& indices, int position) {
   return indices.is_int64 ? static_cast<const Int64*>(indices.data)[position]
                           : static_cast<const Int32*>(indices.data)[position];
@@ -123,6 +101,6 @@ TFGRAFT_INLINE void store_index(void* indices, bool is_int64, int position, Int6
   }
 }
 
-TFGRAFT_INLINE void report(const Fault& fault) { *fault.word = 1; }
+TFGRAFT_INLINE void report(const Fault& fault, FaultKind kind = FaultKind::BadValue) { *fault.word = kind; }
 
 }  // namespace tfgraft::native::cuda

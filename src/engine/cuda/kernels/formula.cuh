@@ -6,76 +6,141 @@
 
 namespace tfgraft::native::cuda {
 
-/// One place in a formula's inputs.
-struct Element {
+/// Where a run of each of a formula's inputs starts.
+struct Place {
   const FormulaArguments& arguments;
   const Coordinates& row;
   int column;
 
-  template <class T>
-  TFGRAFT_INLINE T input(int number) const {
+  template <class Stored>
+  TFGRAFT_INLINE const Stored* address(int number) const {
     const FormulaInput& input = arguments.inputs[number];
-    return static_cast<const T*>(input.data)[row.offset(input.strides) + (column * input.column_stride)];
+    return static_cast<const Stored*>(input.data) + (row.offset(input.strides) + (column * input.column_stride));
+  }
+
+  template <class Stored, int kRun>
+  TFGRAFT_INLINE auto neighbours(int number) const {
+    return load_run<kRun>(address<Stored>(number));
+  }
+
+  /// For an input that is the same all along the run.
+  template <class Stored, int kRun>
+  TFGRAFT_INLINE auto repeated(int number) const {
+    const auto only = widened(*address<Stored>(number));
+    Vector<NumberIn<Stored>, kRun> run;
+    TFGRAFT_UNROLL
+    for (auto& each : run.at) each = only;
+    return run;
   }
 };
+
+/// `value` takes the inputs and a position in their run.
+template <class Formula, class Value>
+TFGRAFT_INLINE auto run_of_results(const typename Formula::Inputs& inputs, Value value) {
+  Vector<NumberIn<typename Formula::Result>, Formula::kRun> results;
+  TFGRAFT_UNROLL
+  for (int i = 0; i < Formula::kRun; ++i) results.at[i] = value(inputs, i);
+  return results;
+}
 
 /// For a formula that reduces no rows.
 template <class Formula>
 struct ElementwiseKernel : KernelOf<FormulaArguments> {
+  using Inputs = typename Formula::Inputs;
+
   static TFGRAFT_INLINE void run(const Arguments& arguments) {
-    using Result = typename Formula::Result;
-    const int first = (block_index() * kThreads * kFormulaElementsOfThread) + thread_index();
-    // All results are made before any is stored, so that their loads are in flight together.
-    Result results[kFormulaElementsOfThread];
+    const int first = (block_index() * kThreads * kFormulaRunsOfThread) + thread_index();
+    // All inputs are read before any result is stored, so that their loads are in flight together.
+    Inputs inputs[kFormulaRunsOfThread];
     TFGRAFT_UNROLL
-    for (int i = 0; i < kFormulaElementsOfThread; ++i) {
-      const Coordinates place(arguments.row_axes, smaller(first + (i * kThreads), arguments.rows - 1));
-      results[i] = Formula::at(Element{arguments, place, 0});
+    for (int i = 0; i < kFormulaRunsOfThread; ++i) {
+      const Coordinates row(arguments.row_axes, smaller(first + (i * kThreads), arguments.rows - 1));
+      inputs[i] = Formula::read(Place{arguments, row, 0});
     }
     TFGRAFT_UNROLL
-    for (int i = 0; i < kFormulaElementsOfThread; ++i) {
-      const int position = first + (i * kThreads);
-      if (position < arguments.rows) static_cast<Result*>(arguments.result)[position] = results[i];
+    for (int i = 0; i < kFormulaRunsOfThread; ++i) {
+      const int run = first + (i * kThreads);
+      const auto results =
+          run_of_results<Formula>(inputs[i], [](const Inputs& own, int j) { return Formula::at(own, j); });
+      auto* const all = static_cast<typename Formula::Result*>(arguments.result);
+      if (run < arguments.rows) store_run(all + (run * Formula::kRun), results, arguments.fault);
     }
   }
 };
 
-/// The row of this thread's team. Each reduction is a pass over it, which works out its terms from the inputs again.
-/// A team past the last row repeats that row, since the whole block must take part in a reduction.
+/// The row of this thread's team. Each reduction is a pass over it, which works out its terms from the inputs again. A
+/// thread reads its first runs only once. A team past the last row repeats that row, since the whole block must take
+/// part in a reduction.
+template <class Formula>
 class Row {
+  using Inputs = typename Formula::Inputs;
+  static constexpr int kRun = Formula::kRun;
+  static constexpr int kHeldRuns = sizeof(Inputs) <= 5 * kVectorBytes ? kMostHeldRuns : 1;
+
  public:
   explicit TFGRAFT_INLINE Row(const FormulaArguments& arguments)
       : arguments_(arguments),
         number_(team_in_grid(arguments.team)),
-        place_(arguments.row_axes, smaller(number_, arguments.rows - 1)) {}
+        place_(arguments.row_axes, smaller(number_, arguments.rows - 1)) {
+    TFGRAFT_UNROLL
+    for (int i = 0; i < kHeldRuns; ++i) held_[i] = read(column_of(i) < arguments.columns ? column_of(i) : 0);
+  }
 
   template <class Reduction, class Term>
   TFGRAFT_INLINE float reduce(int reduction, Term term) const {
     const int columns = arguments_.reduced_columns[reduction];
     float total = Reduction::identity();
-    for (int column = member_of(arguments_.team); column < columns; column += arguments_.team.size)
-      total = Reduction::combine(total, term(Element{arguments_, place_, column}));
+    for_each_run(columns, [&](const Inputs& inputs, int column) {
+      TFGRAFT_UNROLL
+      for (int i = 0; i < kRun; ++i) {
+        const float combined = Reduction::combine(total, term(inputs, i));
+        total = column + i < columns ? combined : total;
+      }
+    });
     total = combine_in_team(total, arguments_.team, [](float a, float b) { return Reduction::combine(a, b); });
     return Reduction::finish(total, columns);
   }
 
-  template <class Result, class Value>
+  template <class Value>
   TFGRAFT_INLINE void store(Value value) const {
     if (number_ >= arguments_.rows) return;
-    Result* const row = static_cast<Result*>(arguments_.result) + (number_ * arguments_.result_columns);
-    for (int column = member_of(arguments_.team); column < arguments_.result_columns; column += arguments_.team.size)
-      row[column] = value(Element{arguments_, place_, column});
+    const int columns = arguments_.result_columns;
+    auto* const row = static_cast<typename Formula::Result*>(arguments_.result) + (number_ * columns);
+    for_each_run(columns, [&](const Inputs& inputs, int column) {
+      const auto results = run_of_results<Formula>(inputs, value);
+      if (column + kRun <= columns) {
+        store_run(row + column, results, arguments_.fault);
+      } else if (column < columns) {
+        // Only a result with one column has part of a run.
+        store_run<false>(row, results, arguments_.fault, 1);
+      }
+    });
   }
 
  private:
+  TFGRAFT_INLINE int column_of(int run) const {
+    return (member_of(arguments_.team) + (run * arguments_.team.size)) * kRun;
+  }
+  TFGRAFT_INLINE Inputs read(int column) const { return Formula::read(Place{arguments_, place_, column}); }
+
+  /// It may also visit runs that start past `columns`.
+  template <class Visit>
+  TFGRAFT_INLINE void for_each_run(int columns, Visit visit) const {
+    TFGRAFT_UNROLL
+    for (int i = 0; i < kHeldRuns; ++i) visit(held_[i], column_of(i));
+    TFGRAFT_KEEP_LOOP
+    for (int i = kHeldRuns; column_of(i) < columns; ++i) visit(read(column_of(i)), column_of(i));
+  }
+
   const FormulaArguments& arguments_;
   int number_;
   Coordinates place_;
+  Inputs held_[kHeldRuns];
 };
 
 template <class Formula>
 struct RowsKernel : KernelOf<FormulaArguments> {
-  static TFGRAFT_INLINE void run(const Arguments& arguments) { Formula::along(Row(arguments)); }
+  static TFGRAFT_INLINE void run(const Arguments& arguments) { Formula::along(Row<Formula>(arguments)); }
 };
 
 }  // namespace tfgraft::native::cuda

@@ -6,31 +6,36 @@
 namespace tfgraft::native::cuda {
 
 /// For a layer whose activation is only its clamp. Any other activation is a generated formula.
-struct NoActivation {
-  template <class Element>
-  static TFGRAFT_INLINE float at(const Element& sum) {
-    return sum.template input<float>(0);
-  }
+struct NoActivation {};
+
+/// The one input of an activation, under the name that a generated formula gives it.
+template <int kCount>
+struct LayerSums {
+  Vector<float, kCount> v0;
 };
 
-/// The one input of an activation.
-struct LayerSum {
-  float value;
+template <class Activation, int kCount>
+TFGRAFT_INLINE Vector<float, kCount> activated(Activation /*formula*/, const LayerEnd& /*end*/,
+                                               Vector<float, kCount> sums) {
+  const LayerSums<kCount> inputs{sums};
+  TFGRAFT_UNROLL
+  for (int i = 0; i < kCount; ++i) sums.at[i] = Activation::at(inputs, i);
+  return sums;
+}
 
-  template <class T>
-  TFGRAFT_INLINE T input(int /*number*/) const {
-    return value;
-  }
-};
+template <int kCount>
+TFGRAFT_INLINE Vector<float, kCount> activated(NoActivation /*none*/, const LayerEnd& end, Vector<float, kCount> sums) {
+  TFGRAFT_UNROLL
+  for (float& sum : sums.at) sum = quick_clamp(sum, end.low, end.high);
+  return sums;
+}
 
 /// Finishes up to four neighbouring channels, from `channel` on. `offset` is that of the first in the result.
-template <class Activation>
+template <class Activation, class Result>
 TFGRAFT_INLINE void finish_layer(const LayerEnd& end, int offset, int channel, int count, Floats sums) {
   if (end.bias) sums = sums + load_floats(end.bias + channel, count);
-  if (end.residual) sums = sums + load_floats(end.residual + offset, count);
-  TFGRAFT_UNROLL
-  for (float& sum : sums.at) sum = clamped(Activation::at(LayerSum{sum}), end.low, end.high);
-  store_floats(end.result + offset, count, sums);
+  if (end.residual) sums = sums + load_floats(static_cast<const float*>(end.residual) + offset, count);
+  store_floats(static_cast<Result*>(end.result) + offset, count, activated(Activation{}, end, sums), end.fault);
 }
 
 }  // namespace tfgraft::native::cuda

@@ -1,7 +1,7 @@
 // Kernels that move elements without reading them as numbers. A thread moves one word.
 #pragma once
 
-#include "basics.cuh"
+#include "vectors.cuh"
 
 namespace tfgraft::native::cuda {
 
@@ -22,9 +22,14 @@ TFGRAFT_INLINE void move_word(int bytes, const void* from, Int64 source, void* t
 }
 
 struct CopyKernel : KernelOf<CopyArguments> {
-  static TFGRAFT_INLINE void run(const Arguments& copy) {
-    if (grid_thread() >= copy.count) return;
-    const Coordinates word(copy.axes, grid_thread());
+  static TFGRAFT_INLINE void run(const Arguments& copies) {
+    int part = 0;
+    int first_block = 0;
+    while (block_index() >= copies.parts[part].end_block) first_block = copies.parts[part++].end_block;
+    const CopyPart& copy = copies.parts[part];
+    const int number = grid_thread() - (first_block * kThreads);
+    if (number >= copy.count) return;
+    const Coordinates word(copy.axes, number);
     move_word(copy.word_bytes, copy.from, word.offset(copy.from_strides), copy.to, word.offset(copy.to_strides));
   }
 };

@@ -10,20 +10,24 @@
 // whatever goes wrong in that way leaves a sum that is not finite. So a kernel works out each such sum again, plainly.
 #pragma once
 
+#include "product_arguments.h"
 #include "team.cuh"
 
 namespace tfgraft::native::cuda {
 
-TFGRAFT_INLINE int lane_line() { return thread_index() % kWarpLanes / 4; }
+TFGRAFT_INLINE int lane_line() { return lane_index() / 4; }
 TFGRAFT_INLINE int lane_quarter() { return thread_index() % 4; }
 /// Where one of a lane's four sums lies in the fragment.
 TFGRAFT_INLINE int row_of_sum(int sum) { return lane_line() + (sum / 2 * 8); }
 TFGRAFT_INLINE int column_of_sum(int sum) { return (2 * lane_quarter()) + (sum % 2); }
 
+constexpr unsigned kLastTf32Bit = 1 << 13;
+
 /// The base of a multiplier whose weights are stored as floats.
 struct FloatWeights {
   using Weight = float;
-  static TFGRAFT_INLINE float widen(float weight) { return weight; }
+  /// A number as the multiplier sees it.
+  static TFGRAFT_INLINE float rounded(float x) { return x; }
 };
 
 /// Ordinary multiply-adds, for a GPU without TF32.
@@ -69,7 +73,6 @@ struct SplitFloat32 : FloatWeights {
 
   /// The low part of an infinity or a NaN is a NaN. A tensor core ignores the bits of a low part that TF32 lacks.
   static TFGRAFT_INLINE Quarter prepare(const Floats& numbers) {
-    constexpr unsigned kLastTf32Bit = 1 << 13;
     Quarter parts;
     TFGRAFT_UNROLL
     for (int i = 0; i < 4; ++i) {
@@ -99,6 +102,8 @@ struct Tf32 : FloatWeights {
   static constexpr bool kUsesTensorCores = true;
   using Quarter = Vector<unsigned, 4>;
 
+  static TFGRAFT_INLINE float rounded(float x) { return from_bits(to_tf32(x)); }
+
   static TFGRAFT_INLINE Quarter prepare(const Floats& numbers) {
     return {{to_tf32(numbers.at[0]), to_tf32(numbers.at[1]), to_tf32(numbers.at[2]), to_tf32(numbers.at[3])}};
   }
@@ -114,19 +119,15 @@ struct Tf32 : FloatWeights {
 template <bool kIsBFloat16>
 struct SixteenBits {
   static constexpr bool kUsesTensorCores = true;
-  using Weight = unsigned short;
+  using Weight = Narrow<kIsBFloat16>;
   using Quarter = Vector<unsigned, 2>;
 
-  static TFGRAFT_INLINE float widen(Weight weight) {
-    return kIsBFloat16 ? from_bits(static_cast<unsigned>(weight) << 16) : widen_float16(weight);
+  static TFGRAFT_INLINE float rounded(float x) {
+    return widened(Weight{static_cast<unsigned short>(Weight::pair_of(x, x))});
   }
 
   static TFGRAFT_INLINE Quarter prepare(const Floats& numbers) {
-    const auto pair = [&](int i) {
-      return kIsBFloat16 ? to_bfloat16_pair(numbers.at[i], numbers.at[i + 1])
-                         : to_float16_pair(numbers.at[i], numbers.at[i + 1]);
-    };
-    return {{pair(0), pair(2)}};
+    return {{Weight::pair_of(numbers.at[0], numbers.at[1]), Weight::pair_of(numbers.at[2], numbers.at[3])}};
   }
 
   static TFGRAFT_INLINE Quarter prepare(const Vector<Weight, 4>& weights) {

@@ -2,7 +2,7 @@
 // CPU. Generated formulas call them by their names in program/operation.h.
 #pragma once
 
-#include "basics.cuh"
+#include "vectors.cuh"
 
 namespace tfgraft::native::cuda {
 

@@ -1,4 +1,5 @@
-// The one product kernel, for dense layers, convolutions and batches of matrices.
+// The product kernel for any GPU and any strides: dense layers, convolutions and batches of matrices. On Hopper,
+// layer.cuh takes most layers.
 //
 // A block makes one tile of the result. It walks along the depth 32 positions at a time, and copies the next tiles of
 // both operands to shared memory while it multiplies this one. With three stages:
@@ -42,7 +43,7 @@ TFGRAFT_INLINE void finish_product(const ProductArguments& product, int batch, i
                                    const Floats& sums) {
   const int channel = batch_offset + column;
   const int offset = output_pixel(product.window, row).result_offset + channel;
-  finish_layer<Activation>(sibling_of(product, batch).end, offset, channel, product.columns - column, sums);
+  finish_layer<Activation, float>(sibling_of(product, batch).end, offset, channel, product.columns - column, sums);
 }
 
 TFGRAFT_INLINE float* partial_sums_at(const ProductArguments& product, int split, int batch, int row, int column) {
@@ -51,7 +52,7 @@ TFGRAFT_INLINE float* partial_sums_at(const ProductArguments& product, int split
 }
 
 template <class Multiplier, int kTileNumber, class Activation>
-class ProductKernel {
+class ProductKernel : public KernelOf<ProductArguments, kProductTiles[kTileNumber].threads()> {
   static constexpr int kRows = kProductTiles[kTileNumber].rows;
   static constexpr int kColumns = kProductTiles[kTileNumber].columns;
   static constexpr int kStages = kProductTiles[kTileNumber].stages;
@@ -127,8 +128,7 @@ class ProductKernel {
   TFGRAFT_INLINE void locate_rows() const {
     static_assert(kRows <= kThreads);
     if (thread_index() >= kRows) return;
-    // A row past the last is all padding, since no window reaches this far.
-    constexpr int kFarOutside = -(1 << 30);
+    // A row past the last is all padding.
     const int row = first_row_ + thread_index();
     corners()[thread_index()] =
         row < product_.rows.value ? output_pixel(product_.window, row).corner : Corner{0, {kFarOutside, 0, 0}};
@@ -255,7 +255,7 @@ class ProductKernel {
       const Tap tap = tap_of(product.window, tap_number);
       const bool is_read = is_inside(product.window, corner, tap);
       const float number = is_read ? block.left_[input_offset(product.window, corner, tap) + channel] : 0;
-      sum = fmaf(number, Multiplier::widen(block.right_[right_offset(product, k, column)]), sum);
+      sum = fmaf(number, widened(block.right_[right_offset(product, k, column)]), sum);
     }
     return sum;
   }

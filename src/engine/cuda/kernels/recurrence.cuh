@@ -1,175 +1,188 @@
-// The time steps of LSTM and GRU layers. The product kernel has multiplied all steps of the input beforehand.
+// The time steps of LSTM and GRU layers. Another kernel has multiplied all steps of the input beforehand.
 //
 // A team multiplies the state by the weights of one unit's gates, and a cell then makes that unit's next state. If one
-// block holds all units of its rows, it runs every round by itself. Otherwise the host starts the kernel for each.
+// block or one cluster has all units of its rows, it runs every round by itself: the weights stay in registers, and
+// the state goes back and forth between two places in shared memory. Otherwise the host starts the kernel for each
+// round.
 #pragma once
 
-#include "operations.cuh"
+#include "cells.cuh"
+#include "hopper.cuh"
 #include "team.cuh"
 
 namespace tfgraft::native::cuda {
 
-/// One unit of one row at one time step.
-struct CellUnit {
-  const RecurrentRounds& rounds;
-  int time;
-  int row;
-  int unit;
+/// A block takes kRows rows, so that each weight serves them all; member i of a team has the cell of row i % kRows. A
+/// thread holds the weights of kHeld vectors of the state, and loads any others in each round.
+template <class Cell, int kTeamSize, int kHeld, int kRows, int kClusterBlocks>
+class RecurrenceKernel : public KernelOf<typename Cell::Arguments> {
+  static_assert(kRows <= kTeamSize && kTeamSize <= kWarpLanes);
+  using Layer = typename Cell::Arguments;
+  /// Those of all gates, for one vector of the state.
+  using Weights = Floats[kVectorFloats];
 
-  /// In [rows, units].
-  TFGRAFT_INLINE int in_state() const { return (row * rounds.units) + unit; }
-  /// In [steps, rows, units].
-  TFGRAFT_INLINE int in_sequence() const { return (time * rounds.rows * rounds.units) + in_state(); }
-  TFGRAFT_INLINE float from_x(int gate, int gates) const {
-    return rounds.from_x[(((((time * rounds.rows) + row) * gates) + gate) * rounds.units) + unit];
-  }
-};
+ public:
+  static constexpr bool kStartsEarly = true;
 
-/// [rows, units] of a state that is kept for every step.
-TFGRAFT_INLINE const float* state_before(const RecurrentRounds& rounds, int time, const float* first,
-                                         const float* all) {
-  return time == 0 ? first : all + ((time - 1) * rounds.rows * rounds.units);
-}
-TFGRAFT_INLINE const float* h_before(const RecurrentRounds& rounds, int time) {
-  return state_before(rounds, time, rounds.first_h, rounds.all_h);
-}
-
-/// The base of a cell that multiplies h once in each step.
-template <class ItsArguments>
-struct CellOfOnePhase {
-  using Arguments = ItsArguments;
-  static constexpr int kPhases = 1;
-
-  static TFGRAFT_INLINE const float* multiplied(const Arguments& layer, int time, int /*phase*/) {
-    return h_before(layer.rounds, time);
-  }
-};
-
-TFGRAFT_INLINE bool is_live(const RecurArguments& layer, const CellUnit& at) {
-  return !layer.live || layer.live[(at.time * at.rounds.rows) + at.row] != 0;
-}
-
-/// A row that is not live keeps its h.
-TFGRAFT_INLINE void store_h(const RecurArguments& layer, const CellUnit& at, float h) {
-  at.rounds.all_h[at.in_sequence()] = is_live(layer, at) ? h : h_before(at.rounds, at.time)[at.in_state()];
-}
-
-struct Lstm : CellOfOnePhase<RecurArguments> {
-  enum Gate { kForget, kInput, kCandidate, kOutput, kGates };
-
-  static TFGRAFT_INLINE void update(const Arguments& layer, const CellUnit& at, int /*phase*/, const Floats& from_h) {
-    const auto total = [&](Gate gate) { return from_h.at[gate] + at.from_x(gate, kGates); };
-    const float c = (op::Sigmoid(total(kForget)) * layer.c[at.in_state()]) +
-                    (op::Sigmoid(total(kInput)) * op::Tanh(total(kCandidate)));
-    store_h(layer, at, op::Sigmoid(total(kOutput)) * op::Tanh(c));
-    if (is_live(layer, at)) layer.c[at.in_state()] = c;
-  }
-};
-
-struct GruGates {
-  enum Gate { kUpdate, kReset, kCandidate, kGates };
-
-  static TFGRAFT_INLINE float open(Gate gate, const CellUnit& at, const Floats& from_h) {
-    return op::Sigmoid(from_h.at[gate] + at.from_x(gate, kGates));
-  }
-
-  static TFGRAFT_INLINE void blend(const RecurArguments& layer, const CellUnit& at, float update,
-                                   float candidate_from_h) {
-    const float candidate = op::Tanh(at.from_x(kCandidate, kGates) + candidate_from_h);
-    store_h(layer, at, (update * h_before(at.rounds, at.time)[at.in_state()]) + ((1 - update) * candidate));
-  }
-};
-
-struct GruResetAfter : CellOfOnePhase<RecurArguments>, GruGates {
-  static TFGRAFT_INLINE void update(const Arguments& layer, const CellUnit& at, int /*phase*/, const Floats& from_h) {
-    const float candidate_from_h = from_h.at[kCandidate] + layer.candidate_bias[at.unit];
-    blend(layer, at, open(kUpdate, at, from_h), open(kReset, at, from_h) * candidate_from_h);
-  }
-};
-
-/// The first phase multiplies h for the two gates. The second multiplies reset * h for the candidate.
-struct Gru : GruGates {
-  using Arguments = RecurArguments;
-  static constexpr int kPhases = 2;
-
-  static TFGRAFT_INLINE const float* multiplied(const Arguments& layer, int time, int phase) {
-    return phase == 0 ? h_before(layer.rounds, time) : layer.reset_h;
-  }
-
-  static TFGRAFT_INLINE void update(const Arguments& layer, const CellUnit& at, int phase, const Floats& from_h) {
-    if (phase == 1) return blend(layer, at, layer.update[at.in_state()], from_h.at[kCandidate]);
-    layer.update[at.in_state()] = open(kUpdate, at, from_h);
-    layer.reset_h[at.in_state()] = open(kReset, at, from_h) * h_before(at.rounds, at.time)[at.in_state()];
-  }
-};
-
-/// TensorFlow's BlockLSTM. Steps past its length are zeros.
-struct BlockLstm : CellOfOnePhase<BlockLstmArguments> {
-  static TFGRAFT_INLINE void update(const Arguments& layer, const CellUnit& at, int /*phase*/, const Floats& from_h) {
-    const Int64 length = *layer.length;
-    if (length < 0 || length > layer.steps) return report(layer.fault);
-    const auto total = [&](int gate) { return from_h.at[gate] + at.from_x(gate, 4); };
-    const auto open = [&](float sum, const float* peephole, float c) {
-      return op::Sigmoid(peephole ? sum + (c * peephole[at.unit]) : sum);
-    };
-    const auto store = [&](float* sequence, float x) { sequence[at.in_sequence()] = at.time < length ? x : 0; };
-
-    const float last_c = state_before(at.rounds, at.time, layer.first_c, layer.c)[at.in_state()];
-    const float forget_sum = (layer.forget_comes_second ? total(1) : total(2)) + *layer.forget_bias;
-    const float input = open(total(0), layer.input_peephole, last_c);
-    const float forget = open(forget_sum, layer.forget_peephole, last_c);
-    const float candidate = op::Tanh(layer.forget_comes_second ? total(2) : total(1));
-    const float limit = *layer.cell_limit > 0 ? *layer.cell_limit : infinity();
-    const float c = clamped((input * candidate) + (forget * last_c), -limit, limit);
-    const float output = open(total(3), layer.output_peephole, c);
-    store(layer.input_gate, input);
-    store(layer.c, c);
-    store(layer.forget_gate, forget);
-    store(layer.output_gate, output);
-    store(layer.candidate, candidate);
-    store(layer.squashed_c, op::Tanh(c));
-    store(at.rounds.all_h, output * op::Tanh(c));
-  }
-};
-
-/// A block takes kRows rows, so that each weight that it loads serves them all.
-template <class Cell, int kRows>
-struct RecurrenceKernel : KernelOf<typename Cell::Arguments> {
-  /// This thread's share of the products. A row past the last repeats the last.
-  static TFGRAFT_INLINE void multiply(const RecurrentRounds& rounds, const float* state, int first_row, int unit,
-                                      Floats (&sums)[kRows]) {
-    for (int k = member_of(rounds.team); k < rounds.units; k += rounds.team.size) {
-      const Floats weights = reinterpret_cast<const Floats*>(rounds.weights)[(k * rounds.units) + unit];
-      TFGRAFT_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        const float number = state[(smaller(first_row + i, rounds.rows - 1) * rounds.units) + k];
-        TFGRAFT_UNROLL
-        for (int gate = 0; gate < 4; ++gate) sums[i].at[gate] = fmaf(number, weights.at[gate], sums[i].at[gate]);
-      }
-    }
-  }
-
-  static TFGRAFT_INLINE void run(const typename Cell::Arguments& layer) {
+  static TFGRAFT_INLINE void run(const Layer& layer) {
     const RecurrentRounds& rounds = layer.rounds;
-    const auto [row_group, unit_group] = divide(block_index(), rounds.blocks_of_row);
-    const int first_row = row_group * kRows;
-    const int unit = (unit_group * teams_of_block(rounds.team)) + team_in_block(rounds.team);
-    const bool updates = unit < rounds.units && member_of(rounds.team) == 0;
+    const RecurrenceKernel own(rounds);
+    Weights held[kHeld];
+    TFGRAFT_UNROLL
+    for (int i = 0; i < kHeld; ++i) own.load_weights(i, held[i]);
+    own.open_exchange();
+    follow_previous_kernel();
+
+    const CellUnit first = own.cell_unit(rounds.first_round);
+    Cell cell(layer, first);
+    GateSums next = load_inputs(first);
+    own.load_state(Cell::multiplied(layer, first.time, first.phase));
     for (int round = rounds.first_round; round < rounds.end_round; ++round) {
-      const int time = round / Cell::kPhases;
-      const int phase = round % Cell::kPhases;
-      Floats sums[kRows] = {};
-      if (unit < rounds.units) multiply(rounds, Cell::multiplied(layer, time, phase), first_row, unit, sums);
-      TFGRAFT_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        const Floats from_h = combine_in_team(sums[i], rounds.team, [](Floats a, Floats b) { return a + b; });
-        const CellUnit at{rounds, time, first_row + i, unit};
-        if (updates && at.row < rounds.rows) Cell::update(layer, at, phase, from_h);
-      }
-      // The next round reads what every team of the block has just written.
-      sync_block();
+      const int turn = round - rounds.first_round;
+      const bool is_last = round + 1 == rounds.end_round;
+      GateSums sums = next;
+      if (!is_last) next = load_inputs(own.cell_unit(round + 1));
+      own.await_state(turn, is_last);
+      sums.from_h = own.multiply(own.state(turn), held);
+      const float result = cell.advance(layer, own.cell_unit(round), sums);
+      if (!is_last) own.share_state(turn + 1, own.unit_ < rounds.units ? result : 0);
     }
   }
+
+ private:
+  explicit TFGRAFT_INLINE RecurrenceKernel(const RecurrentRounds& rounds) : rounds_(rounds) {
+    const auto [row_group, unit_group] = divide(block_index(), rounds.blocks_of_row);
+    first_row_ = row_group * kRows;
+    unit_ = ((unit_group * kBlockThreads) + thread_index()) / kTeamSize;
+  }
+
+  static TFGRAFT_INLINE int member() { return thread_index() % kTeamSize; }
+  /// Where the thread's i-th vector of a row of the state starts.
+  static TFGRAFT_INLINE int start_of(int i) { return (member() + (i * kTeamSize)) * kVectorFloats; }
+
+  /// A row or a unit past the last repeats the last, and is not stored.
+  TFGRAFT_INLINE CellUnit cell_unit(int round) const {
+    const int row = first_row_ + (member() % kRows);
+    const bool stores = member() < kRows && row < rounds_.rows && unit_ < rounds_.units;
+    return {rounds_,
+            round / Cell::kPhases,
+            round % Cell::kPhases,
+            smaller(row, rounds_.rows - 1),
+            smaller(unit_, rounds_.units - 1),
+            stores};
+  }
+
+  /// All but `from_h`. They are loaded a round ahead.
+  static TFGRAFT_INLINE GateSums load_inputs(const CellUnit& at) {
+    const int line = (at.time * at.rounds.rows) + at.row;
+    GateSums sums{};
+    TFGRAFT_UNROLL
+    for (int gate = 0; gate < Cell::kGates; ++gate)
+      sums.from_x.at[gate] = at.rounds.from_x[(((line * Cell::kGates) + gate) * at.rounds.units) + at.unit];
+    sums.is_live = !at.rounds.live || at.rounds.live[line] != 0;
+    return sums;
+  }
+
+  TFGRAFT_INLINE void load_weights(int vector, Weights& weights) const {
+    TFGRAFT_UNROLL
+    for (int i = 0; i < kVectorFloats; ++i) {
+      const int k = start_of(vector) + i;
+      const bool exists = k < rounds_.units && unit_ < rounds_.units;
+      weights[i] = exists ? reinterpret_cast<const Floats*>(rounds_.weights)[(k * rounds_.units) + unit_] : Floats{};
+    }
+  }
+
+  /// The sums of the row of this thread's cell.
+  TFGRAFT_INLINE Floats multiply(const float* state, const Weights (&held)[kHeld]) const {
+    Floats sums[kRows] = {};
+    const auto add_products = [&](int vector, const Weights& weights) {
+      TFGRAFT_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        const Floats numbers = load_run<kVectorFloats>(state + (row * rounds_.state_pitch) + start_of(vector));
+        TFGRAFT_UNROLL
+        for (int i = 0; i < kVectorFloats * Cell::kGates; ++i) {
+          float& sum = sums[row].at[i % Cell::kGates];
+          sum = fmaf(numbers.at[i / Cell::kGates], weights[i / Cell::kGates].at[i % Cell::kGates], sum);
+        }
+      }
+    };
+    TFGRAFT_UNROLL
+    for (int vector = 0; vector < kHeld; ++vector) add_products(vector, held[vector]);
+    for (int vector = kHeld; kClusterBlocks == 1 && start_of(vector) < rounds_.units; ++vector) {
+      Weights weights;
+      load_weights(vector, weights);
+      add_products(vector, weights);
+    }
+    // Neighbours first swap the rows that are not their own, which halves their number each time.
+    TFGRAFT_UNROLL
+    for (int distance = 1; distance < kRows; distance *= 2) {
+      const bool has_second = (member() & distance) != 0;
+      TFGRAFT_UNROLL
+      for (int row = 0; row < kRows; row += 2 * distance) {
+        const Floats first = sums[row];
+        const Floats second = sums[row + distance];
+        sums[row] = (has_second ? second : first) + from_lane(has_second ? first : second, lane_index() ^ distance);
+      }
+    }
+    return combine_in_team(sums[0], Team{kTeamSize / kRows, kRows}, [](Floats a, Floats b) { return a + b; });
+  }
+
+  // Shared memory holds two barriers, and then the two places of the state.
+
+  static TFGRAFT_INLINE Barrier& received(unsigned turn) {
+    return reinterpret_cast<Barrier*>(shared_memory())[turn % 2];
+  }
+  TFGRAFT_INLINE int state_floats() const { return kRows * rounds_.state_pitch; }
+  TFGRAFT_INLINE float* state(unsigned turn) const {
+    return reinterpret_cast<float*>(shared_memory() + kVectorBytes) + (turn % 2 * state_floats());
+  }
+
+  TFGRAFT_INLINE void open_exchange() const {
+    if constexpr (kClusterBlocks > 1) {
+      if (thread_index() < 2) open_barrier(received(thread_index()), 1);
+      publish_barriers();
+      sync_cluster();
+    } else if (rounds_.end_round - rounds_.first_round > 1) {
+      for (int i = thread_index(); i < state_floats(); i += kBlockThreads) state(1)[i] = 0;
+    }
+  }
+
+  TFGRAFT_INLINE void load_state(const float* all_rows) const {
+    for (int k = thread_index(); k < rounds_.state_pitch; k += kBlockThreads) {
+      TFGRAFT_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        const int row = smaller(first_row_ + i, rounds_.rows - 1);
+        state(0)[(i * rounds_.state_pitch) + k] = k < rounds_.units ? all_rows[(row * rounds_.units) + k] : 0;
+      }
+    }
+  }
+
+  /// No thread can be two rounds ahead of another, since each round needs the results of all. So two places suffice.
+  TFGRAFT_INLINE void await_state(int turn, bool is_last) const {
+    if (kClusterBlocks == 1 || turn == 0) sync_block();
+    if constexpr (kClusterBlocks > 1) {
+      if (turn > 0) await_phase(received(turn), (turn - 1) / 2);
+      if (!is_last && thread_index() == 0) arrive_and_expect(received(turn + 1), state_floats() * sizeof(float));
+    }
+  }
+
+  TFGRAFT_INLINE void share_state(int turn, float number) const {
+    float* const place = state(turn) + (member() % kRows * rounds_.state_pitch) + unit_;
+    if constexpr (kClusterBlocks > 1) {
+      // The members that have worked out one cell divide the blocks between them.
+      TFGRAFT_UNROLL
+      for (int first = 0; first < kClusterBlocks; first += kTeamSize / kRows) {
+        const int rank = first + (member() / kRows);
+        if (rank < kClusterBlocks) send<1>(rank, place, &number, received(turn));
+      }
+    } else if (member() < kRows) {
+      *place = number;
+    }
+  }
+
+  const RecurrentRounds& rounds_;
+  int first_row_;
+  int unit_;
 };
 
 }  // namespace tfgraft::native::cuda

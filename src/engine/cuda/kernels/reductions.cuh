@@ -25,16 +25,26 @@ struct TeamsBand {
   bool stores = false;
 };
 
-template <class Reduction>
+template <class Reduction, class Stored>
 struct ReduceKernel : KernelOf<ReduceArguments> {
   using T = typename Reduction::Number;
 
   static TFGRAFT_INLINE void run(const Arguments& reduce) {
     const TeamsBand band(reduce);
-    const T* const column = static_cast<const T*>(reduce.x) + band.column_start;
+    const Stored* const column = static_cast<const Stored*>(reduce.x) + band.column_start;
     T total = Reduction::identity();
-    for (int i = band.first; i < band.end; i += reduce.team.size)
-      total = Reduction::combine(total, column[i * reduce.inner.value]);
+    // So many loads are in flight together.
+    constexpr int kTerms = 8;
+    for (int first = band.first; first < band.end; first += kTerms * reduce.team.size) {
+      Stored terms[kTerms];
+      TFGRAFT_UNROLL
+      for (int i = 0; i < kTerms; ++i)
+        terms[i] = column[smaller(first + (i * reduce.team.size), band.end - 1) * reduce.inner.value];
+      TFGRAFT_UNROLL
+      for (int i = 0; i < kTerms; ++i) {
+        if (first + (i * reduce.team.size) < band.end) total = Reduction::combine(total, widened(terms[i]));
+      }
+    }
     total = combine_in_team(total, reduce.team, [](T a, T b) { return Reduction::combine(a, b); });
     if (band.stores) static_cast<T*>(reduce.result)[band.result] = Reduction::finish(total, reduce.terms);
   }

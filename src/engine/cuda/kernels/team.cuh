@@ -1,16 +1,19 @@
 // Threads that make one result together.
 #pragma once
 
-#include "basics.cuh"
+#include "vectors.cuh"
 
 namespace tfgraft::native::cuda {
 
-TFGRAFT_INLINE int teams_of_block(Team team) { return kBlockThreads / team.size; }
+/// A division by a number that is known only at run time takes dozens of instructions, and a shift takes one.
+TFGRAFT_INLINE int over(int number, int power_of_two) { return number >> lowest_set_bit(power_of_two); }
+
+TFGRAFT_INLINE int teams_of_block(Team team) { return over(kBlockThreads, team.size); }
 /// This thread's place in its team.
-TFGRAFT_INLINE int member_of(Team team) { return thread_index() / team.spacing % team.size; }
+TFGRAFT_INLINE int member_of(Team team) { return over(thread_index(), team.spacing) & (team.size - 1); }
 /// The place of this thread's team in its block.
 TFGRAFT_INLINE int team_in_block(Team team) {
-  return (thread_index() / (team.spacing * team.size) * team.spacing) + (thread_index() % team.spacing);
+  return (over(thread_index(), team.spacing * team.size) * team.spacing) + (thread_index() & (team.spacing - 1));
 }
 TFGRAFT_INLINE int team_in_grid(Team team) { return (block_index() * teams_of_block(team)) + team_in_block(team); }
 
@@ -31,15 +34,15 @@ template <class T, class Combine>
 TFGRAFT_INLINE T combine_in_team(T value, Team team, Combine combine) {
   static_assert(sizeof(T) * kBlockThreads <= kTeamSharedBytes);
   T* const slots = reinterpret_cast<T*>(shared_memory());
-  for (int distance = team.spacing; distance < team.spacing * team.size; distance *= 2) {
-    const int partner = thread_index() ^ distance;
-    if (distance < kWarpLanes) {
-      value = combine(value, from_lane(value, partner % kWarpLanes));
-      continue;
-    }
+  const int span = team.spacing * team.size;
+  TFGRAFT_UNROLL
+  for (int distance = 1; distance < kWarpLanes; distance *= 2) {
+    if (distance >= team.spacing && distance < span) value = combine(value, from_lane(value, lane_index() ^ distance));
+  }
+  for (int distance = larger(team.spacing, kWarpLanes); distance < span; distance *= 2) {
     slots[thread_index()] = value;
     sync_block();
-    value = combine(value, slots[partner]);
+    value = combine(value, slots[thread_index() ^ distance]);
     sync_block();
   }
   return value;

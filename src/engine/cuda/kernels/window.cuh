@@ -48,12 +48,18 @@ TFGRAFT_INLINE Tap tap_of(const Window& window, int number) {
   return tap;
 }
 
+/// No window reaches an image from here.
+constexpr int kFarOutside = -(1 << 30);
+
+/// As unsigned, a position before the image lies past its end.
+TFGRAFT_INLINE bool is_within(const WindowSide& side, int position) {
+  return static_cast<unsigned>(position) < static_cast<unsigned>(side.input);
+}
+
 TFGRAFT_INLINE bool is_inside(const Window& window, const Corner& corner, const Tap& tap) {
   bool is_inside = true;
-  // As unsigned, a position before the image lies past its end.
   TFGRAFT_UNROLL
-  for (int i = 0; i < kWindowSides; ++i)
-    is_inside &= static_cast<unsigned>(corner.along[i] + tap.along[i]) < static_cast<unsigned>(window.sides[i].input);
+  for (int i = 0; i < kWindowSides; ++i) is_inside &= is_within(window.sides[i], corner.along[i] + tap.along[i]);
   return is_inside;
 }
 

@@ -35,6 +35,23 @@ int widest_word(std::initializer_list<int64_t> byte_counts) {
   return to_int(word);
 }
 
+bool has_whole_runs(const Layout& layout, int64_t run) {
+  if (layout.rank() == 0 || layout.strides.back() != 1) return false;
+  int64_t common = std::gcd(layout.start, layout.sizes.back());
+  for (int axis = 0; axis + 1 < layout.rank(); ++axis)
+    common = layout.sizes[axis] > 1 ? std::gcd(common, layout.strides[axis]) : common;
+  return common % run == 0;
+}
+
+WindowSide side_of(const WindowAxis& axis) {
+  return {.input = to_int(axis.input),
+          .output = divisor_of(axis.output),
+          .taps = divisor_of(axis.window),
+          .stride = to_int(axis.stride),
+          .dilation = to_int(axis.dilation),
+          .before = to_int(axis.before)};
+}
+
 bool fits_window(const WindowAxes& axes) {
   // So that a position in the padding fits 32 bits too.
   constexpr int64_t kFarthest = kMostElements / 4;
@@ -49,15 +66,9 @@ Window window_of(const WindowAxes& axes, const Layout& input, const Layout& resu
   Window window{.input_stride = to_int(input.strides[0]), .result_stride = to_int(result.strides[0])};
   std::ranges::fill(window.sides, WindowSide{.input = 1, .output = divisor_of(1), .taps = divisor_of(1)});
   for (size_t i = 0; i < axes.size(); ++i) {
-    const WindowAxis& axis = axes[i];
-    window.sides[kWindowSides - axes.size() + i] = {.input = to_int(axis.input),
-                                                    .output = divisor_of(axis.output),
-                                                    .taps = divisor_of(axis.window),
-                                                    .stride = to_int(axis.stride),
-                                                    .dilation = to_int(axis.dilation),
-                                                    .before = to_int(axis.before),
-                                                    .input_stride = to_int(input.strides[i + 1]),
-                                                    .result_stride = to_int(result.strides[i + 1])};
+    WindowSide& side = window.sides[kWindowSides - axes.size() + i] = side_of(axes[i]);
+    side.input_stride = to_int(input.strides[i + 1]);
+    side.result_stride = to_int(result.strides[i + 1]);
   }
   return window;
 }

@@ -32,6 +32,12 @@ std::optional<Walk> walk_of(std::vector<Layout> layouts);
 /// The most bytes, up to a vector's, that divide all these numbers of bytes.
 int widest_word(std::initializer_list<int64_t> byte_counts);
 
+/// Whether the last axis is whole runs of so many neighbours, each of which starts at a multiple of that.
+bool has_whole_runs(const Layout& layout, int64_t run);
+
+/// With no strides.
+WindowSide side_of(const WindowAxis& axis);
+
 /// Whether a kernel's Window can hold these.
 bool fits_window(const WindowAxes& axes);
 

@@ -10,12 +10,25 @@ std::string Kernel::source() const {
          ";\n}\n\nTFGRAFT_ENTRY(tfgraft::native::cuda::Kernel)\n";
 }
 
+std::string opening_of(std::string_view name, std::initializer_list<std::string_view> arguments) {
+  std::string text = std::string(name) + '<';
+  for (const std::string_view argument : arguments) text.append(argument).append(", ");
+  return text;
+}
+
+std::string class_of(std::string_view name, std::initializer_list<std::string_view> arguments) {
+  std::string text = opening_of(name, arguments);
+  return text.replace(text.size() - 2, 2, ">");
+}
+
 Builder::Builder(const Plan& plan, const GpuTraits& gpu)
     : plan_(plan), gpu_(gpu), resources_{.buffers = plan.buffers, .lifetimes = lifetimes_of(plan)} {}
 
 void Builder::start(std::span<const Launch> launches) {
   launches_ = launches;
+  steps_.clear();
   for (const Launch& launch : launches) {
+    if (launch.step) steps_.push_back(*launch.step);
     for (const auto [view, access] : operands_of(launch)) {
       if (access == LaunchOperand::Access::Read) keep_unpacked(*view);
       // All their results are written at once, so none may take another's place.
@@ -23,6 +36,11 @@ void Builder::start(std::span<const Launch> launches) {
       lifetime.first = std::min(lifetime.first, now());
     }
   }
+}
+
+bool Builder::ends_with(const View& view, const Launch& launch) const {
+  return plan_.buffers[view.buffer].home == Buffer::Home::Scratch &&
+         resources_.lifetimes[view.buffer].last == &launch - plan_.launches.data();
 }
 
 void Builder::keep_unpacked(const View& view) {
@@ -38,14 +56,13 @@ View Builder::add_buffer(Type type, Sizes sizes, Buffer::Home home) {
 
 View Builder::allocate(Type type, Sizes sizes) { return add_buffer(type, std::move(sizes), Buffer::Home::Scratch); }
 
-View Builder::packed(const View& constant, Packing packing) {
-  const Sizes lines = part_of(packing.walk.sizes, 0, packing.walk.rank() - packing.line_axes);
-  View view = add_buffer(Type::Float32, joined({lines, {packing.pitch}}), Buffer::Home::Constant);
+View Builder::packed(const View& constant, Packing packing, Sizes sizes) {
+  View view = add_buffer(operand_type_of(packing.multiplier), std::move(sizes), Buffer::Home::Constant);
   resources_.weights[view.buffer] = {resources_.buffers[constant.buffer].position, std::move(packing)};
   return view;
 }
 
-size_t Builder::number_of(const Kernel& kernel) {
+size_t Builder::load_ahead(const Kernel& kernel) {
   std::string source = kernel.source();
   std::vector<std::string>& sources = resources_.sources;
   const size_t number = std::ranges::find(sources, source) - sources.begin();

@@ -9,10 +9,12 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "engine/cuda/kernels/arguments.h"
+#include "engine/cuda/launching/multiplier.h"
 #include "engine/cuda/traits.h"
 #include "engine/plan/lifetimes.h"
 
@@ -51,10 +53,17 @@ struct Kernel {
   std::string definitions;
 };
 
+/// Such as "Kernel<1, float>".
+std::string class_of(std::string_view name, std::initializer_list<std::string_view> arguments);
+/// The same up to one more argument: "Kernel<1, float, ".
+std::string opening_of(std::string_view name, std::initializer_list<std::string_view> arguments);
+inline const char* name_of(bool value) { return value ? "true" : "false"; }
+
 struct Grid {
   int64_t blocks;
   int threads = kBlockThreads;
   int shared_bytes = 0;
+  int cluster_blocks = 1;
 };
 
 inline Grid grid_of_threads(int64_t count) { return {divide_up(count, kBlockThreads)}; }
@@ -66,10 +75,20 @@ struct KernelCall {
   /// Its place among the sources.
   size_t kernel;
   Grid grid;
-  /// Those of the plan that it works on.
-  std::span<const Launch> launches;
+  /// Of the launches that it works on, as places among the plan's costs.
+  std::vector<size_t> steps;
   std::function<void(const Addresses&, ArgumentWords&)> write_arguments;
 };
+
+/// `arguments` takes the Addresses, and gives the kernel's arguments.
+template <class MakeArguments>
+auto argument_writer(MakeArguments arguments) {
+  return [arguments = std::move(arguments)](const Addresses& at, ArgumentWords& words) {
+    const auto made = arguments(at);
+    static_assert(sizeof made <= sizeof words);
+    std::memcpy(words.data(), &made, sizeof made);
+  };
+}
 
 /// How a float32 constant is rearranged for a kernel. The last `line_axes` axes of the walk make a line, which is
 /// filled up with zeros to `pitch` elements.
@@ -77,8 +96,10 @@ struct Packing {
   Layout walk;
   int line_axes;
   int64_t pitch;
-  /// Any but Int8.
-  Encoding encoding = Encoding::Float32;
+  /// The weights are rounded for this.
+  Multiplier multiplier = Multiplier::PlainFloat32;
+  /// Unless this is 0, the lines make so many columns, which are then tiled for kernels/layer.cuh.
+  int64_t tiled_columns = 0;
 
   auto operator<=>(const Packing&) const = default;
 };
@@ -107,42 +128,43 @@ class Builder {
   Builder(const Plan& plan, const GpuTraits& gpu);
 
   const GpuTraits& gpu() const { return gpu_; }
+  const Plan& plan() const { return plan_; }
+  /// Whether no launch after this one of the plan uses the view's buffer, nor the caller.
+  bool ends_with(const View& view, const Launch& launch) const;
 
   /// Later calls belong to these neighbouring launches, which run as one. Their constants, but for their weights, are
   /// held as they are.
   void start(std::span<const Launch> launches);
 
-  /// `arguments` takes the Addresses, and gives the kernel's arguments. A call with no blocks is left out.
+  /// A call with no blocks is left out.
   template <class MakeArguments>
   void add(const Kernel& kernel, Grid grid, MakeArguments arguments) {
-    if (grid.blocks == 0) return;
-    const auto write = [arguments = std::move(arguments)](const Addresses& at, ArgumentWords& words) {
-      const auto made = arguments(at);
-      static_assert(sizeof made <= sizeof words);
-      std::memcpy(words.data(), &made, sizeof made);
-    };
-    calls_.push_back({number_of(kernel), grid, launches_, write});
+    if (grid.blocks > 0) calls_.push_back({load_ahead(kernel), grid, steps_, argument_writer(std::move(arguments))});
   }
+
+  /// Has a kernel loaded that another shape of the request may need, so that meeting that shape compiles nothing.
+  /// Returns its place among the sources.
+  size_t load_ahead(const Kernel& kernel);
 
   /// Memory that lasts as long as the launch.
   View allocate(Type type, Sizes sizes);
   /// Has the GPU hold a view's buffer as it is, if that is a constant.
   void keep_unpacked(const View& view);
   /// The view counts its offsets in the packed elements. `constant` must be one of the program's.
-  View packed(const View& constant, Packing packing);
+  View packed(const View& constant, Packing packing, Sizes sizes);
 
   /// Those that were added since the last time.
   std::vector<KernelCall> take_calls() { return std::exchange(calls_, {}); }
   CallResources finish() && { return std::move(resources_); }
 
  private:
-  size_t number_of(const Kernel& kernel);
   int64_t now() const { return launches_.data() - plan_.launches.data(); }
   View add_buffer(Type type, Sizes sizes, Buffer::Home home);
 
   const Plan& plan_;
   GpuTraits gpu_;
   std::span<const Launch> launches_;
+  std::vector<size_t> steps_;
   std::vector<KernelCall> calls_;
   CallResources resources_;
 };

@@ -38,18 +38,19 @@ bool is_softmax(Operation operation) { return operation == Operation::Softmax ||
 
 class FormulaWriter {
  public:
-  FormulaWriter(const Formula& formula, const std::vector<Type>& inputs) : formula_(formula), inputs_(inputs) {}
+  FormulaWriter(const Formula& formula, std::vector<Type> inputs) : formula_(formula), inputs_(std::move(inputs)) {}
 
+  /// The member `at` or `along`.
   std::string write() && {
     const int result = static_cast<int>(inputs_.size() + formula_.size()) - 1;
     const std::string body = statements_for(result) + "return " + name_of(result) + ";\n";
     if (std::ranges::none_of(formula_, reads_whole_rows, &Instruction::operation)) {
-      return "struct Formula {\nusing Result = " + type_of(result) +
-             ";\ntemplate <class Place>\nstatic TFGRAFT_INLINE Result at(const Place& element) {\n" + body + "}\n};\n";
+      return "template <class Runs>\nstatic TFGRAFT_INLINE " + type_of(result) + " at(const Runs& inputs, int i) {\n" +
+             body + "}\n";
     }
     for (int value = input_count(); value <= result; ++value) add_reductions_of(value);
-    return "struct Formula {\nstatic TFGRAFT_INLINE void along(const Row& row) {\n" + reductions_ + "row.store<" +
-           type_of(result) + ">([&](const Element& element) {\n" + body + "});\n}\n};\n";
+    return "static TFGRAFT_INLINE void along(const Row<Formula>& row) {\n" + reductions_ +
+           "row.store([&](const Inputs& inputs, int i) {\n" + body + "});\n}\n";
   }
 
  private:
@@ -63,7 +64,7 @@ class FormulaWriter {
 
   std::string expression_for(int value) const {
     const Instruction* instruction = maker_of(value);
-    if (!instruction) return "element.template input<" + type_of(value) + ">(" + std::to_string(value) + ')';
+    if (!instruction) return "inputs." + name_of(value) + ".at[i]";
     const Operation operation = instruction->operation;
     std::string arguments;
     for (const int operand : operands_in(*instruction)) arguments += (arguments.empty() ? "" : ", ") + name_of(operand);
@@ -91,8 +92,8 @@ class FormulaWriter {
 
   void add_reduction(const std::string& name, Operation operation, int operand, const std::string& term) {
     reductions_ += "const float " + name + " = row.reduce<" + reduction_class(operation, Type::Float32) + ">(" +
-                   std::to_string(reduction_count_++) + ", [&](const Element& element) {\n" + statements_for(operand) +
-                   "return " + term + ";\n});\n";
+                   std::to_string(reduction_count_++) + ", [&](const Inputs& inputs, int i) {\n" +
+                   statements_for(operand) + "return " + term + ";\n});\n";
   }
 
   void add_reductions_of(int value) {
@@ -106,7 +107,7 @@ class FormulaWriter {
   }
 
   const Formula& formula_;
-  const std::vector<Type>& inputs_;
+  std::vector<Type> inputs_;
   std::string reductions_;
   int reduction_count_ = 0;
 };
@@ -118,6 +119,11 @@ const char* kernel_type(Type type) {
   if (type == Type::Int32) return "Int32";
   if (type == Type::Int64) return "Int64";
   return type == Type::Bool || type == Type::UInt8 ? "Byte" : nullptr;
+}
+
+const char* stored_type(Type type) {
+  if (type == Type::Float16) return "StoredFloat16";
+  return type == Type::BFloat16 ? "StoredBFloat16" : kernel_type(type);
 }
 
 std::string reduction_class(Operation operation, Type type) {
@@ -150,8 +156,25 @@ bool has_source(const Formula& formula, const std::vector<Type>& inputs) {
   return varies.back() && std::ranges::all_of(types, kernel_type);
 }
 
-std::string source_of(const Formula& formula, const std::vector<Type>& inputs) {
-  return FormulaWriter(formula, inputs).write();
+std::string source_of(const Formula& formula, const FormulaStorage& storage) {
+  std::vector<Type> types;
+  std::string members;
+  std::string reads;
+  for (const auto& [stored, repeats] : storage.inputs) {
+    const std::string number = std::to_string(types.size());
+    types.push_back(kernel_type(stored) ? stored : Type::Float32);
+    members.append("Vector<").append(kernel_type(types.back())).append(", kRun> v").append(number).append("; ");
+    reads.append(repeats ? "place.repeated<" : "place.neighbours<").append(stored_type(stored));
+    reads.append(", kRun>(").append(number).append("), ");
+  }
+  return "struct Formula {\nstatic constexpr int kRun = " + std::to_string(storage.run) +
+         ";\nusing Result = " + stored_type(storage.result) + ";\nstruct Inputs { " + members +
+         "};\nstatic TFGRAFT_INLINE Inputs read(const Place& place) { return {" + reads + "}; }\n" +
+         FormulaWriter(formula, types).write() + "};\n";
+}
+
+std::string source_of_activation(const Formula& formula) {
+  return "struct Formula {\n" + FormulaWriter(formula, {Type::Float32}).write() + "};\n";
 }
 
 std::vector<int> reduced_values(const Formula& formula) {

@@ -38,63 +38,102 @@ bool broadcasts_to(const Sizes& own, const Sizes& sizes) {
   return own.size() <= sizes.size() && std::equal(own.rbegin(), own.rend(), sizes.rbegin(), fits);
 }
 
-/// Up to a warp for a short row, and so many threads for a long one that each has about eight columns.
-Team team_for_row(int64_t columns) {
-  constexpr int64_t kColumnsOfThread = 8;
-  const int64_t threads = std::max(std::min<int64_t>(columns, kWarpLanes), columns / kColumnsOfThread);
+/// Up to a warp for a short row, and so many threads for a long one that they hold all of it if they can.
+Team team_for_row(int64_t runs) {
+  const int64_t threads = std::max(std::min<int64_t>(runs, kWarpLanes), divide_up(runs, kMostHeldRuns));
   return {to_int(static_cast<int64_t>(std::bit_ceil(std::min<uint64_t>(threads, kBlockThreads)))), 1};
 }
 
-/// All but the addresses. Nothing if the inputs do not fit the result, or a kernel's arguments.
-std::optional<FormulaArguments> arguments_for(const launch::Map& map) {
+bool repeats_along_row(const Layout& input) { return input.rank() > 0 && input.strides.back() == 0; }
+
+struct MapCall {
+  /// All but the addresses.
+  FormulaArguments arguments;
+  FormulaStorage storage;
+};
+
+/// `inputs` are broadcast to one shape.
+FormulaStorage storage_of(const launch::Map& map, const std::vector<Layout>& inputs) {
+  const auto suits_vectors = [](const Layout& input) {
+    return repeats_along_row(input) ? input.sizes.back() % kVectorFloats == 0 : has_whole_runs(input, kVectorFloats);
+  };
+  const bool has_vectors =
+      inputs.front().count() > 0 && map.result.start % kVectorFloats == 0 && std::ranges::all_of(inputs, suits_vectors);
+  FormulaStorage storage{.result = map.result.type, .run = has_vectors ? kVectorFloats : 1};
+  for (size_t i = 0; i < inputs.size(); ++i)
+    storage.inputs.push_back({map.inputs[i].type, has_vectors && repeats_along_row(inputs[i])});
+  return storage;
+}
+
+/// Nothing if the inputs do not fit the result, or a kernel's arguments.
+std::optional<MapCall> call_for(const launch::Map& map) {
   const bool has_rows = reads_rows(map.formula);
   const std::vector<int> reduced = reduced_values(map.formula);
   if (map.inputs.size() > kMostFormulaInputs || reduced.size() > kMostFormulaReductions) return std::nullopt;
+  if (has_rows && map.result.rank() == 0) return std::nullopt;
   const Sizes columns = columns_of_values(map);
   Sizes sizes = map.result.sizes;
-  const int row_rank = map.result.rank() - (has_rows ? 1 : 0);
-  if (row_rank < 0) return std::nullopt;
-
-  FormulaArguments arguments{.rows = to_int(count_of(part_of(sizes, 0, row_rank))),
-                             .result_columns = to_int(has_rows ? sizes.back() : 1)};
   if (has_rows) {
     const auto whole = std::ranges::find_if(columns, [](int64_t own) { return own != 1; });
     sizes.back() = whole == columns.end() ? 1 : *whole;
-    arguments.team = team_for_row(sizes.back());
   }
-  std::vector<Layout> row_starts;
-  for (size_t i = 0; i < map.inputs.size(); ++i) {
-    if (!broadcasts_to(map.inputs[i].sizes, sizes)) return std::nullopt;
-    const Layout repeated = map.inputs[i].broadcast(sizes);
-    row_starts.push_back(repeated.axes(0, row_rank));
-    arguments.inputs[i].column_stride = has_rows ? to_int(repeated.strides.back()) : 0;
+  std::vector<Layout> layouts;
+  for (const View& input : map.inputs) {
+    if (!broadcasts_to(input.sizes, sizes)) return std::nullopt;
+    layouts.push_back(input.broadcast(sizes));
   }
-  const std::optional<Walk> walk = walk_of(row_starts);
+
+  MapCall call{.storage = storage_of(map, layouts)};
+  FormulaArguments& arguments = call.arguments;
+  const int run = call.storage.run;
+  if (has_rows) {
+    arguments.columns = to_int(sizes.back());
+    arguments.result_columns = to_int(map.result.sizes.back());
+    arguments.team = team_for_row(sizes.back() / run);
+  }
+  // From here on, the layouts walk through the starts of the rows or of the runs.
+  for (size_t i = 0; i < layouts.size(); ++i) {
+    Layout& layout = layouts[i];
+    if (map.inputs[i].count() == 0) std::ranges::fill(layout.strides, 0);
+    const int last = layout.rank() - 1;
+    if (has_rows) {
+      arguments.inputs[i].column_stride = to_int(layout.strides.back());
+      layout = layout.axes(0, last);
+    } else if (run > 1) {
+      layout = layout.sliced(last, 0, sizes.back() / run, run);
+    }
+  }
+  const std::optional<Walk> walk = walk_of(layouts);
   if (!walk) return std::nullopt;
+  arguments.rows = to_int(layouts.front().count());
   arguments.row_axes = walk->axes;
-  for (size_t i = 0; i < map.inputs.size(); ++i) arguments.inputs[i].strides = walk->strides[i];
+  for (size_t i = 0; i < layouts.size(); ++i) arguments.inputs[i].strides = walk->strides[i];
   for (size_t i = 0; i < reduced.size(); ++i) arguments.reduced_columns[i] = to_int(columns[reduced[i]]);
-  return arguments;
+  return call;
 }
 
 }  // namespace
 
 bool takes(const launch::Map& map) {
-  return map.result.is_dense() && has_source(map.formula, types_of(map.inputs)) && arguments_for(map);
+  return map.result.is_dense() && has_source(map.formula, types_of(map.inputs)) && call_for(map);
 }
 
 void add_calls(const launch::Map& map, Builder& builder) {
   const auto& [inputs, result, formula] = map;
-  const FormulaArguments sizes = *arguments_for(map);
+  const MapCall call = *call_for(map);
+  const FormulaArguments& sizes = call.arguments;
   const bool has_rows = reads_rows(formula);
   const Kernel kernel{"formula.cuh", has_rows ? "RowsKernel<Formula>" : "ElementwiseKernel<Formula>",
-                      source_of(formula, types_of(inputs))};
-  const Grid grid = has_rows ? grid_of_teams(sizes.rows, sizes.team)
-                             : grid_of_threads(divide_up(sizes.rows, kFormulaElementsOfThread));
+                      source_of(formula, call.storage)};
+  const Grid grid =
+      has_rows ? grid_of_teams(sizes.rows, sizes.team) : grid_of_threads(divide_up(sizes.rows, kFormulaRunsOfThread));
   builder.add(kernel, grid, [=](const Addresses& at) {
     FormulaArguments arguments = sizes;
     arguments.result = at.of(result);
-    for (size_t i = 0; i < inputs.size(); ++i) arguments.inputs[i].data = at.of(inputs[i]);
+    arguments.fault = at.fault;
+    // A row's first elements are loaded before its length is looked at, so an empty input needs something to load.
+    for (size_t i = 0; i < inputs.size(); ++i)
+      arguments.inputs[i].data = inputs[i].count() > 0 ? at.of(inputs[i]) : at.fault.word;
     return arguments;
   });
 }

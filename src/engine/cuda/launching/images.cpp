@@ -1,32 +1,110 @@
 // Convolutions, pooling and resizing, with channels last.
 #include <algorithm>
+#include <cfloat>
 #include <numeric>
+#include <variant>
 
 #include "engine/cuda/launching/addressing.h"
+#include "engine/cuda/launching/formula_source.h"
 #include "engine/cuda/launching/launching.h"
 #include "engine/cuda/launching/matrix_product.h"
 
 namespace tfgraft::native::cuda {
 namespace {
 
-/// `weights` is nothing for pooling.
-void add_channelwise(const Kernel& kernel, const View& x, const std::optional<View>& weights, const WindowAxes& axes,
-                     const LayerOutput& output, Builder& builder) {
-  const View& result = output.result;
+/// A depthwise convolution or a pool.
+struct Channelwise {
+  View x;
+  /// Nothing for pooling.
+  std::optional<View> weights;
+  WindowAxes axes;
+  LayerOutput output;
+  /// What patches read outside the image.
+  float padding = 0;
+
+  int64_t channels() const { return output.result.sizes.back(); }
+  /// With a patch of 1, it counts pixels of any number of axes.
+  int64_t threads_for(int64_t patch) const {
+    int64_t threads = x.sizes[0] * divide_up(channels(), kVectorFloats);
+    for (const WindowAxis& axis : axes) threads *= divide_up(axis.output, patch);
+    return threads;
+  }
+};
+
+void add_channelwise(const Kernel& kernel, const Channelwise& layer, int64_t patch, int threads, Builder& builder) {
+  const View& result = layer.output.result;
   if (result.count() == 0) return;
-  const int64_t channels = result.sizes.back();
-  const int64_t vectors = divide_up(channels, kVectorFloats);
-  const int64_t count = result.count() / channels * vectors;
-  builder.add(kernel, grid_of_threads(count), [=, window = window_of(axes, x, result)](const Addresses& at) {
-    return ChannelwiseArguments{.x = at.of<float>(x),
-                                .weights = at.of<float>(weights),
-                                .end = output.end(at),
-                                .window = window,
-                                .count = to_int(count),
-                                .channels = to_int(channels),
-                                .vectors_of_pixel = divisor_of(vectors),
-                                .multiplier = divisor_of(channels / x.sizes.back())};
+  const ChannelwiseArguments sizes{.window = window_of(layer.axes, layer.x, result),
+                                   .count = to_int(layer.threads_for(patch)),
+                                   .channels = to_int(layer.channels()),
+                                   .vectors_of_pixel = divisor_of(divide_up(layer.channels(), kVectorFloats)),
+                                   .multiplier = divisor_of(layer.channels() / layer.x.sizes.back()),
+                                   .patches_down = divisor_of(divide_up(layer.axes.front().output, patch)),
+                                   .patches_across = divisor_of(divide_up(layer.axes.back().output, patch)),
+                                   .padding = layer.padding};
+  builder.add(kernel, {divide_up(sizes.count, threads), threads}, [=](const Addresses& at) {
+    ChannelwiseArguments all = sizes;
+    all.x = at.of(layer.x);
+    all.weights = at.of<float>(layer.weights);
+    all.end = layer.output.end(at);
+    return all;
   });
+}
+
+/// Whether kernels/patches.cuh takes it.
+bool suits_patches(const Channelwise& layer) {
+  // A thread holds the weights of all taps.
+  constexpr int64_t kMostTaps = 5;
+  constexpr int64_t kLongestStride = 2;
+  const auto is_usual = [&](const WindowAxis& axis) {
+    return axis.window == layer.axes[0].window && axis.window <= kMostTaps && axis.stride == layer.axes[0].stride &&
+           axis.stride <= kLongestStride && axis.dilation == 1;
+  };
+  return layer.axes.size() == 2 && std::ranges::all_of(layer.axes, is_usual) && layer.x.count() > 0 &&
+         layer.x.sizes.back() == layer.channels() && !layer.output.residual && has_whole_runs(layer.x, kVectorFloats) &&
+         layer.output.has_whole_runs(kVectorFloats);
+}
+
+void add_patches(const Channelwise& layer, Builder& builder) {
+  const std::string taps = std::to_string(layer.axes[0].window);
+  const auto kernel_for = [&](int64_t patch) {
+    const std::string opening =
+        opening_of("PatchKernel", {taps, std::to_string(layer.axes[0].stride), std::to_string(patch),
+                                   stored_type(layer.x.type), stored_type(layer.output.result.type)});
+    if (!layer.weights) return Kernel{"patches.cuh", opening + "MaxPoolPatch>"};
+    Kernel kernel = layer.output.kernel("patches.cuh", opening + opening_of("DepthwisePatch", {taps}));
+    kernel.name += '>';
+    return kernel;
+  };
+  // A larger patch loads less, but only a GPU that is full gains by that.
+  constexpr int64_t kLargePatch = 2;
+  constexpr int64_t kThreadsOfFullMultiprocessor = 256;
+  const bool fills_gpu = layer.threads_for(kLargePatch) >= kThreadsOfFullMultiprocessor * builder.gpu().multiprocessors;
+  builder.load_ahead(kernel_for(fills_gpu ? 1 : kLargePatch));
+  const int64_t patch = fills_gpu ? kLargePatch : 1;
+  add_channelwise(kernel_for(patch), layer, patch, kPatchThreads, builder);
+}
+
+std::string channelwise_opening(std::string_view kernel, const Channelwise& layer) {
+  return opening_of(kernel, {stored_type(layer.x.type), stored_type(layer.output.result.type)});
+}
+
+/// The pool over the image before it was padded. Nothing unless zeros alone surround that, and patches take it.
+std::optional<Channelwise> padded_pool_of(const launch::Pad& pad, const launch::Pool& pool) {
+  const Sizes& margins = pad.margins;
+  const bool reads_the_padded =
+      pool.x.buffer == pad.result.buffer && pool.x.sizes == pad.result.sizes && pool.x.rank() == 4;
+  if (!reads_the_padded || pad.filler || pool.operation != Operation::Max ||
+      margins[0] + margins[1] + margins[6] + margins[7] > 0)
+    return std::nullopt;
+  Channelwise layer{pad.x, std::nullopt, pool.axes, {pool.result}};
+  for (size_t i = 0; i < layer.axes.size(); ++i) {
+    WindowAxis& axis = layer.axes[i];
+    if (axis.before != 0 || ((axis.output - 1) * axis.stride) + axis.window > axis.input) return std::nullopt;
+    axis.before = margins[2 * (i + 1)];
+    axis.input = pad.x.sizes[i + 1];
+  }
+  return suits_patches(layer) ? std::optional(layer) : std::nullopt;
 }
 
 /// The results of a transposed convolution along one axis whose positions leave the same remainder by the stride. They
@@ -73,7 +151,7 @@ void add_phase(const launch::ConvolveTransposed& convolution, const std::vector<
   add_product(product, builder);
 }
 
-ResizeSide side_of(const launch::Resize& resize, int axis) {
+ResizeSide resized_side(const launch::Resize& resize, int axis) {
   const int64_t input = resize.x.sizes[axis];
   const int64_t output = resize.result.sizes[axis];
   const int64_t ends = resize.aligns_corners && output > 1 ? 1 : 0;
@@ -88,25 +166,29 @@ bool takes(const launch::Convolve& convolution) {
          fits_packed(kernel.sizes.back(), kernel.axes(0, kernel.rank() - 1).count());
 }
 
-void add_calls(const launch::Convolve& convolution, Builder& builder) {
+std::optional<WindowProduct> as_window_product(const launch::Convolve& convolution) {
   const View& kernel = convolution.kernel;
   const int spatial = kernel.rank() - 2;
   const int64_t channels = kernel.sizes[spatial];
   const int64_t groups = convolution.x.sizes.back() / channels;
-  const LayerOutput output = output_of(convolution);
-  if (channels == 1 && groups > 1) {
-    builder.keep_unpacked(kernel);
-    return add_channelwise(output.kernel("images.cuh", "DepthwiseKernel<"), convolution.x, kernel, convolution.axes,
-                           output, builder);
-  }
+  if (channels == 1 && groups > 1) return std::nullopt;
   // From [taps..., channels, groups, columns] to [groups, columns, taps..., channels].
   const View by_group =
       kernel.reshaped(joined({part_of(kernel.sizes, 0, spatial + 1), {groups, kernel.sizes.back() / groups}}));
   Sizes order(by_group.rank());
   std::iota(order.begin(), order.end(), -2);
-  add_product(
-      {convolution.x, by_group.with(by_group.transposed(order)), convolution.axes, convolution.arithmetic, output},
-      builder);
+  return WindowProduct{convolution.x, by_group.with(by_group.transposed(order)), convolution.axes,
+                       convolution.arithmetic, output_of(convolution)};
+}
+
+void add_calls(const launch::Convolve& convolution, Builder& builder) {
+  if (const std::optional<WindowProduct> product = as_window_product(convolution))
+    return add_product(*product, builder);
+  builder.keep_unpacked(convolution.kernel);
+  const Channelwise layer{convolution.x, convolution.kernel, convolution.axes, output_of(convolution)};
+  if (suits_patches(layer)) return add_patches(layer, builder);
+  add_channelwise(layer.output.kernel("images.cuh", channelwise_opening("DepthwiseKernel", layer)), layer, 1,
+                  kBlockThreads, builder);
 }
 
 bool takes(const launch::ConvolveTransposed& convolution) {
@@ -139,8 +221,21 @@ bool takes(const launch::Pool& pool) {
 
 void add_calls(const launch::Pool& pool, Builder& builder) {
   const auto& [x, result, operation, axes] = pool;
-  const char* name = operation == Operation::Max ? "PoolKernel<PooledMax>" : "PoolKernel<op::Mean<float>>";
-  add_channelwise({"images.cuh", name}, x, std::nullopt, axes, {result}, builder);
+  const Channelwise layer{x, std::nullopt, axes, {result}, -FLT_MAX};
+  if (operation == Operation::Max && suits_patches(layer)) return add_patches(layer, builder);
+  const char* reduction = operation == Operation::Max ? "PooledMax>" : "op::Mean<float>>";
+  add_channelwise({"images.cuh", channelwise_opening("PoolKernel", layer) + reduction}, layer, 1, kBlockThreads,
+                  builder);
+}
+
+bool starts_with_padded_pool(std::span<const Launch> launches, const Builder& builder) {
+  const auto* pad = std::get_if<launch::Pad>(&launches.front().kind);
+  const auto* pool = launches.size() > 1 ? std::get_if<launch::Pool>(&launches[1].kind) : nullptr;
+  return pad && pool && builder.ends_with(pad->result, launches[1]) && padded_pool_of(*pad, *pool);
+}
+
+void add_padded_pool(std::span<const Launch> both, Builder& builder) {
+  add_patches(*padded_pool_of(std::get<launch::Pad>(both[0].kind), std::get<launch::Pool>(both[1].kind)), builder);
 }
 
 bool takes(const launch::Resize& resize) {
@@ -149,13 +244,18 @@ bool takes(const launch::Resize& resize) {
 
 void add_calls(const launch::Resize& resize, Builder& builder) {
   const auto& [x, result, picks_nearest, aligns_corners, has_half_pixel_centres] = resize;
-  const ResizeSide down = side_of(resize, 1);
-  const ResizeSide across = side_of(resize, 2);
-  builder.add({"images.cuh", "ResizeKernel"}, grid_of_threads(result.count()), [=](const Addresses& at) {
-    return ResizeArguments{.x = at.of<float>(x),
-                           .result = at.of<float>(result),
-                           .count = to_int(result.count()),
-                           .channels = divisor_of(result.sizes[3]),
+  const ResizeSide down = resized_side(resize, 1);
+  const ResizeSide across = resized_side(resize, 2);
+  const int64_t vectors = divide_up(result.sizes[3], kVectorFloats);
+  const int64_t count = result.axes(0, 3).count() * vectors;
+  const Kernel kernel{"images.cuh", class_of("ResizeKernel", {stored_type(x.type), stored_type(result.type)})};
+  builder.add(kernel, grid_of_threads(count), [=](const Addresses& at) {
+    return ResizeArguments{.x = at.of(x),
+                           .result = at.of(result),
+                           .fault = at.fault,
+                           .count = to_int(count),
+                           .channels = to_int(result.sizes[3]),
+                           .vectors_of_pixel = divisor_of(vectors),
                            .down = down,
                            .across = across,
                            .picks_nearest = picks_nearest,

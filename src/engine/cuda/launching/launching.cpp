@@ -47,6 +47,26 @@ bool has_constant_state_weights(const Launch& launch, const Plan& plan) {
   return !layer || plan.buffers[layer->recurrent_weights.buffer].home == Buffer::Home::Constant;
 }
 
+void add_lone_launch(std::span<const Launch> only, Builder& builder) {
+  const auto add_kind = [&]<class Kind>(const Kind& typed) {
+    if constexpr (HasKernels<Kind>) add_calls(typed, builder);
+  };
+  std::visit(add_kind, only.front().kind);
+}
+
+/// Neighbouring launches that run as one.
+struct LaunchGroup {
+  size_t count;
+  void (*add)(std::span<const Launch> launches, Builder& builder);
+};
+
+LaunchGroup first_group_of(std::span<const Launch> launches, const Builder& builder) {
+  if (const size_t count = count_sibling_layers(launches); count > 1) return {count, add_sibling_layers};
+  if (const size_t count = count_joining_copies(launches, builder.plan()); count > 1) return {count, add_copies};
+  if (starts_with_padded_pool(launches, builder)) return {2, add_padded_pool};
+  return {1, add_lone_launch};
+}
+
 }  // namespace
 
 bool takes(const Launch& launch, const Plan& plan) {
@@ -61,18 +81,11 @@ bool takes(const Launch& launch, const Plan& plan) {
 }
 
 void add_calls(std::span<const Launch> launches, Builder& builder) {
-  const auto add_kind = [&]<class Kind>(const Kind& typed) {
-    if constexpr (HasKernels<Kind>) add_calls(typed, builder);
-  };
   while (!launches.empty()) {
-    const std::span<const Launch> together = launches.first(count_sibling_layers(launches));
-    builder.start(together);
-    if (together.size() > 1) {
-      add_sibling_layers(together, builder);
-    } else {
-      std::visit(add_kind, together.front().kind);
-    }
-    launches = launches.subspan(together.size());
+    const auto [count, add] = first_group_of(launches, builder);
+    builder.start(launches.first(count));
+    add(launches.first(count), builder);
+    launches = launches.subspan(count);
   }
 }
 

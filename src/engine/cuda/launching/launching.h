@@ -27,6 +27,21 @@ void add_calls(const launch::Gather& gather, Builder& builder);
 void add_calls(const launch::Iota& iota, Builder& builder);
 void add_calls(const launch::ScatterScalar& scatter, Builder& builder);
 void add_calls(const launch::ReverseSteps& reverse, Builder& builder);
+/// How many of the first launches are copies that join tensors, and so can be one call. At least 1.
+size_t count_joining_copies(std::span<const Launch> launches, const Plan& plan);
+void add_copies(std::span<const Launch> copies, Builder& builder);
+
+/// A copy between addresses that the GPU can reach. Both are aligned, and have room for whole vectors.
+struct Transfer {
+  char* to;
+  const char* from;
+  int64_t bytes;
+
+  bool operator==(const Transfer&) const = default;
+};
+Kernel copy_kernel();
+/// For at most kMostCopyParts. `kernel` is the place of `copy_kernel` among the sources.
+KernelCall call_of_transfers(size_t kernel, std::span<const Transfer> transfers);
 
 // formulas.cpp
 bool takes(const launch::Map& map);
@@ -44,7 +59,7 @@ void add_calls(const launch::Scan& scan, Builder& builder);
 void add_calls(const launch::ReduceSegments& reduce, Builder& builder);
 void add_calls(const launch::CombineBags& bags, Builder& builder);
 
-// products.cpp
+// products.cpp and general_product.cpp
 bool takes(const launch::Product& product);
 bool takes(const launch::BatchProduct& product);
 void add_calls(const launch::Product& product, Builder& builder);
@@ -56,6 +71,8 @@ void add_sibling_layers(std::span<const Launch> siblings, Builder& builder);
 
 // attention.cpp
 bool takes(const launch::Attend& attend);
+/// Whether queries, keys and values may be stored in 16 bits.
+bool takes_narrow_operands(const launch::Attend& attend);
 void add_calls(const launch::Attend& attend, Builder& builder);
 
 // images.cpp
@@ -67,6 +84,9 @@ void add_calls(const launch::Convolve& convolution, Builder& builder);
 void add_calls(const launch::ConvolveTransposed& convolution, Builder& builder);
 void add_calls(const launch::Pool& pool, Builder& builder);
 void add_calls(const launch::Resize& resize, Builder& builder);
+/// Whether the first two launches are zero padding and a max pool of that, which one call can run.
+bool starts_with_padded_pool(std::span<const Launch> launches, const Builder& builder);
+void add_padded_pool(std::span<const Launch> both, Builder& builder);
 
 // recurrences.cpp
 bool takes(const launch::Recur& layer);

@@ -1,5 +1,6 @@
 #include "engine/cuda/launching/layer_output.h"
 
+#include "engine/cuda/launching/addressing.h"
 #include "engine/cuda/launching/formula_source.h"
 
 namespace tfgraft::native::cuda {
@@ -17,12 +18,17 @@ LayerOutput output_of(const launch::Layer& layer) {
 
 Kernel LayerOutput::kernel(const char* file, const std::string& opening) const {
   if (activation.is_only_clamp()) return {file, opening + "NoActivation>"};
-  return {file, opening + "Formula>", source_of(activation.formula(), {Type::Float32})};
+  return {file, opening + "Formula>", source_of_activation(activation.formula())};
+}
+
+bool LayerOutput::has_whole_runs(int64_t run) const {
+  const auto is_whole = [&](const std::optional<View>& view) { return !view || cuda::has_whole_runs(*view, run); };
+  return is_whole(result) && is_whole(bias) && is_whole(residual);
 }
 
 LayerEnd LayerOutput::end(const Addresses& at) const {
   const Clamp clamp = activation.clamp();
-  return {at.of<float>(bias), at.of<float>(residual), at.of<float>(result), clamp.low, clamp.high};
+  return {at.of<float>(bias), at.of(residual), at.of(result), at.fault, clamp.low, clamp.high};
 }
 
 }  // namespace tfgraft::native::cuda

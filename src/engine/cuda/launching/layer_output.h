@@ -15,6 +15,11 @@ struct LayerOutput {
   /// A kernel whose last template argument is the activation. `opening` is its name up to there, such as "Kernel<1, ".
   Kernel kernel(const char* file, const std::string& opening) const;
   LayerEnd end(const Addresses& at) const;
+  /// Without a residual it is the result's, so that more layers share a kernel.
+  Type residual_type() const { return residual ? residual->type : result.type; }
+  bool is_dense() const { return result.is_dense() && (!residual || residual->is_dense()); }
+  /// Of the result, the bias and the residual.
+  bool has_whole_runs(int64_t run) const;
 
   View result;
   std::optional<View> bias;

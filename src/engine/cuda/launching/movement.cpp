@@ -26,16 +26,34 @@ int widen_to_words(std::vector<Layout>& layouts, int64_t width) {
   return word;
 }
 
-/// Without `from`, it writes zeros.
-void add_copy(const std::optional<View>& from, const View& to, Builder& builder) {
-  if (to.count() == 0) return;
-  std::vector<Layout> layouts{from.value_or(to), to};
-  const int word_bytes = widen_to_words(layouts, to.width());
-  const int count = to_int(layouts.front().count());
-  builder.add(
-      movement_kernel("CopyKernel"), grid_of_threads(count), [=, walk = *walk_of(layouts)](const Addresses& at) {
-        return CopyArguments{at.of(from), at.of(to), word_bytes, count, walk.axes, walk.strides[0], walk.strides[1]};
-      });
+struct CopiedViews {
+  /// Without it, zeros are written.
+  std::optional<View> from;
+  View to;
+};
+
+/// At most kMostCopyParts.
+void add_copy(const std::vector<CopiedViews>& parts, Builder& builder) {
+  CopyArguments sizes{};
+  int64_t blocks = 0;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const auto& [from, to] = parts[i];
+    if (to.count() == 0) continue;
+    std::vector<Layout> layouts{from.value_or(to), to};
+    const int word_bytes = widen_to_words(layouts, to.width());
+    const int count = to_int(layouts.front().count());
+    const Walk walk = *walk_of(layouts);
+    blocks += grid_of_threads(count).blocks;
+    sizes.parts[i] = {to_int(blocks), nullptr, nullptr, word_bytes, count, walk.axes, walk.strides[0], walk.strides[1]};
+  }
+  builder.add(copy_kernel(), {blocks}, [=](const Addresses& at) {
+    CopyArguments all = sizes;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      all.parts[i].from = at.of(parts[i].from);
+      all.parts[i].to = at.of(parts[i].to);
+    }
+    return all;
+  });
 }
 
 launch::Copy copy_to_inside(const launch::Pad& pad) {
@@ -50,7 +68,45 @@ bool takes(const launch::Copy& copy) { return walk_of({copy.from, copy.to}).has_
 
 void add_calls(const launch::Copy& copy, Builder& builder) {
   const auto& [from, to] = copy;
-  add_copy(from, to, builder);
+  add_copy({{from, to}}, builder);
+}
+
+/// The copies of a Concat or a Pack write different parts of its result.
+size_t count_joining_copies(std::span<const Launch> launches, const Plan& plan) {
+  const Launch& first = launches.front();
+  if (!first.step || !plan.costs[*first.step].step->is_any_of<step::Concat, step::Pack>()) return 1;
+  const auto target_of = [&](const Launch& launch) {
+    const auto* copy = std::get_if<launch::Copy>(&launch.kind);
+    return copy && launch.step == first.step ? copy->to.buffer : -1;
+  };
+  size_t count = 1;
+  while (count < std::min<size_t>(launches.size(), kMostCopyParts) && target_of(first) >= 0 &&
+         target_of(launches[count]) == target_of(first))
+    ++count;
+  return count;
+}
+
+void add_copies(std::span<const Launch> copies, Builder& builder) {
+  std::vector<CopiedViews> parts;
+  for (const Launch& launch : copies) {
+    const auto& [from, to] = std::get<launch::Copy>(launch.kind);
+    parts.push_back({from, to});
+  }
+  add_copy(parts, builder);
+}
+
+Kernel copy_kernel() { return movement_kernel("CopyKernel"); }
+
+KernelCall call_of_transfers(size_t kernel, std::span<const Transfer> transfers) {
+  CopyArguments all{};
+  int64_t blocks = 0;
+  for (size_t i = 0; i < transfers.size(); ++i) {
+    const auto [to, from, bytes] = transfers[i];
+    const int count = to_int(divide_up(bytes, kVectorBytes));
+    blocks += grid_of_threads(count).blocks;
+    all.parts[i] = {to_int(blocks), from, to, kVectorBytes, count, {1}, {{1}}, {{1}}};
+  }
+  return {kernel, {blocks}, {}, argument_writer([all](const Addresses& /*at*/) { return all; })};
 }
 
 bool takes(const launch::Pad& pad) { return takes(copy_to_inside(pad)); }
@@ -59,7 +115,7 @@ void add_calls(const launch::Pad& pad, Builder& builder) {
   const auto& [x, filler, result, margins] = pad;
   std::optional<View> repeated;
   if (filler) repeated = filler->with({result.sizes, Sizes(result.rank()), filler->start});
-  add_copy(repeated, result, builder);
+  add_copy({{repeated, result}}, builder);
   add_calls(copy_to_inside(pad), builder);
 }
 

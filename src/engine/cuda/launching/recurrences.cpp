@@ -13,8 +13,12 @@ namespace {
 constexpr int64_t kMostGates = 4;
 /// With more, reading the weights in one block takes longer than starting a kernel whose blocks share them.
 constexpr int64_t kMostUnitsOfOneBlock = 128;
-/// Of a layer with more units, whose every round is a call.
+/// The registers of a cluster hold the weights of so many.
+constexpr int64_t kMostUnitsOfCluster = 256;
+/// Of a layer with more units, whose every round may be a call.
 constexpr int64_t kMostSeparateSteps = 4096;
+/// Shared memory holds the states of so many units, on any GPU.
+constexpr int64_t kMostStateFloats = 16000;
 
 /// `all_h` is [steps, rows, units].
 bool takes_sequence(const View& all_h, int64_t features) {
@@ -22,7 +26,7 @@ bool takes_sequence(const View& all_h, int64_t features) {
   const int64_t units = all_h.sizes[2];
   const int64_t widest = std::max(kMostGates * units, features);
   return all_h.type == Type::Float32 && all_h.count() > 0 && steps * all_h.sizes[1] * widest <= kMostElements &&
-         fits_packed(kMostGates * units, std::max(features, units)) &&
+         units <= kMostStateFloats && fits_packed(kMostGates * units, std::max(features, units)) &&
          (units <= kMostUnitsOfOneBlock || steps <= kMostSeparateSteps);
 }
 
@@ -37,43 +41,88 @@ struct Sequence {
   View state_weights;
   View first_h;
   View all_h;
+  std::optional<View> live;
+};
+
+/// How the units and the rows are spread over blocks.
+struct RecurrenceCut {
+  /// With `favours_latency`, more blocks work on fewer rows.
+  RecurrenceCut(int64_t units, bool favours_latency, const GpuTraits& gpu) {
+    // A thread has the registers for 8 vectors of the state, and a round is quickest with 4.
+    constexpr int64_t kMostHeld = 8;
+    constexpr int64_t kMostClusterBlocks = 8;
+    constexpr int64_t kMostRows = 4;
+    const bool has_clusters = gpu.capability >= kHopper;
+    is_one_call = units <= (has_clusters ? kMostUnitsOfCluster : kMostUnitsOfOneBlock);
+    const auto padded = static_cast<int64_t>(std::bit_ceil<uint64_t>(units));
+    const int64_t held_by_block = kBlockThreads * kVectorFloats * (favours_latency ? kMostHeld / 2 : kMostHeld);
+    cluster_blocks =
+        is_one_call && has_clusters ? std::clamp<int64_t>(padded * padded / held_by_block, 1, kMostClusterBlocks) : 1;
+    team_size = is_one_call ? std::min<int64_t>(kBlockThreads * cluster_blocks / padded, kWarpLanes) : kWarpLanes;
+    const int64_t units_of_block = kBlockThreads / team_size;
+    blocks_of_row = is_one_call ? cluster_blocks : divide_up(units, units_of_block);
+    held = std::min(divide_up(padded, team_size * kVectorFloats), kMostHeld);
+    state_pitch = std::max(blocks_of_row * units_of_block, held * team_size * kVectorFloats);
+    rows = favours_latency || kMostRows * state_pitch > kMostStateFloats ? 1 : std::min(kMostRows, team_size);
+  }
+
+  Kernel kernel(const std::string& cell) const {
+    return {"recurrence.cuh", class_of("RecurrenceKernel", {cell, std::to_string(team_size), std::to_string(held),
+                                                            std::to_string(rows), std::to_string(cluster_blocks)})};
+  }
+
+  Grid grid(int64_t all_rows) const {
+    const int64_t state_bytes = (is_one_call ? 2 : 1) * rows * state_pitch * width_of(Type::Float32);
+    return {divide_up(all_rows, rows) * blocks_of_row, kBlockThreads, to_int(kVectorBytes + state_bytes),
+            to_int(cluster_blocks)};
+  }
+
+  bool is_one_call;
+  int64_t cluster_blocks;
+  int64_t blocks_of_row;
+  int64_t team_size;
+  int64_t held;
+  int64_t state_pitch;
+  /// Of a block.
+  int64_t rows;
 };
 
 /// `complete` takes the Addresses and the RecurrentRounds, and gives the cell's arguments.
 void add_sequence(const Sequence& sequence, const std::string& cell, int phases, Builder& builder,
                   const auto& complete) {
-  const auto& [x, input_weights, bias, state_weights, first_h, all_h] = sequence;
+  const auto& [x, input_weights, bias, state_weights, first_h, all_h, live] = sequence;
   const View from_x = builder.allocate(Type::Float32, {x.sizes[0], input_weights.sizes[0]});
   add_product({x, input_weights.with(input_weights.with_new_axis(0)), {}, FloatArithmetic{}, {from_x, bias}}, builder);
-  const View weights = builder.packed(state_weights, {state_weights, 1, kMostGates});
+  const View weights = builder.packed(state_weights, {state_weights, 1, kMostGates},
+                                      {state_weights.sizes[0], state_weights.sizes[1], kMostGates});
 
   const int rounds = phases * to_int(all_h.sizes[0]);
   const int64_t rows = all_h.sizes[1];
   const int64_t units = all_h.sizes[2];
-  const bool is_one_block = units <= kMostUnitsOfOneBlock;
-  // So few units give many blocks, and their weights are still a whole line of the cache.
-  constexpr int kUnitsOfSharingBlock = 8;
-  const int units_of_block = is_one_block ? std::bit_ceil(static_cast<unsigned>(units)) : kUnitsOfSharingBlock;
-  const int64_t blocks_of_row = divide_up(units, units_of_block);
-  const int rows_of_block = rows > 1 && rows * blocks_of_row > builder.gpu().multiprocessors ? 4 : 1;
-  const Kernel kernel{"recurrence.cuh", "RecurrenceKernel<" + cell + ", " + std::to_string(rows_of_block) + '>'};
-  const Grid grid{divide_up(rows, rows_of_block) * blocks_of_row, kBlockThreads, kTeamSharedBytes};
+  const RecurrenceCut for_latency(units, true, builder.gpu());
+  const RecurrenceCut for_throughput(units, false, builder.gpu());
+  const bool has_room = rows == 1 || for_latency.grid(rows).blocks <= builder.gpu().multiprocessors;
+  const RecurrenceCut cut = has_room ? for_latency : for_throughput;
+  builder.load_ahead((has_room ? for_throughput : for_latency).kernel(cell));
+  const Kernel kernel = cut.kernel(cell);
+  const Grid grid = cut.grid(rows);
 
   const auto arguments = [=](const Addresses& at, int first_round, int end_round) {
     return complete(at, RecurrentRounds{.from_x = at.of<float>(from_x),
                                         .weights = at.of<float>(weights),
                                         .first_h = at.of<float>(first_h),
+                                        .live = at.of<unsigned char>(live),
                                         .all_h = at.of<float>(all_h),
                                         .rows = to_int(rows),
                                         .units = to_int(units),
+                                        .state_pitch = to_int(cut.state_pitch),
                                         .first_round = first_round,
                                         .end_round = end_round,
-                                        .team = {kBlockThreads / units_of_block, units_of_block},
-                                        .blocks_of_row = divisor_of(blocks_of_row)});
+                                        .blocks_of_row = divisor_of(cut.blocks_of_row)});
   };
   // One copy of the views serves all calls.
   const auto shared = std::make_shared<decltype(arguments)>(arguments);
-  const int rounds_of_call = is_one_block ? rounds : 1;
+  const int rounds_of_call = cut.is_one_call ? rounds : 1;
   for (int first = 0; first < rounds; first += rounds_of_call)
     builder.add(kernel, grid, [=](const Addresses& at) { return (*shared)(at, first, first + rounds_of_call); });
 }
@@ -109,11 +158,10 @@ void add_calls(const launch::Recur& layer, Builder& builder) {
   const View by_gate = recurrent_weights.reshaped({width / units, units, units});
   const View update = builder.allocate(Type::Float32, first_h.sizes);
   const View reset_h = builder.allocate(Type::Float32, first_h.sizes);
-  add_sequence({features, input_weights, bias, by_gate.with(by_gate.transposed({2, 1, 0})), first_h, all_h},
+  add_sequence({features, input_weights, bias, by_gate.with(by_gate.transposed({2, 1, 0})), first_h, all_h, live},
                cell_class(cell), cell == RecurrentCell::Gru ? 2 : 1, builder,
                [=](const Addresses& at, const RecurrentRounds& rounds) {
                  return RecurArguments{.rounds = rounds,
-                                       .live = at.of<unsigned char>(live),
                                        .c = at.of<float>(c),
                                        .candidate_bias = at.of<float>(bias) + width,
                                        .update = at.of<float>(update),

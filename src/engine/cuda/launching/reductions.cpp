@@ -64,13 +64,16 @@ bool takes(const launch::Reduce& reduce) { return !reduction_class(reduce.operat
 
 void add_calls(const launch::Reduce& reduce, Builder& builder) {
   const auto& [x, result, operation] = reduce;
-  const auto kernel_for = [&](Operation each) { return "ReduceKernel<" + reduction_class(each, x.type) + '>'; };
+  const auto kernel_for = [&](Operation each, const View& terms) {
+    return class_of("ReduceKernel", {reduction_class(each, result.type), stored_type(terms.type)});
+  };
   View columns = x;
   if (const int64_t bands = band_count(x, builder.gpu()); bands > 1) {
-    columns = builder.allocate(x.type, {x.sizes[0], bands, x.sizes[2]});
-    add_reduction(kernel_for(operation == Operation::Mean ? Operation::Sum : operation), x, bands, 0, columns, builder);
+    columns = builder.allocate(result.type, {x.sizes[0], bands, x.sizes[2]});
+    add_reduction(kernel_for(operation == Operation::Mean ? Operation::Sum : operation, x), x, bands, 0, columns,
+                  builder);
   }
-  add_reduction(kernel_for(operation), columns, 1, x.sizes[1], result, builder);
+  add_reduction(kernel_for(operation, columns), columns, 1, x.sizes[1], result, builder);
 }
 
 bool takes(const launch::FindExtreme& find) { return is_number_type(find.x.type) && is_index(find.result.type); }

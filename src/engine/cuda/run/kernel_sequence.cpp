@@ -1,7 +1,7 @@
 #include "engine/cuda/run/kernel_sequence.h"
 
 #include <algorithm>
-#include <optional>
+#include <functional>
 #include <utility>
 
 namespace tfgraft::native::cuda {
@@ -14,7 +14,21 @@ void KernelSequence::bind(const KernelCall& call, const CallAddresses& addresses
                  .grid = {static_cast<unsigned>(call.grid.blocks), 1, 1},
                  .block = {static_cast<unsigned>(call.grid.threads), 1, 1},
                  .shared_bytes = static_cast<unsigned>(call.grid.shared_bytes),
-                 .arguments = arguments});
+                 .arguments = arguments},
+      call.grid.cluster_blocks);
+}
+
+void KernelSequence::bind_fetches(const CallAddresses& addresses, const auto& use) const {
+  for (std::span<const Transfer> left = addresses.fetches; !left.empty();) {
+    const size_t count = std::min<size_t>(left.size(), kMostCopyParts);
+    bind(call_of_transfers(copy_kernel_, left.first(count)), addresses, use);
+    left = left.subspan(count);
+  }
+}
+
+void KernelSequence::bind_all(const CallAddresses& addresses, const auto& use) const {
+  bind_fetches(addresses, use);
+  for (const KernelCall& call : calls_) bind(call, addresses, use);
 }
 
 std::shared_ptr<const KernelGraph> KernelSequence::graph_for(const CallAddresses& addresses) const {
@@ -30,36 +44,37 @@ std::shared_ptr<const KernelGraph> KernelSequence::graph_for(const CallAddresses
   meetings_.splice(meetings_.begin(), meetings_, found);
   if (found->graph) return found->graph;
   const auto graph = std::make_shared<KernelGraph>();
-  for (const KernelCall& call : calls_) bind(call, addresses, [&](const KernelNode& node) { graph->append(node); });
+  bind_all(addresses, std::bind_front(&KernelGraph::append, graph.get()));
   graph->finish();
   return found->graph = graph;
 }
 
 std::shared_ptr<const KernelGraph> KernelSequence::start(const CallAddresses& addresses, const Stream& stream) const {
-  std::shared_ptr<const KernelGraph> graph = calls_.size() > 1 ? graph_for(addresses) : nullptr;
+  std::shared_ptr<const KernelGraph> graph =
+      addresses.fetches.size() + calls_.size() > 1 ? graph_for(addresses) : nullptr;
   if (graph) {
     graph->launch(stream);
   } else {
-    for (const KernelCall& call : calls_) bind(call, addresses, [&](const KernelNode& node) { stream.launch(node); });
+    bind_all(addresses, std::bind_front(&Stream::launch, &stream));
   }
   return graph;
 }
 
 void KernelSequence::run_timed(const CallAddresses& addresses, const Stream& stream,
                                std::span<StepClock> clocks) const {
+  const auto launch = std::bind_front(&Stream::launch, &stream);
+  bind_fetches(addresses, launch);
   std::vector<Moment> moments;
   moments.emplace_back(stream);
   for (const KernelCall& call : calls_) {
-    bind(call, addresses, [&](const KernelNode& node) { stream.launch(node); });
+    bind(call, addresses, launch);
     moments.emplace_back(stream);
   }
   stream.await();
   for (size_t i = 0; i < calls_.size(); ++i) {
-    const int64_t each = moments[i + 1].nanoseconds_since(moments[i]) / std::ssize(calls_[i].launches);
-    for (const Launch& launch : calls_[i].launches) {
-      // A clock at 0 means that its step has not run.
-      if (launch.step) clocks[*launch.step] += std::max<int64_t>(each, 1);
-    }
+    const int64_t time = moments[i + 1].nanoseconds_since(moments[i]);
+    // A clock at 0 means that its step has not run.
+    for (const size_t step : calls_[i].steps) clocks[step] += std::max<int64_t>(time / std::ssize(calls_[i].steps), 1);
   }
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/cuda/driver/resources.h"
-#include "engine/cuda/launching/builder.h"
+#include "engine/cuda/launching/launching.h"
 #include "engine/device.h"
 
 namespace tfgraft::native::cuda {
@@ -15,7 +15,9 @@ namespace tfgraft::native::cuda {
 /// Where one call has its memory.
 struct CallAddresses {
   std::vector<char*> buffers;
-  int* fault_word;
+  FaultKind* fault_word;
+  /// From pinned memory to the arena, before the leg's kernels.
+  std::vector<Transfer> fetches;
 
   bool operator==(const CallAddresses&) const = default;
 };
@@ -24,8 +26,8 @@ struct CallAddresses {
 class KernelSequence {
  public:
   /// Both must outlive this. `functions` has one for each of the calls' sources.
-  KernelSequence(std::span<const KernelCall> calls, std::span<const Handle> functions)
-      : calls_(calls), functions_(functions) {}
+  KernelSequence(std::span<const KernelCall> calls, std::span<const Handle> functions, size_t copy_kernel)
+      : calls_(calls), functions_(functions), copy_kernel_(copy_kernel) {}
 
   /// A graph holds addresses, and building one costs more than to launch its kernels. So the kernels are launched one
   /// by one until they meet the same addresses a second time. Keep the result until the stream has been awaited.
@@ -43,11 +45,15 @@ class KernelSequence {
 
   /// Calls `use` with the kernel's KernelNode.
   void bind(const KernelCall& call, const CallAddresses& addresses, const auto& use) const;
+  /// The same for each kernel that fetches, and then for each of the leg's.
+  void bind_fetches(const CallAddresses& addresses, const auto& use) const;
+  void bind_all(const CallAddresses& addresses, const auto& use) const;
   /// Null if these addresses are new.
   std::shared_ptr<const KernelGraph> graph_for(const CallAddresses& addresses) const;
 
   std::span<const KernelCall> calls_;
   std::span<const Handle> functions_;
+  size_t copy_kernel_;
   mutable std::mutex mutex_;
   /// The latest first.
   mutable std::list<Meeting> meetings_;

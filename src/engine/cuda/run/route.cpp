@@ -7,6 +7,7 @@
 
 #include "engine/cuda/error.h"
 #include "engine/cuda/launching/launching.h"
+#include "engine/cuda/launching/rewriting.h"
 
 namespace tfgraft::native::cuda {
 namespace {
@@ -24,10 +25,20 @@ struct Run {
   bool is_for_gpu;
 };
 
-std::vector<Run> runs_of(const Plan& plan) {
+/// It has the buffers of the plan, and leaves the known values with that.
+SharedOutPlan shared_out(const Plan& plan, const GpuTraits& gpu) {
+  SharedOutPlan work{
+      {.buffers = plan.buffers, .launches = plan.launches, .outputs = plan.outputs, .costs = plan.costs}};
+  for (const Launch& launch : plan.launches) work.is_for_gpu.push_back(takes(launch, plan));
+  skip_copies(work);
+  narrow_tensors(work, gpu);
+  return work;
+}
+
+std::vector<Run> runs_of(const SharedOutPlan& work) {
   std::vector<Run> runs;
-  for (int64_t i = 0; i < std::ssize(plan.launches); ++i) {
-    const bool is_for_gpu = takes(plan.launches[i], plan);
+  for (int64_t i = 0; i < std::ssize(work.is_for_gpu); ++i) {
+    const bool is_for_gpu = work.is_for_gpu[i];
     if (runs.empty() || runs.back().is_for_gpu != is_for_gpu) runs.push_back({i, i, is_for_gpu});
     ++runs.back().end;
   }
@@ -83,8 +94,7 @@ std::vector<Usage> usages_of(const Plan& plan, const std::vector<Run>& runs) {
 /// Kernels can use pinned memory across the bus. For a small tensor that they pass over once, that is quicker than to
 /// start a copy.
 bool stays_in_pinned_memory(const Buffer& buffer, const Usage& usage) {
-  constexpr int64_t kSmallBytes = int64_t{1} << 20;
-  return buffer.bytes <= kSmallBytes && !usage.is_revisited && usage.gpu_reads <= (usage.is_written() ? 0 : 1);
+  return buffer.bytes <= kMostBytesOverBus && !usage.is_revisited && usage.gpu_reads <= (usage.is_written() ? 0 : 1);
 }
 
 /// The part's launches keep their steps, for errors and profiles. What only this leg uses is the CPU's to place.
@@ -127,8 +137,10 @@ void place_buffers(const Plan& plan, const std::vector<Usage>& usages, Route& ro
     }
     if (!usage.is_used_by_gpu) arena_lifetimes[id] = {};
   }
-  route.arena_bytes = place_scratch(in_arena, arena_lifetimes, kBufferAlignment);
-  route.pinned_bytes = kBufferAlignment + place_scratch(in_pinned, pinned_lifetimes, kBufferAlignment);
+  // A kernel that fetches a buffer moves whole vectors, even of the last one.
+  const auto in_vectors = [](int64_t bytes) { return divide_up(bytes, kVectorBytes) * kVectorBytes; };
+  route.arena_bytes = in_vectors(place_scratch(in_arena, arena_lifetimes, kBufferAlignment));
+  route.pinned_bytes = kBufferAlignment + in_vectors(place_scratch(in_pinned, pinned_lifetimes, kBufferAlignment));
 
   for (size_t id = 0; id < in_arena.size(); ++id) {
     Buffer& buffer = route.resources.buffers[id];
@@ -148,10 +160,12 @@ bool Route::uses_gpu() const {
   return std::ranges::any_of(legs, [](const Leg& leg) { return !leg.calls.empty(); });
 }
 
-Route route_of(const Plan& plan, const GpuTraits& gpu) {
+Route route_of(const Plan& given, const GpuTraits& gpu) {
   // A calibrated program is nearly all integer layers, and must be judged by its ranges as a whole.
-  if (!plan.trusted_ranges.empty()) throw GpuError("the GPU has no kernels for int8 arithmetic");
-  const std::vector<Run> runs = runs_of(plan);
+  if (!given.trusted_ranges.empty()) throw GpuError("the GPU has no kernels for int8 arithmetic");
+  const SharedOutPlan work = shared_out(given, gpu);
+  const Plan& plan = work.plan;
+  const std::vector<Run> runs = runs_of(work);
   const std::vector<Usage> usages = usages_of(plan, runs);
   Route route;
   Builder builder(plan, gpu);
@@ -164,6 +178,7 @@ Route route_of(const Plan& plan, const GpuTraits& gpu) {
     add_calls(std::span(plan.launches).subspan(run.first, run.end - run.first), builder);
     leg.calls = builder.take_calls();
   }
+  route.copy_kernel = builder.load_ahead(copy_kernel());
   route.resources = std::move(builder).finish();
   place_buffers(plan, usages, route);
   return route;

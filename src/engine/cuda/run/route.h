@@ -9,6 +9,9 @@
 
 namespace tfgraft::native::cuda {
 
+/// Up to this size, a kernel that reads pinned memory across the bus is quicker than a copy by the driver.
+constexpr int64_t kMostBytesOverBus = int64_t{1} << 20;
+
 /// A buffer that is not the GPU's alone, nor one CPU leg's alone: a tensor of the caller, a known value, or one that
 /// passes between legs. Copies between the host and the GPU go through its place in pinned memory.
 struct SharedBuffer {
@@ -42,12 +45,14 @@ struct Route {
   /// The position of each scratch buffer is its offset in the arena.
   CallResources resources;
   std::vector<SharedBuffer> shared;
+  /// The place among the sources of the kernel that fetches small buffers from pinned memory.
+  size_t copy_kernel = 0;
   int64_t arena_bytes = 0;
   /// The first word is for faults.
   int64_t pinned_bytes = 0;
 };
 
 /// Throws GpuError for a plan that only the CPU can run.
-Route route_of(const Plan& plan, const GpuTraits& gpu);
+Route route_of(const Plan& given, const GpuTraits& gpu);
 
 }  // namespace tfgraft::native::cuda

@@ -17,8 +17,8 @@ class RoutedPlan::Call {
         route_(routed.route_),
         clocks_(clocks),
         workspace_(routed.workspaces_, route_.arena_bytes, route_.pinned_bytes),
-        addresses_{routed.weight_addresses_, reinterpret_cast<int*>(workspace_->pinned.data())} {
-    *addresses_.fault_word = 0;
+        addresses_{routed.weight_addresses_, reinterpret_cast<FaultKind*>(workspace_->pinned.data())} {
+    *addresses_.fault_word = FaultKind::None;
     const std::vector<Buffer>& buffers = route_.resources.buffers;
     for (size_t id = 0; id < buffers.size(); ++id) {
       if (buffers[id].home == Buffer::Home::Scratch) addresses_.buffers[id] = arena() + buffers[id].position;
@@ -27,8 +27,10 @@ class RoutedPlan::Call {
   }
 
   void start_kernels(const Leg& leg, const KernelSequence& kernels) {
+    addresses_.fetches.clear();
     for (const Leg::Use use : leg.uses) {
-      travellers_[use.shared].send_to_device();
+      if (const std::optional<Transfer> fetch = travellers_[use.shared].send_to_kernels())
+        addresses_.fetches.push_back(*fetch);
       if (use.writes) travellers_[use.shared].note_written_by_kernels();
     }
     if (!clocks_.empty()) return kernels.run_timed(addresses_, workspace_->stream, clocks_);
@@ -76,14 +78,16 @@ class RoutedPlan::Call {
 
   void await_gpu() const {
     workspace_->stream.await();
-    if (*addresses_.fault_word != 0) throw BadValue();
+    if (*addresses_.fault_word == FaultKind::BadValue) throw BadValue();
+    if (*addresses_.fault_word == FaultKind::Overflow)
+      throw GpuError("a number between two layers is too large for float16");
   }
 
   const RoutedPlan& routed_;
   const Route& route_;
   std::span<StepClock> clocks_;
   ContextScope scope_;
-  /// It outlives the lease, which awaits the stream.
+  /// It outlives the lease, which may have to await the stream.
   std::shared_ptr<const KernelGraph> running_graph_;
   WorkspacePool::Lease workspace_;
   CallAddresses addresses_;
@@ -102,15 +106,13 @@ RoutedPlan::RoutedPlan(const Plan& plan, Route route, Device& cpu, Weights& weig
       workspaces_(workspaces) {
   for (const Leg& leg : route_.legs) {
     for (const KernelCall& call : leg.calls) {
-      for (const Launch& launch : call.launches) {
-        if (launch.step) steps_with_kernels_[*launch.step] = true;
-      }
+      for (const size_t step : call.steps) steps_with_kernels_[step] = true;
     }
     ReadyLeg& ready = legs_.emplace_back();
     if (leg.part) {
       ready.on_cpu = cpu.prepare(leg.part->plan, threads);
     } else {
-      ready.kernels = std::make_unique<KernelSequence>(leg.calls, functions_);
+      ready.kernels = std::make_unique<KernelSequence>(leg.calls, functions_, route_.copy_kernel);
     }
   }
   const ContextScope scope;

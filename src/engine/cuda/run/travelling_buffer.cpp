@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 
 #include "engine/cuda/driver/gpu.h"
 #include "engine/cuda/kernels/arguments.h"
+#include "engine/cuda/run/route.h"
 
 namespace tfgraft::native::cuda {
 
@@ -33,14 +35,31 @@ void TravellingBuffer::copy_on_host(char* to, const char* from, int64_t bytes) c
 
 void TravellingBuffer::send_to_device() {
   // One piece crosses the bus while the next is copied to pinned memory.
-  constexpr int64_t kPieceBytes = int64_t{4} << 20;
+  constexpr int64_t kPieceBytes = int64_t{2} << 20;
   if (latest_ != Latest::OnHost) return;
+  // Large tensors share one bus, so they go one after another. The GPU can then work on the first while the next
+  // travels. A thread that waits for its helpers may start another chunk of its request meanwhile, and come here again.
+  static std::recursive_mutex bus;
+  std::unique_lock turn(bus, std::defer_lock);
+  if (bytes_ > kPieceBytes) turn.lock();
   for (int64_t first = 0; first < bytes_; first += kPieceBytes) {
     const int64_t bytes = std::min(kPieceBytes, bytes_ - first);
     if (host_ != pinned_) copy_on_host(pinned_ + first, host_ + first, bytes);
     if (device_ != pinned_) stream_->copy(device_ + first, pinned_ + first, bytes);
   }
   latest_ = Latest::OnBoth;
+}
+
+std::optional<Transfer> TravellingBuffer::send_to_kernels() {
+  const bool is_for_kernel = latest_ == Latest::OnHost && device_ != pinned_ && device_ != owners_device_ &&
+                             bytes_ > 0 && bytes_ <= kMostBytesOverBus;
+  if (!is_for_kernel) {
+    send_to_device();
+    return std::nullopt;
+  }
+  if (host_ != pinned_) copy_on_host(pinned_, host_, bytes_);
+  latest_ = Latest::OnBoth;
+  return Transfer{device_, pinned_, bytes_};
 }
 
 void TravellingBuffer::start_fetching() {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "engine/cuda/driver/resources.h"
+#include "engine/cuda/launching/launching.h"
 #include "engine/system/pool.h"
 
 namespace tfgraft::native::cuda {
@@ -25,8 +27,9 @@ class TravellingBuffer {
   char* host_address() const { return host_; }
   char* device_address() const { return device_; }
 
-  /// For the kernels that are put on the stream after this.
-  void send_to_device();
+  /// For the kernels that are put on the stream after this. A small buffer gets only as far as pinned memory, and the
+  /// first of them must make the transfer that this returns.
+  [[nodiscard]] std::optional<Transfer> send_to_kernels();
   /// The host has the contents once the stream has been awaited, and `finish_fetching` called.
   void start_fetching();
   void finish_fetching();
@@ -41,6 +44,7 @@ class TravellingBuffer {
   enum class Owner : uint8_t { Nobody, Host, Device };
   enum class Latest : uint8_t { Nowhere, OnHost, OnDevice, OnBoth };
 
+  void send_to_device();
   void copy_on_host(char* to, const char* from, int64_t bytes) const;
 
   int64_t bytes_;

@@ -1,6 +1,7 @@
 #include "engine/cuda/run/workspace.h"
 
 #include <algorithm>
+#include <exception>
 #include <utility>
 
 #include "engine/cuda/driver/gpu.h"
@@ -54,7 +55,7 @@ WorkspacePool::Lease::Lease(WorkspacePool& pool, int64_t arena_bytes, int64_t pi
 
 WorkspacePool::Lease::~Lease() {
   // A call that ends in an error may have left work on the stream.
-  driver().await_stream.attempt(workspace_->stream.handle());
+  if (std::uncaught_exceptions() > 0) driver().await_stream.attempt(workspace_->stream.handle());
   const std::scoped_lock lock(pool_.mutex_);
   pool_.idle_.push_back(std::move(workspace_));
 }

@@ -23,7 +23,8 @@ class WorkspacePool {
 
   void free_idle();
 
-  /// A workspace for as long as this lives, on a thread that has a ContextScope.
+  /// A workspace for as long as this lives, on a thread that has a ContextScope. Its user awaits the stream,
+  /// unless an exception ends the lease.
   class Lease {
    public:
     /// Throws GpuError if there is not so much memory.

@@ -1,0 +1,114 @@
+#include "engine/cuda/launching/layer_tiles.h"
+
+#include <algorithm>
+
+#include "engine/plan/layout.h"
+
+namespace tfgraft::native::cuda {
+namespace {
+
+constexpr LayerTile kTiles[] = {{64, 32, 1, 1},   {64, 64, 1, 1},   {64, 128, 1, 1}, {128, 32, 2, 1}, {128, 64, 2, 1},
+                                {128, 96, 2, 1},  {128, 128, 2, 1}, {128, 32, 1, 2}, {128, 64, 1, 2}, {128, 96, 1, 2},
+                                {128, 128, 1, 2}, {256, 128, 2, 1}, {64, 32, 1, 2},  {64, 64, 1, 2},  {64, 128, 1, 2}};
+constexpr int kMostSplits = 8;
+
+int64_t blocks_of_multiprocessor(const LayerTile& tile) { return tile.threads() == 2 * kGroupThreads ? 2 : 1; }
+
+/// Nothing if the ring would be too short.
+std::optional<LayerCut> cut_of(const LayerSizes& sizes, const LayerTile& tile, int splits, const GpuTraits& gpu) {
+  // The driver keeps so much of a multiprocessor's shared memory for each block.
+  constexpr int64_t kReservedBytes = 1 << 10;
+  const int64_t tiles = sizes.siblings * divide_up(sizes.rows, tile.rows) * divide_up(sizes.columns, tile.columns);
+  const int64_t at_once = blocks_of_multiprocessor(tile);
+  if (splits > 1 && (!tile.can_split() || splits > sizes.depth_tiles || tiles * splits > at_once * gpu.multiprocessors))
+    return std::nullopt;
+  const int64_t clusters = std::min(tiles, at_once * gpu.multiprocessors);
+  const int64_t steps = divide_up(tiles, clusters) * divide_up(sizes.depth_tiles, splits);
+  const int64_t stage_bytes = tile.stage_bytes(parts_of(sizes.multiplier));
+  const int64_t other_bytes = kLayerBarrierBytes + kVectorBytes + (splits > 1 ? tile.sum_bytes() : 0);
+  const int64_t room = ((gpu.shared_bytes + kReservedBytes) / at_once) - kReservedBytes - other_bytes;
+  const int64_t stages = std::min({steps, room / stage_bytes, int64_t{kMostStages}});
+  if (stages < std::min<int64_t>(steps, 2)) return std::nullopt;
+  return LayerCut{
+      tile, tiles, splits, clusters, static_cast<int>(stages), static_cast<int>((stages * stage_bytes) + other_bytes)};
+}
+
+/// A part of a layer's time: how much of it there is, and the nanoseconds that each unit takes.
+struct Cost {
+  double amount;
+  double in_16_bits;
+  double in_float32;
+};
+
+/// Areas count 64 x 32 results, and sizes KiB. The prices were fitted to the times of every cut of many layers.
+std::vector<Cost> costs_of(const LayerSizes& sizes, const LayerCut& cut, const GpuTraits& gpu) {
+  const auto real = [](int64_t number) { return static_cast<double>(number); };
+  const LayerTile& tile = cut.tile;
+  // Large clusters leave a tenth of the multiprocessors without a block.
+  const int64_t multiprocessors = gpu.multiprocessors - (cut.splits > 2 ? gpu.multiprocessors / 11 : 0);
+  const int64_t turns = divide_up(cut.tiles * cut.splits, multiprocessors);
+  const int64_t waves = divide_up(turns, blocks_of_multiprocessor(tile));
+  const double steps = real(divide_up(sizes.depth_tiles, cut.splits));
+  const double area = real(tile.rows * tile.columns) / (kGroupRows * kColumnGroup);
+  const double stage = real(tile.stage_bytes(parts_of(sizes.multiplier))) / 1024;
+  const double finish = area / cut.splits * (sizes.has_formula ? 4 : 1);
+  const double is_split = cut.splits > 1 ? 1 : 0;
+  return {
+      // What the tiles of one multiprocessor share: its tensor cores, its loads, and its instructions.
+      {real(turns) * steps * area, 20, 105},
+      {real(turns) * steps * stage, 5, 1},
+      {real(turns) * finish, 40, 40},
+      {real(turns), 50, 50},
+      // What one block does in a row: steps, waits for a free stage, and finishing.
+      {real(waves) * steps, 40, 100},
+      {real(waves) * steps * area / tile.groups, 1, 20},
+      {real(waves) * std::max(steps - cut.stages, 0.0) / cut.stages, 150, 150},
+      {real(divide_up(waves, tile.teams)) * finish / tile.groups, 60, 60},
+      {area / tile.groups, 50, 50},
+      // What all share: the L2 cache.
+      {real(cut.tiles * sizes.depth_tiles) * stage / real(gpu.multiprocessors), 8, 8},
+      // A cluster's exchange.
+      {is_split, 300, 300},
+      {is_split * real(turns) * area, 150, 150},
+      {is_split * cut.splits, 20, 20},
+      // A large block keeps the next kernel from starting early.
+      {real(cut.shared_bytes) / 1024, 1, 1},
+      {real(tile.groups * tile.teams) - 1, 200, 200},
+  };
+}
+
+double nanoseconds_of(const LayerSizes& sizes, const LayerCut& cut, const GpuTraits& gpu) {
+  double total = 0;
+  for (const Cost& cost : costs_of(sizes, cut, gpu))
+    total += cost.amount * (parts_of(sizes.multiplier) == 1 ? cost.in_16_bits : cost.in_float32);
+  return total;
+}
+
+}  // namespace
+
+std::vector<LayerTile> tiles_for(const LayerSizes& sizes) {
+  std::vector<LayerTile> tiles;
+  for (const LayerTile& tile : kTiles) {
+    const int sums = (tile.rows / tile.groups / kGroupRows + parts_of(sizes.multiplier) - 1) * tile.columns / 2;
+    const bool is_slow = parts_of(sizes.multiplier) == 2 && tile.rows / tile.groups > kGroupRows;
+    if (!is_slow && sums <= 128 && tile.columns - kColumnGroup < sizes.columns) tiles.push_back(tile);
+  }
+  return tiles;
+}
+
+std::vector<LayerCut> cuts_for(const LayerSizes& sizes, const GpuTraits& gpu) {
+  std::vector<LayerCut> cuts;
+  for (const LayerTile& tile : tiles_for(sizes)) {
+    for (int splits = 1; splits <= kMostSplits; splits *= 2) {
+      if (const std::optional<LayerCut> cut = cut_of(sizes, tile, splits, gpu)) cuts.push_back(*cut);
+    }
+  }
+  return cuts;
+}
+
+LayerCut best_cut(const LayerSizes& sizes, const GpuTraits& gpu) {
+  return std::ranges::min(cuts_for(sizes, gpu), {},
+                          [&](const LayerCut& cut) { return nanoseconds_of(sizes, cut, gpu); });
+}
+
+}  // namespace tfgraft::native::cuda
