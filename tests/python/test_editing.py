@@ -292,6 +292,7 @@ WRONG_EDITS = {
     "only for references": lambda m: m.add("Cast", m.value("x"), DstT="float32_ref"),
     "has 2 outputs": lambda m: m.add("Neg", m.node("halves")),
     "a Node is needed": lambda m: m.delete("w"),
+    "do not fit in float16": lambda m: m.constant(-1e9, "float16"),
     "has no input 'z'; it has x": lambda m: m.signature.remove_input("z"),
     "has 'y' already": lambda m: m.signature.add_output("y", m.value("w")),
 }

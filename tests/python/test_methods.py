@@ -210,6 +210,32 @@ def test_set_takes_an_input_from_a_signature_and_drops_its_method(cli, tmp_path)
     assert dropped(cli("optimize", tmp_path / "in", "-o", tmp_path / "out.pb", "--format=graphdef")) == {"scaled"}
 
 
+def test_no_overload_answers_for_one_that_is_dropped(cli, tmp_path):
+    module = tf.Module()
+    module.scale = function()(lambda x: x * 2 if x.shape[0] == 1 else x * 3)
+    module.scale.get_concrete_function(tf.TensorSpec([1]))
+    tf.saved_model.save(module, str(tmp_path / "in"), module.scale.get_concrete_function(tf.TensorSpec([None])))
+    report = cli("optimize", tmp_path / "in", "-o", tmp_path / "out", "--signature=serving_default")
+    assert dropped(report) == {"scale#1", "scale#2"}
+    assert not hasattr(tf.saved_model.load(tmp_path / "out"), "scale")
+
+
+def test_containers_lead_to_the_same_methods(cli, tmp_path):
+    def scaler(factor):
+        inner = tf.Module()
+        inner.scale = function(ROWS)(lambda x: x * factor)
+        return inner
+
+    module = tf.Module()
+    module.heads = [scaler(2.0), scaler(3.0), tf.Module()]
+    module.named = {"a.b": scaler(4.0), "a": {"b": scaler(5.0)}}
+    tf.saved_model.save(module, str(tmp_path / "in"))
+    cli("optimize", tmp_path / "in", "-o", tmp_path / "out")
+    loaded = tf.saved_model.load(tmp_path / "out")
+    answers = [each.scale(X) for each in (loaded.heads[-2], loaded.named["a.b"], loaded.named["a"]["b"])]
+    assert_close(answers, [3 * X, 4 * X, 5 * X])
+
+
 def test_verify_calls_a_method_that_shares_a_signature(cli, tmp_path):
     module = tf.Module()
     module.minus = function(ROWS, ROWS)(lambda x, y: x - y)

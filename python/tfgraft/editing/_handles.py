@@ -205,11 +205,11 @@ class Value:
         node = self._model._encode_node(op, (self, *others), name, attrs, blobs)
         return Value(Node(self._model, self._model._ask("insert", blobs, value=self._reference, **node)), 0)
 
-    def replace_uses(self, replacement: Operand, *, keep: Iterable[Node] = ()) -> None:
+    def replace_uses(self, replacement: Operand, *, keep: Node | Iterable[Node] = ()) -> None:
         """Gives `replacement` to the fetches of this value, and to its readers but for those in `keep`."""
         blobs: list[bytes] = []
         operand = self._model._encode_operand(replacement, self.dtype, blobs)
-        kept = [self._model._handle_of(node) for node in keep]
+        kept = [self._model._handle_of(node) for node in ([keep] if isinstance(keep, Node) else keep)]
         self._model._ask("replace_uses", blobs, value=self._reference, replacement=operand, keep=kept)
 
 

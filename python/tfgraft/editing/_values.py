@@ -59,14 +59,15 @@ def natural_dtype(value: Any, array: NDArray[Any]) -> Any:
 
 
 def convert(array: NDArray[Any], given: Any, wanted: Any) -> NDArray[Any]:
-    """Floats may be rounded, but no other value may change."""
+    """A number may be rounded to a finite float, but no other value may change."""
     is_number = given.is_integer or given.is_floating
     widens = is_number and (wanted.is_floating or wanted.is_complex)
     fits = (given.is_integer and wanted.is_integer) or (array.size == 0 and wanted.is_numpy_compatible)
     if not (given == wanted or widens or fits or (given.is_complex and wanted.is_complex)):
         raise BadInputError(f"a constant of type {wanted.name} is needed, not {given.name}")
-    converted = array.astype(wanted.as_numpy_dtype, copy=False)
-    if fits and not np.array_equal(converted, array):
+    with np.errstate(over="ignore"):
+        converted = array.astype(wanted.as_numpy_dtype, copy=False)
+    if (fits and not np.array_equal(converted, array)) or (widens and np.any(np.isinf(converted) & ~np.isinf(array))):
         raise BadInputError(f"the numbers from {array.min()} to {array.max()} do not fit in {wanted.name}")
     return converted
 

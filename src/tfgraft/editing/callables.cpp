@@ -35,21 +35,8 @@ std::set<std::string> tensors_of(const std::vector<Parameter>& parameters) {
   return tensors;
 }
 
-void omit_overload(Model& model, const MethodPath& path, const Overload& overload, bool is_overloaded,
-                   const std::string& reason, const Warn& warn) {
-  const std::string name = is_overloaded ? fmt::format("{}#{}", path.text(), overload.position + 1) : path.text();
-  model.package->omissions.push_back({name, reason});
-  warn_of_dropped(name, reason, warn);
-}
-
-/// Returns whether there were any.
-bool erase_unused_entry_points(Model& model) {
-  std::set<std::string> in_use;
-  for (const SavedObject& object : model.package->objects) {
-    for (const Overload& overload : object.overloads) in_use.insert(overload.entry_point);
-  }
-  const auto is_unused = [&](const Signature& each) { return each.is_method && !in_use.contains(each.name); };
-  return std::erase_if(model.signatures, is_unused) > 0;
+void warn_of_all(const std::vector<Omission>& omissions, const Warn& warn) {
+  for (const auto& [name, reason] : omissions) warn_of_dropped(name, reason, warn);
 }
 
 }  // namespace
@@ -85,42 +72,29 @@ void rebind_separate_signatures(Model& model, const Warn& warn) {
 
 void drop_unfit_methods(Model& model, const Signature& signature, const Warn& warn) {
   if (!model.package) return;
-  SavedObjects& objects = model.package->objects;
+  const SavedObjects& objects = model.package->objects;
   const std::set<std::string> inputs = tensors_of(signature.inputs);
   const std::set<std::string> outputs = tensors_of(signature.outputs);
-  for (const MethodPath& path : methods_of(objects)) {
-    if (objects[path.owners.back()].kind == SavedObject::Kind::Signatures) continue;
-    std::vector<Overload>& overloads = objects[path.method].overloads;
-    const bool is_overloaded = overloads.size() > 1;
-    std::erase_if(overloads, [&](const Overload& overload) {
-      if (overload.entry_point != signature.name) return false;
-      const bool has_inputs = tensors_of(overload.arguments) == inputs;
-      if (has_inputs && std::ranges::includes(outputs, tensors_of(overload.results))) return false;
-      const std::string reason = fmt::format("it shares the signature '{}', {}", signature.name,
-                                             has_inputs ? "which lost an output" : "whose inputs changed");
-      omit_overload(model, path, overload, is_overloaded, reason, warn);
-      return true;
-    });
-  }
+  const auto reason_to_drop = [&](const MethodPath& path, const Overload& overload) -> std::string {
+    if (objects[path.owners.back()].kind == SavedObject::Kind::Signatures || overload.entry_point != signature.name)
+      return "";
+    const bool has_inputs = tensors_of(overload.arguments) == inputs;
+    if (has_inputs && std::ranges::includes(outputs, tensors_of(overload.results))) return "";
+    return fmt::format("it shares the signature '{}', {}", signature.name,
+                       has_inputs ? "which lost an output" : "whose inputs changed");
+  };
+  warn_of_all(drop_overloads(model, reason_to_drop), warn);
+  erase_unused_entry_points(model);
 }
 
 void keep_only_mended_overloads(Model& model, const std::function<bool(Overload&)>& mend, const std::string& reason,
                                 const Warn& warn) {
-  SavedObjects& objects = model.package->objects;
-  for (const MethodPath& path : methods_of(objects)) {
-    std::vector<Overload>& overloads = objects[path.method].overloads;
-    std::vector<Overload> kept;
-    for (Overload& overload : overloads) {
-      if (mend(overload)) {
-        kept.push_back(std::move(overload));
-      } else if (path.is_signature()) {
-        throw BadInput("the signature '{}' cannot be saved, since {}", path.names.back(), reason);
-      } else {
-        omit_overload(model, path, overload, overloads.size() > 1, reason, warn);
-      }
-    }
-    overloads = std::move(kept);
-  }
+  const auto reason_to_drop = [&](const MethodPath& path, Overload& overload) -> std::string {
+    if (mend(overload)) return "";
+    if (path.is_signature()) throw BadInput("the signature '{}' cannot be saved, since {}", path.names.back(), reason);
+    return reason;
+  };
+  warn_of_all(drop_overloads(model, reason_to_drop), warn);
   if (erase_unused_entry_points(model)) model.pin_interface();
 }
 

@@ -70,6 +70,9 @@ class ObjectDescriber {
       if (kept[i]) link_children(source_[i], places, objects_[places[i]]);
     }
     if (model_.package->is_partly_frozen) add_seal();
+    for (size_t i = 0; i < source_.size(); ++i) {
+      if (kept[i] && source_[i].kind == SavedObject::Kind::List) keep_length(source_[i], places[i]);
+    }
     std::vector<Node*> captured = state_.finish();
     model_.package->written_objects = std::move(objects_);
     return captured;
@@ -93,6 +96,13 @@ class ObjectDescriber {
       }
       if (place >= 0) copy.children.push_back({name, place});
     }
+  }
+
+  /// Python fills a list's gaps with None, but would not know of those at its end, and [-1] would be another item.
+  void keep_length(const SavedObject& list, int place) {
+    if (list.children.empty() || objects_[place].child(list.children.back().name) >= 0) return;
+    objects_[place].children.push_back({list.children.back().name, static_cast<int>(objects_.size())});
+    objects_.emplace_back();
   }
 
   /// The children that lead to the nearest variable of the source that the result lacks, by a private name if that can

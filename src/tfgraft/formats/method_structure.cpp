@@ -33,7 +33,7 @@ class StructureDescriber {
     if (const std::optional<Json> plain = plain_value(value)) return {{"value", *plain}};
     if (value.has_tensor_spec_value()) {
       ++tensors;
-      return {{"tensor", value.tensor_spec_value().name()}};
+      return {{"tensor", names_tensors ? value.tensor_spec_value().name() : ""}};
     }
     if (value.has_type_spec_value()) {
       tensors += value.type_spec_value().num_flat_components();
@@ -63,6 +63,7 @@ class StructureDescriber {
     return fields;
   }
 
+  bool names_tensors = true;
   size_t tensors = 0;
   bool is_understood = true;
 };
@@ -92,6 +93,19 @@ struct PythonParameters {
 };
 
 }  // namespace
+
+bool share_calls(const Overload& first, const Overload& second) {
+  const auto may_be_equal = [](int64_t a, int64_t b) { return a < 0 || b < 0 || a == b; };
+  const auto share_tensors = [&](const Parameter& a, const Parameter& b) {
+    return a.dtype == b.dtype &&
+           (!a.shape.dims || !b.shape.dims || std::ranges::equal(*a.shape.dims, *b.shape.dims, may_be_equal));
+  };
+  const auto nesting_of = [](const Overload& overload) {
+    return StructureDescriber{.names_tensors = false}.describe(parse<Structured>(overload.argument_structure));
+  };
+  return std::ranges::equal(first.arguments, second.arguments, share_tensors) &&
+         nesting_of(first) == nesting_of(second);
+}
 
 std::string describe_structure(const MethodPath& path, const SavedObject& method, const Overload& overload) {
   const auto both = parse<Structured>(overload.argument_structure);

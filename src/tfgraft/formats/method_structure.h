@@ -8,4 +8,7 @@ namespace tfgraft {
 /// Empty if they hold anything but tensors, plain values, lists, tuples and dicts.
 std::string describe_structure(const MethodPath& path, const SavedObject& method, const Overload& overload);
 
+/// Whether some arguments fit both overloads.
+bool share_calls(const Overload& first, const Overload& second);
+
 }  // namespace tfgraft

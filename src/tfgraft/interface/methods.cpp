@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "tfgraft/analysis/computations.h"
+#include "tfgraft/formats/method_structure.h"
 #include "tfgraft/interface/captures.h"
 #include "tfgraft/rewrite/graph_editor.h"
 
@@ -78,8 +79,11 @@ class MethodAdopter {
       if (computation && computation->changes_state) warns_of_writes_ = false;
     }
     for (Candidate& candidate : candidates) settle(candidate, numbering.of(candidate.entry_point));
+    drop_overloads(model_,
+                   [&](const MethodPath& /*path*/, const Overload& overload) { return reasons_to_drop_[&overload]; });
     for (SavedObject& object : objects_)
       std::erase_if(object.overloads, [](const Overload& overload) { return overload.entry_point.empty(); });
+    erase_unused_entry_points(model_);
   }
 
  private:
@@ -88,9 +92,7 @@ class MethodAdopter {
     return found == model_.signatures.end() ? nullptr : &*found;
   }
 
-  void omit(const Candidate& candidate, const std::string& reason) {
-    model_.package->omissions.push_back({candidate.name, reason});
-  }
+  void omit(const Candidate& candidate, const std::string& reason) { reasons_to_drop_[candidate.overload] = reason; }
 
   /// Returns why no call was added, or an empty string if one was.
   std::string add_call(Candidate& candidate) {
@@ -106,7 +108,11 @@ class MethodAdopter {
 
     std::string prefix = "method_" + candidate.name;
     std::ranges::replace_if(prefix, [](unsigned char c) { return !std::isalnum(c); }, '_');
-    Signature& entry_point = candidate.entry_point = {.name = candidate.name + "()", .is_method = true};
+    // Two paths may read the same, since a dict's key may hold a dot.
+    std::string name = candidate.name + "()";
+    for (int suffix = 2; !entry_point_names_.insert(name).second; ++suffix)
+      name = fmt::format("{}~{}()", candidate.name, suffix);
+    Signature& entry_point = candidate.entry_point = {.name = name, .is_method = true};
     Values operands = add_placeholders(prefix, overload, entry_point);
     operands.insert(operands.end(), captured.begin(), captured.end());
     std::vector<DType> dtypes;
@@ -187,6 +193,8 @@ class MethodAdopter {
   Captures captures_;
   const std::set<std::string>& wanted_;
   const Warn& warn_;
+  std::map<const Overload*, std::string> reasons_to_drop_;
+  std::set<std::string> entry_point_names_;
   bool has_signatures_ = false;
   /// The model has signatures, and they alone would leave everything to be frozen.
   bool warns_of_writes_ = false;
@@ -209,27 +217,54 @@ void adopt_methods(Model& model, const std::set<std::string>& wanted, const Warn
   if (model.package && !model.package->objects.empty()) MethodAdopter(model, wanted, warn).run();
 }
 
+std::vector<Omission> drop_overloads(Model& model,
+                                     const std::function<std::string(const MethodPath&, Overload&)>& reason_to_drop) {
+  SavedObjects& objects = model.package->objects;
+  std::vector<Omission> omissions;
+  for (const MethodPath& path : methods_of(objects)) {
+    std::vector<Overload>& overloads = objects[path.method].overloads;
+    std::vector<Overload> kept;
+    std::vector<const Overload*> dropped;
+    for (Overload& overload : overloads) {
+      std::string reason = reason_to_drop(path, overload);
+      const auto earlier =
+          std::ranges::find_if(dropped, [&](const Overload* each) { return share_calls(*each, overload); });
+      if (reason.empty() && earlier != dropped.end())
+        reason = fmt::format("it would answer the calls of {}, which is dropped", overload_name(path, **earlier, true));
+      if (reason.empty()) {
+        kept.push_back(std::move(overload));
+      } else {
+        dropped.push_back(&overload);
+        omissions.push_back({overload_name(path, overload, overloads.size() > 1), reason});
+      }
+    }
+    overloads = std::move(kept);
+  }
+  std::ranges::copy(omissions, std::back_inserter(model.package->omissions));
+  return omissions;
+}
+
+bool erase_unused_entry_points(Model& model) {
+  std::set<std::string> in_use;
+  for (const SavedObject& object : model.package->objects) {
+    for (const Overload& overload : object.overloads) in_use.insert(overload.entry_point);
+  }
+  const auto is_unused = [&](const Signature& each) { return each.is_method && !in_use.contains(each.name); };
+  return std::erase_if(model.signatures, is_unused) > 0;
+}
+
 void drop_methods_without_inputs(Model& model) {
   if (!model.package) return;
   std::set<std::string> fed;
   for (const Signature& signature : model.signatures) {
     for (const Port& port : signature.inputs) fed.insert(port.tensors.begin(), port.tensors.end());
   }
-  SavedObjects& objects = model.package->objects;
   const auto is_gone = [&](const Parameter& argument) { return !fed.contains(argument.tensor); };
-  std::set<std::string> in_use;
-  for (const MethodPath& path : methods_of(objects)) {
-    std::vector<Overload>& overloads = objects[path.method].overloads;
-    const bool is_overloaded = overloads.size() > 1;
-    std::erase_if(overloads, [&](const Overload& overload) {
-      // A signature loses the input, but Python would go on passing it to a method.
-      if (path.is_signature() || std::ranges::none_of(overload.arguments, is_gone)) return false;
-      model.package->omissions.push_back({overload_name(path, overload, is_overloaded), "--set takes away its input"});
-      return true;
-    });
-    for (const Overload& overload : overloads) in_use.insert(overload.entry_point);
-  }
-  std::erase_if(model.signatures, [&](const Signature& each) { return each.is_method && !in_use.contains(each.name); });
+  drop_overloads(model, [&](const MethodPath& path, const Overload& overload) {
+    // A signature loses the input, but Python would go on passing it to a method.
+    return path.is_signature() || std::ranges::none_of(overload.arguments, is_gone) ? "" : "--set takes away its input";
+  });
+  erase_unused_entry_points(model);
 }
 
 void drop_objects(Model& model, const std::string& reason) {

@@ -4,6 +4,7 @@
 // Signature. The passes then treat it as they do any signature. An overload that computes what an earlier entry point
 // does shares that one, as `serve` of a Keras export shares its signature's.
 
+#include <functional>
 #include <set>
 
 #include "tfgraft/ir/model.h"
@@ -20,6 +21,13 @@ std::vector<std::string> method_names(const Model& model);
 /// Gives an entry point to each overload that is kept, and lists the others in the package's omissions. If `wanted`
 /// names any signatures or methods, another method is kept only if it shares an entry point with one of those.
 void adopt_methods(Model& model, const std::set<std::string>& wanted, const Warn& warn);
+
+/// Leaves out each overload for which `reason_to_drop` gives a reason, and returns the omissions that it has listed.
+/// Python takes the first overload that fits a call, so any later one that would then answer in its place goes too.
+std::vector<Omission> drop_overloads(Model& model,
+                                     const std::function<std::string(const MethodPath&, Overload&)>& reason_to_drop);
+/// Those of methods that no overload uses. Returns whether there were any.
+bool erase_unused_entry_points(Model& model);
 
 /// Leaves out the methods that take an input which their entry point no longer has.
 void drop_methods_without_inputs(Model& model);
