@@ -68,7 +68,7 @@ int64_t ClusterRunner::chunks_for_gpu(std::span<const Buffer> inputs, int64_t ro
   constexpr int64_t kMostChunks = 4;
   constexpr int64_t kLeastBytesOfChunk = int64_t{6} << 20;
   const Batching& batching = splitter_.batching();
-  if (batching.threads == 1 || !splitter_.cuts_in_place()) return 1;
+  if (batching.threads == 1 || batching.one_core || !splitter_.cuts_in_place()) return 1;
   int64_t bytes_to_send = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const int64_t bytes = element_count(inputs[i].sizes) * static_cast<int64_t>(program_->inputs()[i].width);

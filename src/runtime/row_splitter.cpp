@@ -84,10 +84,11 @@ class SplitRun {
       Chunk& chunk = chunks.emplace_back(range, 0);
       bind(chunk, *executables.emplace_back(find(inputs_of(chunk), Mode::Latency)));
     }
-    for (size_t i = 1; i < chunks.size(); ++i) chunks[i].call->start();
-    chunks.front().call->run();
-    for (size_t i = 1; i < chunks.size(); ++i) chunks[i].call->wait();
-    for (const Chunk& chunk : chunks) gather(chunk);
+    for (const Chunk& chunk : chunks) chunk.call->start();
+    for (const Chunk& chunk : chunks) {
+      chunk.call->wait();
+      gather(chunk);
+    }
   }
 
  private:

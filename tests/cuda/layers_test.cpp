@@ -169,6 +169,21 @@ TEST(NarrowTensors, OnlyTheOperandsOfNarrowLayersAreNarrow) {
   EXPECT_THAT(stored_types(program, request), ::testing::ElementsAre(Float32, Float16, Float32, Float32));
 }
 
+TEST(NarrowTensors, WhatPassesBetweenExactLaunchesStaysExact) {
+  const Program program = program_for(R"(x = input(f32)
+                                         w = random(8,8)
+                                         last = int(-1)
+                                         squares = Formula(x) formula=Square(0)
+                                         scores = Dense(squares,w) depth_axes=1
+                                         whole = Formula(squares) formula=Floor(0)
+                                         joined = ConcatV2(scores,whole,last)
+                                         y = Formula(joined) formula=Neg(0)
+                                         output(y))",
+                                      {});
+  EXPECT_THAT(stored_types(with_arithmetic(program, Float16Arithmetic()), {random_floats({20, 8})}),
+              ::testing::Each(Type::Float32));
+}
+
 TEST(NarrowTensors, AResultThatOverflowsSendsTheRequestToTheCpu) {
   if (cuda::Gpu::usable().traits().capability != cuda::kHopper) GTEST_SKIP() << "this GPU is not a Hopper";
   Program program = with_arithmetic(program_for(kFourLayers, {}), Float16Arithmetic());

@@ -16,6 +16,9 @@ namespace {
 /// An idle worker spins for this long, since the next layer is usually nearer than a wake-up.
 std::atomic<std::chrono::microseconds> longest_spin{std::chrono::microseconds(500)};
 
+/// How many tasks this thread is inside.
+thread_local int task_depth = 0;
+
 }  // namespace
 
 void set_longest_spin(std::chrono::microseconds spin) { longest_spin = spin; }
@@ -134,6 +137,7 @@ TaskGroup::TaskGroup(int64_t count, int helpers, const std::function<void(int64_
     : task_(task),
       most_helpers_(helpers - std::max(ScopedCaller::count() - 1, 0)),
       share_count_(static_cast<int>(std::clamp<int64_t>(count, 1, std::clamp(most_helpers_ + 1, 1, kMostShares)))),
+      depth_(task_depth),
       is_offered_(most_helpers_ > 0),
       shares_(share_count_) {
   for (int i = 0; i < share_count_; ++i) {
@@ -154,6 +158,7 @@ bool TaskGroup::has_unclaimed_tasks() const {
 }
 
 void TaskGroup::work(int first_share) {
+  ++task_depth;
   for (int i = 0; i < share_count_; ++i) {
     Share& share = shares_[(first_share + i) % share_count_];
     for (int64_t task = share.next++; task < share.end; task = share.next++) {
@@ -165,6 +170,7 @@ void TaskGroup::work(int first_share) {
       }
     }
   }
+  --task_depth;
 }
 
 void TaskGroup::withdraw() {
@@ -175,8 +181,9 @@ void TaskGroup::withdraw() {
 void TaskGroup::finish() {
   work(0);
   withdraw();
-  // While a worker has this group's last task, this thread's other groups may need doing.
-  const auto is_own = [&](const TaskGroup& group) { return group.owner_ == owner_; };
+  // While a worker has this group's last task, this thread's other groups may need doing. Not those from outside the
+  // task that it is in, which may hold a lock that they take.
+  const auto is_own = [&](const TaskGroup& group) { return group.owner_ == owner_ && group.depth_ == depth_; };
   while (helpers_.load() > 0 && Pool::instance().help(0, is_own)) continue;
   for (Backoff backoff; helpers_.load() > 0;) backoff.wait();
   if (error_) std::rethrow_exception(error_);

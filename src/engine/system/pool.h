@@ -47,6 +47,8 @@ class TaskGroup {
   int most_helpers_;
   int share_count_;
   std::thread::id owner_ = std::this_thread::get_id();
+  /// How many tasks its owner was inside.
+  int depth_;
   bool is_offered_;
   std::atomic<int> helpers_ = 0;
   std::atomic<bool> failed_ = false;

@@ -33,8 +33,8 @@ struct CellUnit {
 struct GateSums {
   Floats from_x;
   Floats from_h;
-  /// A row that is not live keeps its state.
-  bool is_live;
+  /// With 0, the row keeps its state. Making a bool of it would wait for its load.
+  unsigned live;
 
   TFGRAFT_INLINE float total(int gate) const { return from_h.at[gate] + from_x.at[gate]; }
 };
@@ -65,7 +65,7 @@ struct CellOf {
   }
 
   TFGRAFT_INLINE float take_h(const CellUnit& at, const GateSums& sums, float next) {
-    if (sums.is_live) h = next;
+    if (sums.live != 0) h = next;
     at.store_in_sequence(at.rounds.all_h, h);
     return h;
   }
@@ -81,7 +81,7 @@ struct Lstm : CellOf<RecurArguments, 4> {
   TFGRAFT_INLINE float advance(const Arguments& layer, const CellUnit& at, const GateSums& sums) {
     const float next_c =
         (opening(sums.total(kForget)) * c) + (opening(sums.total(kInput)) * op::Tanh(sums.total(kCandidate)));
-    if (sums.is_live) c = next_c;
+    if (sums.live != 0) c = next_c;
     at.store_in_state(layer.c, c);
     return take_h(at, sums, opening(sums.total(kOutput)) * op::Tanh(next_c));
   }

@@ -16,6 +16,8 @@ class FewRowsKernel : public KernelOf<FewRowsArguments> {
 
  public:
   static constexpr bool kStartsEarly = true;
+  /// Left to itself, the compiler saves registers by having loads wait for each other.
+  static constexpr int kBlocksOfMultiprocessor = 2;
 
   static TFGRAFT_INLINE void run(const Arguments& layer) {
     const FewRowsKernel own(layer);

@@ -44,6 +44,8 @@ struct MaxPoolPatch {
 template <int kTaps, int kStride, int kPatch, class Stored, class Result, class Combiner>
 struct PatchKernel : KernelOf<ChannelwiseArguments, kPatchThreads> {
   static constexpr bool kStartsEarly = true;
+  /// Left to itself, the compiler saves registers by having loads wait for each other.
+  static constexpr int kBlocksOfMultiprocessor = 2;
   /// The input pixels along each side of a patch.
   static constexpr int kReach = ((kPatch - 1) * kStride) + kTaps;
   using Totals = Floats[kPatch][kPatch];

@@ -79,7 +79,8 @@ class RecurrenceKernel : public KernelOf<typename Cell::Arguments> {
     TFGRAFT_UNROLL
     for (int gate = 0; gate < Cell::kGates; ++gate)
       sums.from_x.at[gate] = at.rounds.from_x[(((line * Cell::kGates) + gate) * at.rounds.units) + at.unit];
-    sums.is_live = !at.rounds.live || at.rounds.live[line] != 0;
+    sums.live = 1;
+    if (at.rounds.live) sums.live = at.rounds.live[line];
     return sums;
   }
 

@@ -61,7 +61,8 @@ struct LaunchGroup {
 };
 
 LaunchGroup first_group_of(std::span<const Launch> launches, const Builder& builder) {
-  if (const size_t count = count_sibling_layers(launches); count > 1) return {count, add_sibling_layers};
+  if (const size_t count = count_sibling_layers(launches, builder.plan()); count > 1)
+    return {count, add_sibling_layers};
   if (const size_t count = count_joining_copies(launches, builder.plan()); count > 1) return {count, add_copies};
   if (starts_with_padded_pool(launches, builder)) return {2, add_padded_pool};
   return {1, add_lone_launch};

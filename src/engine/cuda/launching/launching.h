@@ -66,7 +66,7 @@ void add_calls(const launch::Product& product, Builder& builder);
 void add_calls(const launch::BatchProduct& product, Builder& builder);
 /// How many of the first launches one call of the product kernel can run: dense layers of equal sizes on one input,
 /// such as attention's Q, K and V. At least 1.
-size_t count_sibling_layers(std::span<const Launch> launches);
+size_t count_sibling_layers(std::span<const Launch> launches, const Plan& plan);
 void add_sibling_layers(std::span<const Launch> siblings, Builder& builder);
 
 // attention.cpp

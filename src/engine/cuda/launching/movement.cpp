@@ -38,6 +38,7 @@ void add_copy(const std::vector<CopiedViews>& parts, Builder& builder) {
   int64_t blocks = 0;
   for (size_t i = 0; i < parts.size(); ++i) {
     const auto& [from, to] = parts[i];
+    sizes.parts[i].end_block = to_int(blocks);
     if (to.count() == 0) continue;
     std::vector<Layout> layouts{from.value_or(to), to};
     const int word_bytes = widen_to_words(layouts, to.width());

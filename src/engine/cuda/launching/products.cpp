@@ -9,12 +9,14 @@
 namespace tfgraft::native::cuda {
 namespace {
 
-/// A residual could be the other's result.
-bool are_siblings(const Launch& first, const Launch& second) {
+/// A residual, or a bias that is not a constant, could be the other's result.
+bool are_siblings(const Launch& first, const Launch& second, const Plan& plan) {
   const auto* a = std::get_if<launch::Product>(&first.kind);
   const auto* b = std::get_if<launch::Product>(&second.kind);
-  const auto is_plain = [](const launch::Product* each) {
-    return each && !each->residual && each->activation.is_only_clamp();
+  const auto is_plain = [&](const launch::Product* each) {
+    return each && !each->residual &&
+           (!each->bias || plan.buffers[each->bias->buffer].home == Buffer::Home::Constant) &&
+           each->activation.is_only_clamp();
   };
   return is_plain(a) && is_plain(b) && a->x.buffer == b->x.buffer && a->x.start == b->x.start &&
          a->x.sizes == b->x.sizes && a->kernel.sizes == b->kernel.sizes && a->result.type == b->result.type &&
@@ -67,9 +69,10 @@ bool takes(const launch::Product& product) {
 
 void add_calls(const launch::Product& product, Builder& builder) { add_product(as_window_product(product), builder); }
 
-size_t count_sibling_layers(std::span<const Launch> launches) {
+size_t count_sibling_layers(std::span<const Launch> launches, const Plan& plan) {
   size_t count = 1;
-  while (count < std::min<size_t>(launches.size(), kMostSiblings) && are_siblings(launches.front(), launches[count]))
+  while (count < std::min<size_t>(launches.size(), kMostSiblings) &&
+         are_siblings(launches.front(), launches[count], plan))
     ++count;
   return count;
 }

@@ -17,8 +17,8 @@ struct SharedOutPlan {
 /// Drops each copy whose only reader can read the original, as attention reads the thirds of one product.
 void skip_copies(SharedOutPlan& work);
 
-/// Stores a tensor in 16 bits if a layer of that type reads or writes it, and all its other users can do so too. The
-/// operand of a layer in float32 or TF32 stays as it is.
+/// Stores a tensor in 16 bits if layers of that type make all of it or are its only readers, and its other users can
+/// take it so. Movement between does not count. The operand of a layer in float32 or TF32 stays as it is.
 void narrow_tensors(SharedOutPlan& work, const GpuTraits& gpu);
 
 }  // namespace tfgraft::native::cuda

@@ -38,8 +38,8 @@ void TravellingBuffer::send_to_device() {
   constexpr int64_t kPieceBytes = int64_t{2} << 20;
   if (latest_ != Latest::OnHost) return;
   // Large tensors share one bus, so they go one after another. The GPU can then work on the first while the next
-  // travels. A thread that waits for its helpers may start another chunk of its request meanwhile, and come here again.
-  static std::recursive_mutex bus;
+  // travels.
+  static std::mutex bus;
   std::unique_lock turn(bus, std::defer_lock);
   if (bytes_ > kPieceBytes) turn.lock();
   for (int64_t first = 0; first < bytes_; first += kPieceBytes) {
