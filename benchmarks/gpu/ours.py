@@ -26,7 +26,7 @@ class Tensor(ctypes.Structure):
 
 
 def address_of(array: NDArray[Any]) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
 
 
 class CompiledNetwork:
