@@ -1,15 +1,20 @@
 #include "engine/cuda/launching/layer_tiles.h"
 
 #include <algorithm>
+#include <optional>
+#include <span>
 
 #include "engine/plan/layout.h"
 
 namespace tfgraft::native::cuda {
 namespace {
 
-constexpr LayerTile kTiles[] = {{64, 32, 1, 1},   {64, 64, 1, 1},   {64, 128, 1, 1}, {128, 32, 2, 1}, {128, 64, 2, 1},
-                                {128, 96, 2, 1},  {128, 128, 2, 1}, {128, 32, 1, 2}, {128, 64, 1, 2}, {128, 96, 1, 2},
-                                {128, 128, 1, 2}, {256, 128, 2, 1}, {64, 32, 1, 2},  {64, 64, 1, 2},  {64, 128, 1, 2}};
+// Each is a kernel to compile, so they are few.
+constexpr LayerTile kTilesIn16Bits[] = {{64, 32, 1, 1},  {64, 64, 1, 1},  {128, 32, 1, 2},
+                                        {128, 64, 1, 2}, {128, 96, 1, 2}, {128, 128, 1, 2}};
+/// A group leaves the tensor cores idle while it rounds or splits its rows, so two groups work at once.
+constexpr LayerTile kTilesOfFloats[] = {
+    {64, 32, 1, 1}, {64, 64, 1, 1}, {128, 32, 2, 1}, {128, 64, 2, 1}, {128, 128, 2, 1}};
 constexpr int kMostSplits = 8;
 
 int64_t blocks_of_multiprocessor(const LayerTile& tile) { return tile.threads() == 2 * kGroupThreads ? 2 : 1; }
@@ -40,7 +45,7 @@ struct Cost {
   double in_float32;
 };
 
-/// Areas count 64 x 32 results, and sizes KiB. The prices were fitted to the times of every cut of many layers.
+/// Areas count 64 x 32 results, and sizes KiB. The prices are estimates from an H100's rates, and not measured.
 std::vector<Cost> costs_of(const LayerSizes& sizes, const LayerCut& cut, const GpuTraits& gpu) {
   const auto real = [](int64_t number) { return static_cast<double>(number); };
   const LayerTile& tile = cut.tile;
@@ -87,28 +92,22 @@ double nanoseconds_of(const LayerSizes& sizes, const LayerCut& cut, const GpuTra
 }  // namespace
 
 std::vector<LayerTile> tiles_for(const LayerSizes& sizes) {
+  const auto all =
+      operand_type_of(sizes.multiplier) == Type::Float32 ? std::span<const LayerTile>(kTilesOfFloats) : kTilesIn16Bits;
   std::vector<LayerTile> tiles;
-  for (const LayerTile& tile : kTiles) {
-    const int sums = (tile.rows / tile.groups / kGroupRows + parts_of(sizes.multiplier) - 1) * tile.columns / 2;
-    const bool is_slow = parts_of(sizes.multiplier) == 2 && tile.rows / tile.groups > kGroupRows;
-    if (!is_slow && sums <= 128 && tile.columns - kColumnGroup < sizes.columns) tiles.push_back(tile);
-  }
+  std::ranges::copy_if(all, std::back_inserter(tiles),
+                       [&](const LayerTile& tile) { return tile.columns - kColumnGroup < sizes.columns; });
   return tiles;
 }
 
-std::vector<LayerCut> cuts_for(const LayerSizes& sizes, const GpuTraits& gpu) {
+LayerCut best_cut(const LayerSizes& sizes, const GpuTraits& gpu) {
   std::vector<LayerCut> cuts;
   for (const LayerTile& tile : tiles_for(sizes)) {
     for (int splits = 1; splits <= kMostSplits; splits *= 2) {
       if (const std::optional<LayerCut> cut = cut_of(sizes, tile, splits, gpu)) cuts.push_back(*cut);
     }
   }
-  return cuts;
-}
-
-LayerCut best_cut(const LayerSizes& sizes, const GpuTraits& gpu) {
-  return std::ranges::min(cuts_for(sizes, gpu), {},
-                          [&](const LayerCut& cut) { return nanoseconds_of(sizes, cut, gpu); });
+  return std::ranges::min(cuts, {}, [&](const LayerCut& cut) { return nanoseconds_of(sizes, cut, gpu); });
 }
 
 }  // namespace tfgraft::native::cuda
