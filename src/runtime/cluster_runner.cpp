@@ -66,7 +66,7 @@ int64_t ClusterRunner::chunk_rows_for(std::span<const Buffer> inputs, int64_t ro
 /// while the others travel.
 int64_t ClusterRunner::chunks_for_gpu(std::span<const Buffer> inputs, int64_t rows) const {
   constexpr int64_t kMostChunks = 4;
-  constexpr int64_t kLeastBytesOfChunk = int64_t{6} << 20;
+  constexpr int64_t kLeastBytesOfChunk = int64_t{2} << 20;
   const Batching& batching = splitter_.batching();
   if (batching.threads == 1 || batching.one_core || !splitter_.cuts_in_place()) return 1;
   int64_t bytes_to_send = 0;

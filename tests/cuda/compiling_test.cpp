@@ -46,7 +46,7 @@ std::vector<Kernel> kernels_for(int capability) {
       {"images.cuh", "ResizeKernel<float, float>"},
       {"patches.cuh", "PatchKernel<3, 1, 2, float, float, DepthwisePatch<3, Formula>>", activation},
       {"patches.cuh", "PatchKernel<3, 2, 1, float, float, MaxPoolPatch>"},
-      {"product.cuh", "JoinSplitsKernel<Formula>", activation},
+      {"product.cuh", "JoinSplitsKernel<Gelu>"},
       {"recurrence.cuh", "RecurrenceKernel<Lstm, 4, 4, 4, 1>"},
       {"recurrence.cuh", "RecurrenceKernel<Gru, 32, 2, 1, 1>"},
       {"recurrence.cuh", "RecurrenceKernel<GruResetAfter, 2, 8, 2, 1>"},
@@ -68,7 +68,8 @@ std::vector<Kernel> kernels_for(int capability) {
     kernels.push_back(
         {"few_rows.cuh", class_of("FewRowsKernel", {multiplier, "float", "float", "float", "true", "NoActivation"})});
     if (multiplier == multipliers.front())
-      kernels.push_back({"attention.cuh", class_of("AttentionKernel", {multiplier, "float", "16", "16", "false"})});
+      kernels.push_back(
+          {"attention.cuh", class_of("AttentionKernel", {multiplier, "float", "16", "16", "false", "6"})});
     if (capability == kHopper)
       kernels.push_back({"layer.cuh", class_of("LayerKernel", {"TileOf<64, 32, 1, 1>", multiplier, "float", "float",
                                                                "false", "NoActivation"})});
@@ -76,7 +77,7 @@ std::vector<Kernel> kernels_for(int capability) {
   if (capability >= kHopper) kernels.push_back({"recurrence.cuh", "RecurrenceKernel<Lstm, 8, 4, 1, 4>"});
   if (capability == kHopper) {
     kernels.push_back({"unfold.cuh", "UnfoldKernel<float, StoredBFloat16>"});
-    kernels.push_back({"attention.cuh", "AttentionKernel<Float16, StoredFloat16, 32, 32, true>"});
+    kernels.push_back({"attention.cuh", "AttentionKernel<Float16, StoredFloat16, 32, 32, true, 2>"});
     kernels.push_back({"layer.cuh",
                        "LayerKernel<TileOf<128, 128, 1, 2>, Float16, StoredFloat16, StoredFloat16, true, Formula>",
                        activation});

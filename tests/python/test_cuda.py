@@ -93,15 +93,25 @@ def test_batch_sizes_do_not_cut_a_batch_for_the_gpu(cli, graph):
     assert kernels_run_by(lambda x: run(out, "y:0", x=x)) == KERNELS
 
 
-@pytest.mark.parametrize(("rows", "chunks"), [(2, 1), (9, 4)])
+@pytest.mark.parametrize(("rows", "chunks"), [(1, 1), (9, 4)])
 def test_a_batch_that_takes_long_to_send_runs_in_chunks(cli, tmp_path, rows, chunks):
     with graph_file(tmp_path / "in.pb"):
         tf.identity(dense(v1.placeholder(tf.float32, [None, 1 << 20], "x")[:, :40], 32), "y")
     cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--device=cuda", "--no-verify")
     x, before = normal(rows, 1 << 20), emulator.counts().kernels_run
     assert_close(run(tmp_path / "out.pb", "y:0", x=x), run(tmp_path / "in.pb", "y:0", x=x))
-    # A slice and a layer each.
-    assert emulator.counts().kernels_run - before == 2 * chunks
+    # Each has a layer, after a copy of the slice unless that is one row.
+    assert emulator.counts().kernels_run - before == (2 if rows > 1 else 1) * chunks
+
+
+def test_gelu_has_the_precision_of_float32(cli, tmp_path):
+    x = np.float32([*np.linspace(-9, 9, 2001), 0, 1e-20, -1e-20, 1e30, -1e30, np.inf, -np.inf, np.nan])[:, None]
+    with graph_file(tmp_path / "in.pb"):
+        tf.identity(tf.nn.gelu(v1.placeholder(tf.float32, [None, 1], "x") @ tf.constant([[1.0, 0.5] * 8])), "y")
+    cli("compile", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--device=cuda", "--no-verify")
+    before = emulator.counts().kernels_run
+    np.testing.assert_allclose(run(tmp_path / "out.pb", "y:0", x=x), run(tmp_path / "in.pb", "y:0", x=x), 1e-6, 5e-7)
+    assert emulator.kernels_run_by_plugin() > before
 
 
 def test_the_argument_overrides_the_environment_and_that_the_model(cli, for_gpu, graph, monkeypatch):

@@ -36,6 +36,7 @@ inline int block_index() { return machine->block; }
 inline char* shared_memory() { return machine->shared_memory; }
 inline void sync_block() { machine->sync_block(); }
 inline unsigned shuffle(unsigned word, int lane) { return machine->shuffle(word, lane); }
+inline void sync_warp() { shuffle(0, 0); }
 inline unsigned lanes_where(bool condition) {
   const int lane = thread_index() % 32;
   unsigned lanes = (condition ? 1U : 0U) << lane;
@@ -58,7 +59,7 @@ inline unsigned multiply_high(unsigned a, unsigned b) { return (static_cast<unsi
 inline unsigned bits_of(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float from_bits(unsigned bits) { return __builtin_bit_cast(float, bits); }
 
-template <int kBytes>
+template <int kBytes, bool kIsReadAgain = false>
 void copy_async(void* to, const void* from, bool is_inside) {
   machine->copy_async(to, is_inside ? from : nullptr, kBytes);
 }

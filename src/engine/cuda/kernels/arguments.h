@@ -62,6 +62,9 @@ constexpr int kTeamSharedBytes = kBlockThreads * kVectorBytes;
 
 // Movement. These kernels move words of `word_bytes`, each of which may hold several elements.
 
+/// Of a copy or a gather. Their loads are in flight together.
+constexpr int kWordsOfThread = 4;
+
 struct CopyPart {
   /// The blocks before this one work on this part or an earlier one.
   int end_block;
@@ -152,8 +155,9 @@ struct FormulaArguments {
   Axes row_axes;
   int columns;
   int result_columns;
-  Team team;
-  /// The length of the row that each reduction reads.
+  /// A team's members are neighbours.
+  int team_size;
+  /// The length of the row that each reduction reads. It is whole runs.
   int reduced_columns[kMostFormulaReductions];
   FormulaInput inputs[kMostFormulaInputs];
 };

@@ -15,10 +15,10 @@ namespace tfgraft::native::cuda {
 
 /// `kDepth` and `kWidth` are those of an AttentionTile. With `kHasVectors`, every row of the operands and of the result
 /// is whole and aligned vectors.
-template <class Multiplier, class Result, int kDepth, int kWidth, bool kHasVectors>
+template <class Multiplier, class Result, int kDepth, int kWidth, bool kHasVectors, int kBatchAxes>
 class AttentionKernel : public KernelOf<AttentionArguments, kAttentionWarps * kWarpLanes> {
   using Stored = typename Multiplier::Weight;
-  using Query = AttentionRow<Stored>;
+  using Query = AttentionRow<Stored, kBatchAxes>;
   static constexpr int kKeyPitch = AttentionTile{kDepth, kWidth, sizeof(Stored)}.key_pitch();
   static constexpr int kValuePitch = AttentionTile{kDepth, kWidth, sizeof(Stored)}.value_pitch();
   static constexpr int kKeyFragments = kAttentionKeys / kFragmentColumns;
@@ -281,8 +281,9 @@ class AttentionKernel : public KernelOf<AttentionArguments, kAttentionWarps * kW
     const float scale = 1 / along_row(total_[kRow], [](float a, float b) { return a + b; });
     const int row = first_row_ + row_of_sum(2 * kRow);
     if (row >= attention_.rows) return;
-    Result* const results = static_cast<Result*>(attention_.result) + (row * attention_.result_row_stride) +
-                            Coordinates(attention_.batch_axes, batch_).offset(attention_.result_batch_strides);
+    Result* const results =
+        static_cast<Result*>(attention_.result) + (row * attention_.result_row_stride) +
+        CoordinatesIn<kBatchAxes>(attention_.batch_axes, batch_).offset(attention_.result_batch_strides);
     bool are_all_finite = true;
     TFGRAFT_UNROLL
     for (int i = 0; i < kValueFragments; ++i) {

@@ -6,10 +6,10 @@
 
 namespace tfgraft::native::cuda {
 
-template <class Stored>
+template <class Stored, int kBatchAxes>
 class AttentionRow {
  public:
-  TFGRAFT_INLINE AttentionRow(const AttentionArguments& attention, const Coordinates& batch, int row)
+  TFGRAFT_INLINE AttentionRow(const AttentionArguments& attention, const CoordinatesIn<kBatchAxes>& batch, int row)
       : attention_(attention),
         query_(row_of<Stored>(attention.query, batch, row)),
         keys_(row_of<Stored>(attention.key, batch, 0)),
@@ -41,7 +41,7 @@ class AttentionRow {
 
  private:
   template <class T>
-  static TFGRAFT_INLINE const T* row_of(const Matrices& matrices, const Coordinates& batch, int row) {
+  static TFGRAFT_INLINE const T* row_of(const Matrices& matrices, const CoordinatesIn<kBatchAxes>& batch, int row) {
     return static_cast<const T*>(matrices.data) + (batch.offset(matrices.batch_strides) + (row * matrices.row_stride));
   }
 

@@ -65,13 +65,15 @@ TFGRAFT_INLINE Division divide(int number, const Divisor& divisor) {
   return {quotient, number - (quotient * divisor.value)};
 }
 
-/// An element's position along each of some axes.
-class Coordinates {
+/// An element's position along each of up to so many axes.
+template <int kAxes>
+class CoordinatesIn {
  public:
-  TFGRAFT_INLINE Coordinates(const Axes& axes, int element) {
+  TFGRAFT_INLINE CoordinatesIn(const Axes& axes, int element) {
     TFGRAFT_UNROLL
-    for (int axis = 0; axis < kMostAxes; ++axis) {
-      const Division split = axis + 1 < axes.rank ? divide(element, axes.sizes[axis]) : Division{0, element};
+    for (int axis = 0; axis < kAxes; ++axis) {
+      const Division split =
+          axis + 1 < kAxes && axis + 1 < axes.rank ? divide(element, axes.sizes[axis]) : Division{0, element};
       along_[axis] = split.remainder;
       element = split.quotient;
     }
@@ -80,13 +82,14 @@ class Coordinates {
   TFGRAFT_INLINE int offset(const Strides& strides) const {
     int total = 0;
     TFGRAFT_UNROLL
-    for (int axis = 0; axis < kMostAxes; ++axis) total += along_[axis] * strides.along[axis];
+    for (int axis = 0; axis < kAxes; ++axis) total += along_[axis] * strides.along[axis];
     return total;
   }
 
  private:
-  int along_[kMostAxes];
+  int along_[kAxes];
 };
+using Coordinates = CoordinatesIn<kMostAxes>;
 
 TFGRAFT_INLINE Int64 index_at(const Indices& indices, int position) {
   return indices.is_int64 ? static_cast<const Int64*>(indices.data)[position]

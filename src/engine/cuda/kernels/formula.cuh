@@ -7,26 +7,27 @@
 namespace tfgraft::native::cuda {
 
 /// Where a run of each of a formula's inputs starts.
+template <int kAxes, int kRun>
 struct Place {
   const FormulaArguments& arguments;
-  const Coordinates& row;
+  const CoordinatesIn<kAxes>& row;
   int column;
 
   template <class Stored>
-  TFGRAFT_INLINE const Stored* address(int number) const {
+  TFGRAFT_INLINE const Stored* address(int number, int distance) const {
     const FormulaInput& input = arguments.inputs[number];
-    return static_cast<const Stored*>(input.data) + (row.offset(input.strides) + (column * input.column_stride));
+    return static_cast<const Stored*>(input.data) + (row.offset(input.strides) + distance);
   }
 
-  template <class Stored, int kRun>
+  template <class Stored>
   TFGRAFT_INLINE auto neighbours(int number) const {
-    return load_run<kRun>(address<Stored>(number));
+    return load_run<kRun>(address<Stored>(number, kRun > 1 ? column : column * arguments.inputs[number].column_stride));
   }
 
-  /// For an input that is the same all along the run.
-  template <class Stored, int kRun>
+  /// For an input that is the same all along the row.
+  template <class Stored>
   TFGRAFT_INLINE auto repeated(int number) const {
-    const auto only = widened(*address<Stored>(number));
+    const auto only = widened(*address<Stored>(number, 0));
     Vector<NumberIn<Stored>, kRun> run;
     TFGRAFT_UNROLL
     for (auto& each : run.at) each = only;
@@ -54,8 +55,8 @@ struct ElementwiseKernel : KernelOf<FormulaArguments> {
     Inputs inputs[kFormulaRunsOfThread];
     TFGRAFT_UNROLL
     for (int i = 0; i < kFormulaRunsOfThread; ++i) {
-      const Coordinates row(arguments.row_axes, smaller(first + (i * kThreads), arguments.rows - 1));
-      inputs[i] = Formula::read(Place{arguments, row, 0});
+      const CoordinatesIn<Formula::kAxes> row(arguments.row_axes, smaller(first + (i * kThreads), arguments.rows - 1));
+      inputs[i] = Formula::read({arguments, row, 0});
     }
     TFGRAFT_UNROLL
     for (int i = 0; i < kFormulaRunsOfThread; ++i) {
@@ -80,7 +81,8 @@ class Row {
  public:
   explicit TFGRAFT_INLINE Row(const FormulaArguments& arguments)
       : arguments_(arguments),
-        number_(team_in_grid(arguments.team)),
+        team_{arguments.team_size, 1},
+        number_(team_in_grid(team_)),
         place_(arguments.row_axes, smaller(number_, arguments.rows - 1)) {
     TFGRAFT_UNROLL
     for (int i = 0; i < kHeldRuns; ++i) held_[i] = read(column_of(i) < arguments.columns ? column_of(i) : 0);
@@ -91,13 +93,12 @@ class Row {
     const int columns = arguments_.reduced_columns[reduction];
     float total = Reduction::identity();
     for_each_run(columns, [&](const Inputs& inputs, int column) {
+      float combined = total;
       TFGRAFT_UNROLL
-      for (int i = 0; i < kRun; ++i) {
-        const float combined = Reduction::combine(total, term(inputs, i));
-        total = column + i < columns ? combined : total;
-      }
+      for (int i = 0; i < kRun; ++i) combined = Reduction::combine(combined, term(inputs, i));
+      total = column < columns ? combined : total;
     });
-    total = combine_in_team(total, arguments_.team, [](float a, float b) { return Reduction::combine(a, b); });
+    total = combine_in_team(total, team_, [](float a, float b) { return Reduction::combine(a, b); });
     return Reduction::finish(total, columns);
   }
 
@@ -118,10 +119,8 @@ class Row {
   }
 
  private:
-  TFGRAFT_INLINE int column_of(int run) const {
-    return (member_of(arguments_.team) + (run * arguments_.team.size)) * kRun;
-  }
-  TFGRAFT_INLINE Inputs read(int column) const { return Formula::read(Place{arguments_, place_, column}); }
+  TFGRAFT_INLINE int column_of(int run) const { return (member_of(team_) + (run * team_.size)) * kRun; }
+  TFGRAFT_INLINE Inputs read(int column) const { return Formula::read({arguments_, place_, column}); }
 
   /// It may also visit runs that start past `columns`.
   template <class Visit>
@@ -133,8 +132,9 @@ class Row {
   }
 
   const FormulaArguments& arguments_;
+  Team team_;
   int number_;
-  Coordinates place_;
+  CoordinatesIn<Formula::kAxes> place_;
   Inputs held_[kHeldRuns];
 };
 

@@ -58,7 +58,7 @@ class LayerKernel : public KernelOf<LayerArguments, Tile::tile().threads()> {
     // The loader needs few registers, and a group with many sums needs more than an even share.
     constexpr int kOfSums = (kSlabs + Products::kParts - 1) * Tile::kColumns / 2;
     constexpr bool kMovesRegisters = kOfSums >= (kBlocksOfMultiprocessor == 2 && !kIsNarrow<Operand> ? 64 : 96);
-    constexpr int kOfLoader = Tile::kRows == kGroupRows ? 56 : 72;
+    constexpr int kOfLoader = Tile::kRows == kGroupRows ? 56 : (Tile::kRows == 2 * kGroupRows ? 72 : 104);
     constexpr int kOfOthers = kBlocksOfMultiprocessor == 2 ? 256 - kOfLoader : (504 - kOfLoader) / 2;
     // A shuffle shows the compiler that the whole warp takes one branch.
     const int group = from_lane(thread_index() / kGroupThreads, 0);

@@ -5,13 +5,29 @@
 
 namespace tfgraft::native::cuda {
 
-/// For a layer whose activation is only its clamp. Any other activation is a generated formula.
+/// For a layer whose activation is only its clamp. Any other but Gelu is a generated formula.
 struct NoActivation {};
 
 /// The one input of an activation, under the name that a generated formula gives it.
 template <int kCount>
 struct LayerSums {
   Vector<float, kCount> v0;
+};
+
+/// x times the normal distribution function. The tail of that is 2 to the power of a polynomial, to within 3e-8, which
+/// takes a third of the instructions of `erff`.
+struct Gelu {
+  template <int kCount>
+  static TFGRAFT_INLINE float at(const LayerSums<kCount>& inputs, int i) {
+    constexpr float kCoefficients[] = {3.13767741e-5F,  -1.51026289e-4F, -2.14094365e-4F, 7.15273503e-3F,
+                                       -5.25489485e-2F, -0.459194172F,   -1.15110639F,    -1};
+    const float x = inputs.v0.at[i];
+    float exponent = -2.1215827e-6F;
+    TFGRAFT_UNROLL
+    for (const float coefficient : kCoefficients) exponent = fmaf(exponent, fabsf(x), coefficient);
+    const float tail = quick_exp2(exponent);
+    return x * (x < 0 ? tail : 1 - tail);
+  }
 };
 
 template <class Activation, int kCount>

@@ -89,6 +89,7 @@ class Ring {
 };
 
 TFGRAFT_INLINE void arrive_for_warp(Barrier& barrier) {
+  sync_warp();
   if (lane_index() == 0) arrive(barrier);
 }
 

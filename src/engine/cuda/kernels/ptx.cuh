@@ -24,6 +24,7 @@ TFGRAFT_INLINE int thread_index() { return threadIdx.x & 1023; }
 TFGRAFT_INLINE int block_index() { return blockIdx.x; }
 TFGRAFT_INLINE char* shared_memory() { return tfgraft_shared_memory; }
 TFGRAFT_INLINE void sync_block() { __syncthreads(); }
+TFGRAFT_INLINE void sync_warp() { __syncwarp(); }
 /// The word of another lane. The whole warp must call this.
 TFGRAFT_INLINE unsigned shuffle(unsigned word, int lane) { return __shfl_sync(~0U, word, lane); }
 /// A bit for each lane whose condition holds. The whole warp must call this.
@@ -69,18 +70,19 @@ TFGRAFT_INLINE float quick_clamp(float x, float low, float high) {
 }
 
 // Copies from global to shared memory. A thread commits those that it has started as a group, and may read them once
-// it has awaited that group. Without `is_inside`, a copy reads nothing and writes zeros.
+// it has awaited that group. Without `is_inside`, a copy reads nothing and writes zeros. What is read again soon also
+// stays in the L1 cache.
 
 #if __CUDA_ARCH__ >= 800
-template <int kBytes>
+template <int kBytes, bool kIsReadAgain = false>
 TFGRAFT_INLINE void copy_async(void* to, const void* from, bool is_inside) {
   const unsigned address = shared_address(to);
   const int bytes = is_inside ? kBytes : 0;
-  if constexpr (kBytes == 16) {
+  if constexpr (kBytes == 16 && !kIsReadAgain) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
   } else {
-    static_assert(kBytes == 4);
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(address), "l"(from), "r"(bytes), "n"(kBytes)
+                 : "memory");
   }
 }
 TFGRAFT_INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -89,7 +91,7 @@ TFGRAFT_INLINE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kGroupsLeft) : "memory");
 }
 #else
-template <int kBytes>
+template <int kBytes, bool kIsReadAgain = false>
 TFGRAFT_INLINE void copy_async(void* to, const void* from, bool is_inside) {
   if constexpr (kBytes == 16) {
     *static_cast<float4*>(to) = is_inside ? *static_cast<const float4*>(from) : float4{};

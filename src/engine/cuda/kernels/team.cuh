@@ -35,9 +35,17 @@ TFGRAFT_INLINE T combine_in_team(T value, Team team, Combine combine) {
   static_assert(sizeof(T) * kBlockThreads <= kTeamSharedBytes);
   T* const slots = reinterpret_cast<T*>(shared_memory());
   const int span = team.spacing * team.size;
-  TFGRAFT_UNROLL
-  for (int distance = 1; distance < kWarpLanes; distance *= 2) {
-    if (distance >= team.spacing && distance < span) value = combine(value, from_lane(value, lane_index() ^ distance));
+  const auto combine_lanes = [&](int nearest, int end) {
+    TFGRAFT_UNROLL
+    for (int distance = 1; distance < kWarpLanes; distance *= 2) {
+      if (distance >= nearest && distance < end) value = combine(value, from_lane(value, lane_index() ^ distance));
+    }
+  };
+  // For the usual whole warp, the rounds need no branches.
+  if (team.spacing == 1 && span >= kWarpLanes) {
+    combine_lanes(1, kWarpLanes);
+  } else {
+    combine_lanes(team.spacing, span);
   }
   for (int distance = larger(team.spacing, kWarpLanes); distance < span; distance *= 2) {
     slots[thread_index()] = value;

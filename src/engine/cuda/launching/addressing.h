@@ -29,6 +29,9 @@ struct Walk {
 /// Nothing if they need more axes than a kernel has.
 std::optional<Walk> walk_of(std::vector<Layout> layouts);
 
+/// How many axes to compile a kernel for that spends much of its time on addresses. Most walks have two at most.
+inline int compiled_axes(const Axes& axes) { return axes.rank <= 2 ? 2 : kMostAxes; }
+
 /// The most bytes, up to a vector's, that divide all these numbers of bytes.
 int widest_word(std::initializer_list<int64_t> byte_counts);
 

@@ -64,13 +64,15 @@ void add_calls(const launch::Attend& attend, Builder& builder) {
   const int64_t steps = divide_up(length, kAttentionKeys);
   const int staged_keys = to_int(divide_up(steps, divide_up(steps, most_steps))) * kAttentionKeys;
 
+  const Walk batches = *batches_of(attend);
   const Kernel kernel{"attention.cuh",
                       class_of("AttentionKernel", {name_of(multiplier_of(attend, gpu)), stored_type(result.type),
                                                    std::to_string(tile.depth), std::to_string(tile.width),
-                                                   name_of(has_vectors(attend, kVectorBytes / key.width()))})};
+                                                   name_of(has_vectors(attend, kVectorBytes / key.width())),
+                                                   std::to_string(compiled_axes(batches.axes))})};
   const Grid grid{strips * row_tiles, kAttentionWarps * kWarpLanes,
                   std::max(staged_keys * tile.bytes_of_key(), divides_keys ? tile.joining_bytes() : 0)};
-  builder.add(kernel, grid, [=, batches = *batches_of(attend)](const Addresses& at) {
+  builder.add(kernel, grid, [=](const Addresses& at) {
     const auto matrices = [&](const View& view, Attended which) {
       return Matrices{at.of(view), batches.strides[which], row_stride_of(view)};
     };

@@ -165,11 +165,12 @@ std::string source_of(const Formula& formula, const FormulaStorage& storage) {
     types.push_back(kernel_type(stored) ? stored : Type::Float32);
     members.append("Vector<").append(kernel_type(types.back())).append(", kRun> v").append(number).append("; ");
     reads.append(repeats ? "place.repeated<" : "place.neighbours<").append(stored_type(stored));
-    reads.append(", kRun>(").append(number).append("), ");
+    reads.append(">(").append(number).append("), ");
   }
-  return "struct Formula {\nstatic constexpr int kRun = " + std::to_string(storage.run) +
-         ";\nusing Result = " + stored_type(storage.result) + ";\nstruct Inputs { " + members +
-         "};\nstatic TFGRAFT_INLINE Inputs read(const Place& place) { return {" + reads + "}; }\n" +
+  return "struct Formula {\nstatic constexpr int kAxes = " + std::to_string(storage.axes) +
+         ", kRun = " + std::to_string(storage.run) + ";\nusing Result = " + stored_type(storage.result) +
+         ";\nstruct Inputs { " + members +
+         "};\nstatic TFGRAFT_INLINE Inputs read(const Place<kAxes, kRun>& place) { return {" + reads + "}; }\n" +
          FormulaWriter(formula, types).write() + "};\n";
 }
 

@@ -2,10 +2,10 @@
 // size, so it serves every shape. For x - mean(x), it is:
 //
 //   struct Formula {
-//     static constexpr int kRun = 4;
+//     static constexpr int kAxes = 2, kRun = 4;
 //     using Result = float;
 //     struct Inputs { Vector<float, kRun> v0; };
-//     static TFGRAFT_INLINE Inputs read(const Place& place) { return {place.neighbours<float, kRun>(0), }; }
+//     static TFGRAFT_INLINE Inputs read(const Place<kAxes, kRun>& place) { return {place.neighbours<float>(0), }; }
 //     static TFGRAFT_INLINE void along(const Row<Formula>& row) {
 //       const float v1 = row.reduce<op::Mean<float>>(0, [&](const Inputs& inputs, int i) {
 //         const float v0 = inputs.v0.at[i];
@@ -53,6 +53,8 @@ struct FormulaStorage {
   Type result;
   /// The elements of a run.
   int run = 1;
+  /// The most axes of the walk through rows or runs.
+  int axes = 2;
 };
 
 /// Both define `struct Formula`.

@@ -39,9 +39,9 @@ bool broadcasts_to(const Sizes& own, const Sizes& sizes) {
 }
 
 /// Up to a warp for a short row, and so many threads for a long one that they hold all of it if they can.
-Team team_for_row(int64_t runs) {
+int team_size_for_row(int64_t runs) {
   const int64_t threads = std::max(std::min<int64_t>(runs, kWarpLanes), divide_up(runs, kMostHeldRuns));
-  return {to_int(static_cast<int64_t>(std::bit_ceil(std::min<uint64_t>(threads, kBlockThreads)))), 1};
+  return to_int(static_cast<int64_t>(std::bit_ceil(std::min<uint64_t>(threads, kBlockThreads))));
 }
 
 bool repeats_along_row(const Layout& input) { return input.rank() > 0 && input.strides.back() == 0; }
@@ -53,12 +53,12 @@ struct MapCall {
 };
 
 /// `inputs` are broadcast to one shape.
-FormulaStorage storage_of(const launch::Map& map, const std::vector<Layout>& inputs) {
+FormulaStorage storage_of(const launch::Map& map, const std::vector<Layout>& inputs, bool reduces_one_column) {
   const auto suits_vectors = [](const Layout& input) {
     return repeats_along_row(input) ? input.sizes.back() % kVectorFloats == 0 : has_whole_runs(input, kVectorFloats);
   };
-  const bool has_vectors =
-      inputs.front().count() > 0 && map.result.start % kVectorFloats == 0 && std::ranges::all_of(inputs, suits_vectors);
+  const bool has_vectors = !reduces_one_column && inputs.front().count() > 0 && map.result.start % kVectorFloats == 0 &&
+                           std::ranges::all_of(inputs, suits_vectors);
   FormulaStorage storage{.result = map.result.type, .run = has_vectors ? kVectorFloats : 1};
   for (size_t i = 0; i < inputs.size(); ++i)
     storage.inputs.push_back({map.inputs[i].type, has_vectors && repeats_along_row(inputs[i])});
@@ -83,13 +83,14 @@ std::optional<MapCall> call_for(const launch::Map& map) {
     layouts.push_back(input.broadcast(sizes));
   }
 
-  MapCall call{.storage = storage_of(map, layouts)};
+  MapCall call{.storage = storage_of(map, layouts,
+                                     std::ranges::any_of(reduced, [&](int value) { return columns[value] == 1; }))};
   FormulaArguments& arguments = call.arguments;
   const int run = call.storage.run;
   if (has_rows) {
     arguments.columns = to_int(sizes.back());
     arguments.result_columns = to_int(map.result.sizes.back());
-    arguments.team = team_for_row(sizes.back() / run);
+    arguments.team_size = team_size_for_row(sizes.back() / run);
   }
   // From here on, the layouts walk through the starts of the rows or of the runs.
   for (size_t i = 0; i < layouts.size(); ++i) {
@@ -107,6 +108,7 @@ std::optional<MapCall> call_for(const launch::Map& map) {
   if (!walk) return std::nullopt;
   arguments.rows = to_int(layouts.front().count());
   arguments.row_axes = walk->axes;
+  call.storage.axes = compiled_axes(walk->axes);
   for (size_t i = 0; i < layouts.size(); ++i) arguments.inputs[i].strides = walk->strides[i];
   for (size_t i = 0; i < reduced.size(); ++i) arguments.reduced_columns[i] = to_int(columns[reduced[i]]);
   return call;
@@ -125,8 +127,8 @@ void add_calls(const launch::Map& map, Builder& builder) {
   const bool has_rows = reads_rows(formula);
   const Kernel kernel{"formula.cuh", has_rows ? "RowsKernel<Formula>" : "ElementwiseKernel<Formula>",
                       source_of(formula, call.storage)};
-  const Grid grid =
-      has_rows ? grid_of_teams(sizes.rows, sizes.team) : grid_of_threads(divide_up(sizes.rows, kFormulaRunsOfThread));
+  const Grid grid = has_rows ? grid_of_teams(sizes.rows, {sizes.team_size, 1})
+                             : grid_of_threads(divide_up(sizes.rows, kFormulaRunsOfThread));
   builder.add(kernel, grid, [=](const Addresses& at) {
     FormulaArguments arguments = sizes;
     arguments.result = at.of(result);

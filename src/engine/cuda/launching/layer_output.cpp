@@ -18,6 +18,7 @@ LayerOutput output_of(const launch::Layer& layer) {
 
 Kernel LayerOutput::kernel(const char* file, const std::string& opening) const {
   if (activation.is_only_clamp()) return {file, opening + "NoActivation>"};
+  if (activation.gated() && activation.gated()->gate == GatedActivation::Gate::Normal) return {file, opening + "Gelu>"};
   return {file, opening + "Formula>", source_of_activation(activation.formula())};
 }
 

@@ -9,12 +9,12 @@
 namespace tfgraft::native::cuda {
 namespace {
 
-// Each is a kernel to compile, so they are few.
-constexpr LayerTile kTilesIn16Bits[] = {{64, 32, 1, 1},  {64, 64, 1, 1},  {128, 32, 1, 2},
-                                        {128, 64, 1, 2}, {128, 96, 1, 2}, {128, 128, 1, 2}};
-/// A group leaves the tensor cores idle while it rounds or splits its rows, so two groups work at once.
-constexpr LayerTile kTilesOfFloats[] = {
-    {64, 32, 1, 1}, {64, 64, 1, 1}, {128, 32, 2, 1}, {128, 64, 2, 1}, {128, 128, 2, 1}};
+// Each is a kernel to compile, so they are few. With twice as many, the best tile of a layer was 1% quicker on average.
+constexpr LayerTile kTilesIn16Bits[] = {{64, 32, 1, 1},  {64, 64, 1, 1},   {64, 128, 1, 1}, {128, 64, 1, 2},
+                                        {128, 96, 1, 2}, {128, 128, 1, 2}, {256, 128, 2, 1}};
+/// A group leaves the tensor cores idle while it rounds or splits its rows, so in a large tile two work at once.
+constexpr LayerTile kTilesOfFloats[] = {{64, 32, 1, 1},  {64, 64, 1, 1},  {64, 128, 1, 1}, {64, 128, 1, 2},
+                                        {128, 64, 2, 1}, {128, 96, 2, 1}, {128, 128, 2, 1}};
 constexpr int kMostSplits = 8;
 
 int64_t blocks_of_multiprocessor(const LayerTile& tile) { return tile.threads() == 2 * kGroupThreads ? 2 : 1; }
@@ -45,7 +45,8 @@ struct Cost {
   double in_float32;
 };
 
-/// Areas count 64 x 32 results, and sizes KiB. The prices are estimates from an H100's rates, and not measured.
+/// Areas count 64 x 32 results, and sizes KiB. The prices were fitted on an H200, to the time of every cut of each
+/// layer of the benchmark's networks, at four batch sizes.
 std::vector<Cost> costs_of(const LayerSizes& sizes, const LayerCut& cut, const GpuTraits& gpu) {
   const auto real = [](int64_t number) { return static_cast<double>(number); };
   const LayerTile& tile = cut.tile;
@@ -60,25 +61,25 @@ std::vector<Cost> costs_of(const LayerSizes& sizes, const LayerCut& cut, const G
   const double is_split = cut.splits > 1 ? 1 : 0;
   return {
       // What the tiles of one multiprocessor share: its tensor cores, its loads, and its instructions.
-      {real(turns) * steps * area, 20, 105},
-      {real(turns) * steps * stage, 5, 1},
-      {real(turns) * finish, 40, 40},
-      {real(turns), 50, 50},
+      {real(turns) * steps * area, 54, 130},
+      {real(turns) * steps * stage, 0, 2},
+      {real(turns) * finish, 250, 0},
+      {real(turns), 510, 700},
       // What one block does in a row: steps, waits for a free stage, and finishing.
-      {real(waves) * steps, 40, 100},
-      {real(waves) * steps * area / tile.groups, 1, 20},
-      {real(waves) * std::max(steps - cut.stages, 0.0) / cut.stages, 150, 150},
-      {real(divide_up(waves, tile.teams)) * finish / tile.groups, 60, 60},
-      {area / tile.groups, 50, 50},
+      {real(waves) * steps, 160, 220},
+      {real(waves) * steps * area / tile.groups, 0, 4.1},
+      {real(waves) * std::max(steps - cut.stages, 0.0) / cut.stages, 0, 250},
+      {real(divide_up(waves, tile.teams)) * finish / tile.groups, 280, 170},
+      {area / tile.groups, 12, 140},
       // What all share: the L2 cache.
-      {real(cut.tiles * sizes.depth_tiles) * stage / real(gpu.multiprocessors), 8, 8},
+      {real(cut.tiles * sizes.depth_tiles) * stage / real(gpu.multiprocessors), 8.5, 8.4},
       // A cluster's exchange.
-      {is_split, 300, 300},
-      {is_split * real(turns) * area, 150, 150},
-      {is_split * cut.splits, 20, 20},
+      {is_split, 370, 230},
+      {is_split * real(turns) * area, 440, 480},
+      {is_split * cut.splits, 14, 16},
       // A large block keeps the next kernel from starting early.
-      {real(cut.shared_bytes) / 1024, 1, 1},
-      {real(tile.groups * tile.teams) - 1, 200, 200},
+      {real(cut.shared_bytes) / 1024, 0.36, 9.8},
+      {real(tile.groups * tile.teams) - 1, 580, 1300},
   };
 }
 

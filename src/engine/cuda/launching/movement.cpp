@@ -9,6 +9,8 @@ namespace {
 
 Kernel movement_kernel(const char* name) { return {"movement.cuh", name}; }
 
+Grid grid_of_words(int64_t count) { return grid_of_threads(divide_up(count, kWordsOfThread)); }
+
 /// Where both layouts have runs of neighbours, makes them walk through words of several elements. Returns a word's
 /// bytes. Two layouts of floats [3,8]{16,1} become [3,2]{4,1}, in words of 16 bytes.
 int widen_to_words(std::vector<Layout>& layouts, int64_t width) {
@@ -44,7 +46,7 @@ void add_copy(const std::vector<CopiedViews>& parts, Builder& builder) {
     const int word_bytes = widen_to_words(layouts, to.width());
     const int count = to_int(layouts.front().count());
     const Walk walk = *walk_of(layouts);
-    blocks += grid_of_threads(count).blocks;
+    blocks += grid_of_words(count).blocks;
     sizes.parts[i] = {to_int(blocks), nullptr, nullptr, word_bytes, count, walk.axes, walk.strides[0], walk.strides[1]};
   }
   builder.add(copy_kernel(), {blocks}, [=](const Addresses& at) {
@@ -104,7 +106,7 @@ KernelCall call_of_transfers(size_t kernel, std::span<const Transfer> transfers)
   for (size_t i = 0; i < transfers.size(); ++i) {
     const auto [to, from, bytes] = transfers[i];
     const int count = to_int(divide_up(bytes, kVectorBytes));
-    blocks += grid_of_threads(count).blocks;
+    blocks += grid_of_words(count).blocks;
     all.parts[i] = {to_int(blocks), from, to, kVectorBytes, count, {1}, {{1}}, {{1}}};
   }
   return {kernel, {blocks}, {}, argument_writer([all](const Addresses& /*at*/) { return all; })};
@@ -130,7 +132,7 @@ void add_calls(const launch::Gather& gather, Builder& builder) {
   const int word_bytes = widest_word({table.sizes[2] * width, table.start * width, result.start * width});
   const int count = to_int(result.count() * width / word_bytes);
   builder.keep_unpacked(table);
-  builder.add(movement_kernel("GatherKernel"), grid_of_threads(count), [=](const Addresses& at) {
+  builder.add(movement_kernel("GatherKernel"), grid_of_words(count), [=](const Addresses& at) {
     return GatherArguments{.table = at.of(table),
                            .indices = at.indices(indices),
                            .result = at.of(result),

@@ -18,8 +18,9 @@ void KernelSequence::bind(const KernelCall& call, const CallAddresses& addresses
       call.grid.cluster_blocks);
 }
 
-void KernelSequence::bind_fetches(const CallAddresses& addresses, const auto& use) const {
-  for (std::span<const Transfer> left = addresses.fetches; !left.empty();) {
+void KernelSequence::bind_transfers(std::span<const Transfer> transfers, const CallAddresses& addresses,
+                                    const auto& use) const {
+  for (std::span<const Transfer> left = transfers; !left.empty();) {
     const size_t count = std::min<size_t>(left.size(), kMostCopyParts);
     bind(call_of_transfers(copy_kernel_, left.first(count)), addresses, use);
     left = left.subspan(count);
@@ -27,8 +28,9 @@ void KernelSequence::bind_fetches(const CallAddresses& addresses, const auto& us
 }
 
 void KernelSequence::bind_all(const CallAddresses& addresses, const auto& use) const {
-  bind_fetches(addresses, use);
+  bind_transfers(addresses.fetches, addresses, use);
   for (const KernelCall& call : calls_) bind(call, addresses, use);
+  bind_transfers(addresses.deliveries, addresses, use);
 }
 
 std::shared_ptr<const KernelGraph> KernelSequence::graph_for(const CallAddresses& addresses) const {
@@ -51,7 +53,7 @@ std::shared_ptr<const KernelGraph> KernelSequence::graph_for(const CallAddresses
 
 std::shared_ptr<const KernelGraph> KernelSequence::start(const CallAddresses& addresses, const Stream& stream) const {
   std::shared_ptr<const KernelGraph> graph =
-      addresses.fetches.size() + calls_.size() > 1 ? graph_for(addresses) : nullptr;
+      addresses.fetches.size() + calls_.size() + addresses.deliveries.size() > 1 ? graph_for(addresses) : nullptr;
   if (graph) {
     graph->launch(stream);
   } else {
@@ -63,13 +65,14 @@ std::shared_ptr<const KernelGraph> KernelSequence::start(const CallAddresses& ad
 void KernelSequence::run_timed(const CallAddresses& addresses, const Stream& stream,
                                std::span<StepClock> clocks) const {
   const auto launch = std::bind_front(&Stream::launch, &stream);
-  bind_fetches(addresses, launch);
+  bind_transfers(addresses.fetches, addresses, launch);
   std::vector<Moment> moments;
   moments.emplace_back(stream);
   for (const KernelCall& call : calls_) {
     bind(call, addresses, launch);
     moments.emplace_back(stream);
   }
+  bind_transfers(addresses.deliveries, addresses, launch);
   stream.await();
   for (size_t i = 0; i < calls_.size(); ++i) {
     const int64_t time = moments[i + 1].nanoseconds_since(moments[i]);

@@ -18,6 +18,8 @@ struct CallAddresses {
   FaultKind* fault_word;
   /// From pinned memory to the arena, before the leg's kernels.
   std::vector<Transfer> fetches;
+  /// The other way, after them.
+  std::vector<Transfer> deliveries;
 
   bool operator==(const CallAddresses&) const = default;
 };
@@ -45,8 +47,8 @@ class KernelSequence {
 
   /// Calls `use` with the kernel's KernelNode.
   void bind(const KernelCall& call, const CallAddresses& addresses, const auto& use) const;
-  /// The same for each kernel that fetches, and then for each of the leg's.
-  void bind_fetches(const CallAddresses& addresses, const auto& use) const;
+  /// The same for the kernels that make these transfers, and for all that a call needs.
+  void bind_transfers(std::span<const Transfer> transfers, const CallAddresses& addresses, const auto& use) const;
   void bind_all(const CallAddresses& addresses, const auto& use) const;
   /// Null if these addresses are new.
   std::shared_ptr<const KernelGraph> graph_for(const CallAddresses& addresses) const;

@@ -56,6 +56,8 @@ struct Usage {
   int gpu_reads = 0;
   /// Whether a kernel that uses it comes back to its elements.
   bool is_revisited = false;
+  /// Whether a kernel writes it in pieces that are too small for the bus.
+  bool is_scattered = false;
 
   bool is_written() const {
     return std::ranges::any_of(is_written_in, [](const auto& leg) { return leg.second; });
@@ -69,7 +71,16 @@ struct Usage {
 bool revisits(const Launch& launch, Access access) {
   const auto is = [&]<class... Kinds>() { return (std::holds_alternative<Kinds>(launch.kind) || ...); };
   if (access == Access::Write) return is.operator()<launch::Recur, launch::BlockLstm>();
-  return access == Access::Weights || !is.operator()<launch::Copy, launch::Pad, launch::Gather>();
+  // Each word of a slice loads its index, which matters once they are many.
+  constexpr int64_t kFewIndices = 1024;
+  if (const auto* gather = std::get_if<launch::Gather>(&launch.kind))
+    return access == Access::Weights || gather->indices.count() > kFewIndices;
+  return access == Access::Weights || !is.operator()<launch::Copy, launch::Pad>();
+}
+
+bool scatters(const Launch& launch) {
+  const auto is = [&]<class... Kinds>() { return (std::holds_alternative<Kinds>(launch.kind) || ...); };
+  return !is.operator()<launch::Copy, launch::Gather, launch::Map>();
 }
 
 std::vector<Usage> usages_of(const Plan& plan, const std::vector<Run>& runs) {
@@ -85,6 +96,7 @@ std::vector<Usage> usages_of(const Plan& plan, const std::vector<Run>& runs) {
         if (!run.is_for_gpu) continue;
         usage.gpu_reads += access == Access::Write ? 0 : 1;
         usage.is_revisited |= revisits(plan.launches[i], access);
+        usage.is_scattered |= access == Access::Write && scatters(plan.launches[i]);
       }
     }
   }
@@ -94,7 +106,9 @@ std::vector<Usage> usages_of(const Plan& plan, const std::vector<Run>& runs) {
 /// Kernels can use pinned memory across the bus. For a small tensor that they pass over once, that is quicker than to
 /// start a copy.
 bool stays_in_pinned_memory(const Buffer& buffer, const Usage& usage) {
-  return buffer.bytes <= kMostBytesOverBus && !usage.is_revisited && usage.gpu_reads <= (usage.is_written() ? 0 : 1);
+  constexpr int64_t kMostScatteredBytes = int64_t{8} << 10;
+  return buffer.bytes <= (usage.is_scattered ? kMostScatteredBytes : kMostBytesOverBus) && !usage.is_revisited &&
+         usage.gpu_reads <= (usage.is_written() ? 0 : 1);
 }
 
 /// The part's launches keep their steps, for errors and profiles. What only this leg uses is the CPU's to place.

@@ -33,6 +33,10 @@ class RoutedPlan::Call {
         addresses_.fetches.push_back(*fetch);
       if (use.writes) travellers_[use.shared].note_written_by_kernels();
     }
+    for (size_t i = 0; &leg == &route_.legs.back() && i < travellers_.size(); ++i) {
+      if (const std::optional<Transfer> delivery = travellers_[i].deliver_by_kernel())
+        addresses_.deliveries.push_back(*delivery);
+    }
     if (!clocks_.empty()) return kernels.run_timed(addresses_, workspace_->stream, clocks_);
     running_graph_ = kernels.start(addresses_, workspace_->stream);
   }

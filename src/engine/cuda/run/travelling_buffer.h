@@ -30,6 +30,8 @@ class TravellingBuffer {
   /// For the kernels that are put on the stream after this. A small buffer gets only as far as pinned memory, and the
   /// first of them must make the transfer that this returns.
   [[nodiscard]] std::optional<Transfer> send_to_kernels();
+  /// For an output that no later leg writes. If it is small, the last of the kernels must make this transfer.
+  [[nodiscard]] std::optional<Transfer> deliver_by_kernel();
   /// The host has the contents once the stream has been awaited, and `finish_fetching` called.
   void start_fetching();
   void finish_fetching();
@@ -44,7 +46,10 @@ class TravellingBuffer {
   enum class Owner : uint8_t { Nobody, Host, Device };
   enum class Latest : uint8_t { Nowhere, OnHost, OnDevice, OnBoth };
 
+  bool suits_copy_kernel() const;
   void send_to_device();
+  /// From the host's memory to pinned memory.
+  void stage(int64_t first, int64_t bytes) const;
   void copy_on_host(char* to, const char* from, int64_t bytes) const;
 
   int64_t bytes_;
@@ -58,6 +63,8 @@ class TravellingBuffer {
   Owner owner_ = Owner::Nobody;
   Latest latest_ = Latest::Nowhere;
   bool is_written_ = false;
+  /// Whether a kernel brings the latest contents to pinned memory.
+  bool is_delivered_ = false;
 };
 
 }  // namespace tfgraft::native::cuda

@@ -139,8 +139,8 @@ class DraftNarrower : public ClusterNarrower {
     if (has_tensor_cores) types.push_back(LayerType::Tf32Products);
     // What is stored narrow already stays so in float32.
     const DraftValue& value = draft_.values[use.value];
-    if (value.weight && !value.narrow && peak <= kLargestFloat16) {
-      types.push_back(LayerType::Float16);
+    if (!value.narrow && peak <= kLargestFloat16) {
+      if (value.weight) types.push_back(LayerType::Float16);
       if (has_tensor_cores) types.push_back(LayerType::Float16Products);
     }
     // Evening out larger weights could overflow.
@@ -209,7 +209,9 @@ class DraftNarrower : public ClusterNarrower {
       if (may_round_data(type))
         draft.edit(use.readers.front(),
                    [&](DraftStep& step) { step.layer()->arithmetic = rounding_arithmetic_of(type); });
-      if (type == LayerType::Tf32Products) continue;
+      // A constant that is too small to be a weight stays float32 in the program, and the GPU rounds its own copy.
+      if (type == LayerType::Tf32Products || (type == LayerType::Float16Products && !draft.values[use.value].weight))
+        continue;
       const IntegerForm& form = form_of(i, type);
       draft.values[use.value].narrow = form.weights;
       if (computes_in_float32(type)) {
