@@ -59,7 +59,7 @@ inline unsigned multiply_high(unsigned a, unsigned b) { return (static_cast<unsi
 inline unsigned bits_of(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float from_bits(unsigned bits) { return __builtin_bit_cast(float, bits); }
 
-template <int kBytes, bool kIsReadAgain = false>
+template <int kBytes>
 void copy_async(void* to, const void* from, bool is_inside) {
   machine->copy_async(to, is_inside ? from : nullptr, kBytes);
 }

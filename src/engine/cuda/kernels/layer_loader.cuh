@@ -33,11 +33,7 @@ class LayerLoader {
         if (!ring.is_in_first_lap()) ring.await_emptied();
         const bool has_weights = tile == work.first_tile && step < early_steps;
         if (!has_weights && thread_index() == 0) loader.copy_weights(work.first_step + step, ring);
-        if (layer.rereads_soon) {
-          loader.template copy_rows<true>(work.first_step + step, ring);
-        } else {
-          loader.template copy_rows<false>(work.first_step + step, ring);
-        }
+        loader.copy_rows(work.first_step + step, ring);
       }
       tile += layer.clusters;
       if (tile < layer.tiles) loader.locate(tile);
@@ -109,7 +105,6 @@ class LayerLoader {
       prefetch_in_bulk(weights_at(work.first_step, i), part_bytes_);
   }
 
-  template <bool kIsReadAgain>
   TFGRAFT_INLINE void copy_rows(int step, const OwnRing& ring) const {
     const int k = ((step * kVectorsOfLine) + own_vector()) * kRun;
     const auto [tap, channel] = divide(k, layer_.channels);
@@ -124,7 +119,7 @@ class LayerLoader {
       const RowStart& row = rows_[i];
       const bool is_read = is_within(down(), row.top + below) && is_within(across(), row.left + beside);
       const Operand* const from = static_cast<const Operand*>(layer_.left) + (is_read ? row.offset + distance : 0);
-      copy_async<kVectorBytes, kIsReadAgain>(first + (i * kRowsAtOnce * kLineBytes), from, is_read);
+      copy_async<kVectorBytes>(first + (i * kRowsAtOnce * kLineBytes), from, is_read);
     }
     arrive_after_copies(ring.filled());
   }

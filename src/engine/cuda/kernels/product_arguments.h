@@ -129,8 +129,6 @@ struct LayerArguments {
   int depth;
   int depth_tiles;
   Divisor channels;
-  /// Whether the next tap reads the same pixels while the L1 cache still has them.
-  bool rereads_soon;
   /// Tiles count the columns of a sibling, then the siblings, and then the rows.
   int tiles;
   Divisor column_tiles;

@@ -70,15 +70,14 @@ TFGRAFT_INLINE float quick_clamp(float x, float low, float high) {
 }
 
 // Copies from global to shared memory. A thread commits those that it has started as a group, and may read them once
-// it has awaited that group. Without `is_inside`, a copy reads nothing and writes zeros. What is read again soon also
-// stays in the L1 cache.
+// it has awaited that group. Without `is_inside`, a copy reads nothing and writes zeros.
 
 #if __CUDA_ARCH__ >= 800
-template <int kBytes, bool kIsReadAgain = false>
+template <int kBytes>
 TFGRAFT_INLINE void copy_async(void* to, const void* from, bool is_inside) {
   const unsigned address = shared_address(to);
   const int bytes = is_inside ? kBytes : 0;
-  if constexpr (kBytes == 16 && !kIsReadAgain) {
+  if constexpr (kBytes == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(address), "l"(from), "r"(bytes), "n"(kBytes)
@@ -91,7 +90,7 @@ TFGRAFT_INLINE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kGroupsLeft) : "memory");
 }
 #else
-template <int kBytes, bool kIsReadAgain = false>
+template <int kBytes>
 TFGRAFT_INLINE void copy_async(void* to, const void* from, bool is_inside) {
   if constexpr (kBytes == 16) {
     *static_cast<float4*>(to) = is_inside ? *static_cast<const float4*>(from) : float4{};

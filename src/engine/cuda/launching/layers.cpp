@@ -33,9 +33,6 @@ struct Operand {
   Type type() const { return operand_type_of(multiplier); }
   int64_t run() const { return kVectorBytes / width_of(type()); }
   int64_t depth_tiles() const { return divide_up(depth, kVectorsOfLine * run()); }
-  bool rereads_soon() const {
-    return !axes.empty() && axes.back().window > axes.back().stride && sizes.back() * width_of(type()) <= kLineBytes;
-  }
 
   Multiplier multiplier;
   Sizes sizes;
@@ -127,7 +124,6 @@ void add_layers(Siblings products, const Views& weights, Builder& builder) {
                              .depth = to_int(operand.depth),
                              .depth_tiles = to_int(sizes.depth_tiles),
                              .channels = divisor_of(operand.sizes.back()),
-                             .rereads_soon = operand.rereads_soon(),
                              .tiles = to_int(cut.tiles),
                              .column_tiles = divisor_of(divide_up(sizes.columns, cut.tile.columns)),
                              .sibling_count = divisor_of(sizes.siblings),

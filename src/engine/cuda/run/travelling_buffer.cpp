@@ -1,9 +1,5 @@
 #include "engine/cuda/run/travelling_buffer.h"
 
-#ifdef __x86_64__
-#include <emmintrin.h>
-#endif
-
 #include <algorithm>
 #include <cstring>
 #include <mutex>
@@ -13,23 +9,6 @@
 #include "engine/cuda/run/route.h"
 
 namespace tfgraft::native::cuda {
-namespace {
-
-constexpr int64_t kCacheLineBytes = 64;
-
-/// The GPU reads memory more quickly than lines that a core holds changed. `to` is aligned.
-void copy_past_caches(char* to, const char* from, int64_t bytes) {
-  int64_t done = 0;
-#ifdef __x86_64__
-  for (; done + kVectorBytes <= bytes; done += kVectorBytes)
-    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
-                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
-  _mm_sfence();
-#endif
-  std::memcpy(to + done, from + done, bytes - done);
-}
-
-}  // namespace
 
 void TravellingBuffer::belong_to(char* address, bool is_given) {
   // An empty tensor may have no address.
@@ -54,13 +33,6 @@ void TravellingBuffer::copy_on_host(char* to, const char* from, int64_t bytes) c
                   [&](int64_t begin, int64_t end) { std::memcpy(to + begin, from + begin, end - begin); });
 }
 
-void TravellingBuffer::stage(int64_t first, int64_t bytes) const {
-  parallel_ranges(threads_, divide_up(bytes, kCacheLineBytes), kCacheLineBytes, [&](int64_t begin, int64_t end) {
-    const int64_t start = first + (begin * kCacheLineBytes);
-    copy_past_caches(pinned_ + start, host_ + start, first + std::min(end * kCacheLineBytes, bytes) - start);
-  });
-}
-
 void TravellingBuffer::send_to_device() {
   // One piece crosses the bus while the next is copied to pinned memory.
   constexpr int64_t kPieceBytes = int64_t{2} << 20;
@@ -72,7 +44,7 @@ void TravellingBuffer::send_to_device() {
   if (bytes_ > kMostBytesOverBus) turn.lock();
   for (int64_t first = 0; first < bytes_; first += kPieceBytes) {
     const int64_t bytes = std::min(kPieceBytes, bytes_ - first);
-    if (host_ != pinned_) stage(first, bytes);
+    if (host_ != pinned_) copy_on_host(pinned_ + first, host_ + first, bytes);
     if (device_ != pinned_) stream_->copy(device_ + first, pinned_ + first, bytes);
   }
   latest_ = Latest::OnBoth;
@@ -92,7 +64,7 @@ std::optional<Transfer> TravellingBuffer::send_to_kernels() {
     send_to_device();
     return std::nullopt;
   }
-  if (host_ != pinned_) stage(0, bytes_);
+  if (host_ != pinned_) copy_on_host(pinned_, host_, bytes_);
   latest_ = Latest::OnBoth;
   return Transfer{device_, pinned_, bytes_};
 }

@@ -48,8 +48,6 @@ class TravellingBuffer {
 
   bool suits_copy_kernel() const;
   void send_to_device();
-  /// From the host's memory to pinned memory.
-  void stage(int64_t first, int64_t bytes) const;
   void copy_on_host(char* to, const char* from, int64_t bytes) const;
 
   int64_t bytes_;
